@@ -1,0 +1,53 @@
+"""Prepare large Hugging Face datasets in resumable, concurrent buckets."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import DataError, FunctionError, OutputError, SisDatasetsError, SourceError, SpecError
+from .lookup import Lookup
+from .prepare import prepare
+from .spec import RetryPolicy
+
+if TYPE_CHECKING:
+    from .diagnose.verify import verify
+    from .hf.hub_patch import patch_hf_hub_transient_retries
+    from .transport.stream import open_stream
+    from .views.dataset import open_dataset
+    from .views.follow import follow
+
+__all__ = [
+    "DataError",
+    "FunctionError",
+    "Lookup",
+    "OutputError",
+    "RetryPolicy",
+    "SisDatasetsError",
+    "SourceError",
+    "SpecError",
+    "follow",
+    "open_dataset",
+    "open_stream",
+    "patch_hf_hub_transient_retries",
+    "prepare",
+    "verify",
+]
+
+# Pickled jobs name these classes by module, so the private layout must not show.
+Lookup.__module__ = RetryPolicy.__module__ = __name__
+
+# Loaded on first use, so that reading a Sisyphus config imports neither pyarrow nor httpx.
+_LAZY = {
+    "follow": ".views.follow",
+    "open_dataset": ".views.dataset",
+    "open_stream": ".transport.stream",
+    "patch_hf_hub_transient_retries": ".hf.hub_patch",
+    "verify": ".diagnose.verify",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name], __name__), name)

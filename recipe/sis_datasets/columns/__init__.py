@@ -1,0 +1,1 @@
+"""Column types and Arrow arrays: infer, widen, cast exactly and serialise alike every time."""

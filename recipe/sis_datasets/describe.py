@@ -1,0 +1,116 @@
+"""Arguments as plain JSON, to tell whether a rerun asks for the same thing."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import os
+import types
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from .redact import public_name
+
+_DEPTH = 12
+_SHOWN = 300
+
+
+class Description:
+    """Describes values, and notes the functions and callable objects that it meets inside them."""
+
+    def __init__(self) -> None:
+        self.code: dict[str, str] = {}
+        self.callables: list[Any] = []
+        self._open: list[int] = []
+
+    def text(self, value: Any) -> str:
+        text = json.dumps(self._plain(value), ensure_ascii=True)
+        return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}... ({digest(text.encode())})"
+
+    def _plain(self, value: Any) -> Any:
+        if value is None or type(value) in (bool, int, float):
+            return value
+        if isinstance(value, str | os.PathLike):
+            return public_name(value.get_path() if hasattr(value, "get_path") else os.fspath(value))
+        if id(value) in self._open or len(self._open) > _DEPTH:
+            return "..."
+        self._open.append(id(value))
+        try:
+            return self._composite(value)
+        finally:
+            self._open.pop()
+
+    def _composite(self, value: Any) -> Any:
+        if is_features(value):
+            return json.dumps(value.to_dict())
+        if isinstance(value, Mapping):
+            return dict(sorted(((str(key), self._plain(item)) for key, item in value.items()), key=lambda p: p[0]))
+        if isinstance(value, list | tuple):
+            return [self._plain(item) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted(json.dumps(self._plain(item)) for item in value)
+        if isinstance(value, functools.partial):
+            return self._plain([value.func, value.args, value.keywords])
+        if isinstance(value, types.MethodType):
+            return self._plain([value.__func__, value.__self__])
+        if isinstance(value, types.FunctionType):
+            return self._function(value)
+        if isinstance(value, type | types.BuiltinFunctionType | types.MethodDescriptorType | types.ModuleType):
+            return name_of(value)
+        if isinstance(value, bytes):
+            return digest(value)
+        if hasattr(value, "tobytes"):
+            return digest(value.tobytes())
+        return self._instance(value)
+
+    def _function(self, function: types.FunctionType) -> Any:
+        name = name_of(function)
+        self.code[name] = digest(_code_text(function.__code__).encode())
+        cells = []
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):
+                cells.append(cell.cell_contents)
+        # A lambda has no name to tell it from the next one, so its code is part of what it is.
+        identity = f"{name}:{self.code[name]}" if function.__name__ == "<lambda>" else name
+        return [identity, self._plain(cells)] if cells else identity
+
+    def _instance(self, value: Any) -> Any:
+        kind = type(value)
+        if callable(value):
+            self.callables.append(value)
+            if isinstance(kind.__call__, types.FunctionType) and not kind.__module__.startswith(__package__):
+                self._function(kind.__call__)
+        if hasattr(value, "__sis_state__"):
+            state = value.__sis_state__()
+        elif slots := getattr(kind, "__slots__", None):
+            state = {slot: getattr(value, slot, None) for slot in slots}
+        else:
+            state = getattr(value, "__dict__", None) or (None if " at 0x" in repr(value) else repr(value))
+        return [name_of(kind), self._plain(state)]
+
+
+def is_features(value: Any) -> bool:
+    """Whether `value` is a `datasets.Features`, without importing `datasets`."""
+    return isinstance(value, dict) and hasattr(value, "arrow_schema")
+
+
+def name_of(function: Any) -> str:
+    function = getattr(function, "func", function)
+    named = function if hasattr(function, "__name__") else type(function)
+    module = getattr(named, "__module__", None) or ""
+    return f"{module.removeprefix('recipe.')}.{getattr(named, '__qualname__', named.__name__)}".lstrip(".")
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def _code_text(code: types.CodeType) -> str:
+    """Line numbers are left out, so that an edit elsewhere in the file is no change."""
+    constants = [
+        _code_text(c) if isinstance(c, types.CodeType) else repr(sorted(map(repr, c)) if type(c) is frozenset else c)
+        for c in code.co_consts
+    ]
+    return repr((code.co_code, code.co_names, constants))

@@ -1,0 +1,48 @@
+"""What can go wrong. Every message names the file, the place and the cause."""
+
+from __future__ import annotations
+
+
+class SisDatasetsError(Exception):
+    """The base of all errors of this package."""
+
+    def within(self, place: str) -> SisDatasetsError:
+        """Put `place` before the message, for callers that know more of the context."""
+        self.args = (f"{place}: {self}",)
+        return self
+
+
+class SpecError(SisDatasetsError, ValueError):
+    """The arguments are wrong, or differ from those that made the output."""
+
+
+class SourceError(SisDatasetsError, OSError):
+    """A source cannot be listed or fetched. Never a bad row."""
+
+
+class DataError(SisDatasetsError):
+    """A source file or one of its rows is damaged, or types conflict."""
+
+
+class FunctionError(SisDatasetsError):
+    """The user's function raised, or its worker died."""
+
+
+class OutputError(SisDatasetsError):
+    """An output cannot be written, or is unfinished or damaged."""
+
+
+class NotFound(SourceError):
+    """The source says that there is no such file."""
+
+
+class BadValue(DataError):
+    """A value cannot be stored. The row that holds it is a bad row."""
+
+
+class TypeConflict(DataError):
+    """Two types have no common wider one. Not a bad row, since neither side is known to be the wrong one."""
+
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column

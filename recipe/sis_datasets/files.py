@@ -1,0 +1,103 @@
+"""Small files that appear whole or not at all, also on NFS."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import socket
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+
+def unique() -> str:
+    return os.urandom(6).hex()
+
+
+def sync(path: Path | str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_new(path: Path, parts: Iterable[bytes], *, durable: bool = True) -> None:
+    with open(path, "xb") as stream:
+        stream.writelines(parts)
+        if durable:
+            stream.flush()
+            os.fsync(stream.fileno())
+
+
+def replace(path: Path, data: bytes, *, durable: bool = True) -> None:
+    draft = path.with_name(f".{path.name}.{unique()}")
+    try:
+        write_new(draft, [data], durable=durable)
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def replace_json(path: Path, value: Any, *, durable: bool = True) -> None:
+    replace(path, json.dumps(value, indent=1).encode() + b"\n", durable=durable)
+
+
+def link(source: Path, target: Path) -> bool:
+    """Give `source` the name `target`. False if another file has that name."""
+    try:
+        os.link(source, target)
+    except FileExistsError:
+        # NFS repeats a request whose reply was lost, and then reports our own link as taken.
+        return os.path.samefile(source, target)
+    return True
+
+
+def publish_once(target: Path, parts: Iterable[bytes], drafts: Path) -> bool:
+    """Create `target` durably, unless somebody else was first. `drafts` is a folder on the same file system."""
+    draft = drafts / f".draft.{unique()}"
+    try:
+        write_new(draft, parts)
+        won = link(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
+    if won:
+        sync(target.parent)
+    return won
+
+
+def discard(folder: Path) -> None:
+    """Remove a folder. It is renamed first, so that nobody sees or adds to half of it."""
+    with suppress(FileNotFoundError):
+        os.rename(folder, folder.with_name(f".discarded.{unique()}"))
+    for trash in folder.parent.glob(".discarded.*"):
+        shutil.rmtree(trash, ignore_errors=True)
+
+
+def read_json(path: Path) -> Any:
+    """The file's value, or None if there is no such file."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def this_process() -> dict[str, Any]:
+    return {"host": socket.gethostname(), "pid": os.getpid()}
+
+
+def known_dead(process: dict[str, Any]) -> bool:
+    """Whether `process` is surely gone. Of one on another host we cannot tell."""
+    if process["host"] != socket.gethostname():
+        return False
+    try:
+        os.kill(process["pid"], 0)
+    except ProcessLookupError:
+        return True
+    except PermissionError:
+        return False
+    with suppress(OSError):  # killed, and not yet collected by its parent
+        return Path(f"/proc/{process['pid']}/stat").read_text().rpartition(") ")[2].startswith("Z")
+    return False

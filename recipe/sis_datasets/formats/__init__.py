@@ -1,0 +1,1 @@
+"""Bytes to runs of rows, one file per format."""

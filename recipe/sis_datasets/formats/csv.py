@@ -1,0 +1,203 @@
+"""CSV and TSV. A first pass types each column over the whole file; a second makes the rows."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from ..columns import buffers
+from ..columns.features import FLOAT64, INT64, NULL, STRING, Feature, Features, arrow_type, kind, value
+from ..columns.rows import Rows
+from ..errors import BadValue, DataError
+from .base import Source, grouped, sifted
+from .csv_layout import QUOTING_HINT, Layout, QuoteError, Record, find_layout, records
+from .text import ENCODING_HINT, lines, open_text, text_array
+
+BOOL = value("bool")
+# Only what is written as a program writes numbers: 007, +49 and 12E3 are text, and so is what a float would round.
+_WHOLE = r"-?(0|[1-9]\d{0,17})|-?[1-8]\d{18}"
+_REAL = r"-?(0|[1-9]\d{0,14})|-?((0|[1-9]\d{0,15})?P\d{1,20}([eE][-+]?\d{1,2})?|\d(P\d{1,17})?[eE][-+]\d{1,3})"
+_PATTERNS = {
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "int": _WHOLE,
+    "point": _REAL.replace("P", r"\."),
+    "comma": _REAL.replace("P", ","),
+    "thousands": r"-?(0|[1-9]\d{0,2})(,\d{3})?",
+}
+_PANDAS_NA = ("#N/A", "N/A", "n/a", "NA", "<NA>", "NULL", "null", "NaN", "nan", "-nan", "-NaN", "None")
+
+
+@dataclass
+class Column:
+    index: int
+    name: str
+    missing: frozenset[str]
+    fits: set[str] | None = None  # the patterns that all its cells match; None before the first
+
+    def cells(self, run: list[Record]) -> tuple[list[str], np.ndarray]:
+        """The cells that hold a value, and which rows those are."""
+        index, missing = self.index, self.missing
+        cells = [row[index] for _, row in run]
+        if missing.isdisjoint(cells):
+            return cells, np.ones(len(cells), bool)
+        return [cell for cell in cells if cell not in missing], np.array([cell not in missing for cell in cells])
+
+
+def read(source: Source) -> Iterator[Rows]:
+    if not (surveyed := survey(source)):
+        return
+    layout, columns, features = surveyed
+    yield Rows.empty(features)
+    for run in _runs(source, layout):
+        if run[-1][0] >= source.start:
+            yield _rows(run, layout, columns, features)
+
+
+def _runs(source: Source, layout: Layout) -> Iterator[list[Record]]:
+    with open_text(source, newline="") as stream:
+        yield from grouped(records(lines(stream), layout.dialect, layout.body_line), lambda r: sum(map(len, r[1])) + 16)
+
+
+def survey(source: Source) -> tuple[Layout, list[Column], Features] | None:
+    if not (layout := find_layout(source)):
+        return None
+    if any("\udc80" <= char <= "\udcff" for char in "".join(layout.names)):
+        raise DataError(f"the header: {ENCODING_HINT}")
+    guessing = "quoting" not in source.options
+    try:
+        columns, wrapped_line = _scan(source, layout)
+    except QuoteError:
+        # Tab-separated corpora seldom quote. Elsewhere an open quote more likely means a cut.
+        if not (guessing and layout.dialect["delimiter"] == "\t" and _is_regular(source, layout.literal())):
+            raise
+        layout = layout.literal()
+        columns, wrapped_line = _scan(source, layout)
+    if guessing and wrapped_line and _is_regular(source, layout.literal()):
+        raise DataError(
+            f"line {wrapped_line}: a quote joins several lines into one row, though each is a whole row by itself."
+            f" {QUOTING_HINT}, or quoting=0 if they do quote"
+        )
+    # A separator at the end of every line makes no column.
+    columns = [c for c in columns if c.fits is not None or c.name != f"Unnamed: {c.index}"]
+    return layout, columns, {column.name: _feature(column, layout, source) for column in columns}
+
+
+def _scan(source: Source, layout: Layout) -> tuple[list[Column], int | None]:
+    """The columns, and the first row that runs over several lines."""
+    import pyarrow.compute as pc
+
+    columns, wrapped_line = _columns(source, layout), None
+    quoted = layout.dialect.get("quoting") != csv.QUOTE_NONE and (
+        len(layout.names) > 1 or layout.dialect["delimiter"] == "\t"
+    )
+    try:
+        for run in _runs(source, layout):
+            if quoted and not wrapped_line:
+                wrapped_line = next((line for line, cells in run if "\n" in "".join(cells)), None)
+            run = [record for record in run if not _misfit(record[1], layout)]
+            for column in columns:
+                if column.fits != set() and (cells := column.cells(run)[0]):
+                    array = text_array([c if c.isascii() else "?" for c in cells], column.name)
+                    fits = (n for n in column.fits or _PATTERNS)
+                    column.fits = {
+                        n for n in fits if pc.all(pc.match_substring_regex(array, f"^ *({_PATTERNS[n]}) *$")).as_py()
+                    }
+    except QuoteError:
+        raise
+    except (DataError, EOFError):
+        pass  # the second pass gives the rows before the damage, and then reports it
+    return columns, wrapped_line
+
+
+def _columns(source: Source, layout: Layout) -> list[Column]:
+    options = source.options
+    distinct = len({name.lower() for name in layout.names}) == len(layout.names)
+    columns = []
+    for index, name in enumerate(layout.names):
+        name = source.spelled(name) if distinct else name
+        given = options.get("na_values", ())
+        given = given.get(name, ()) if isinstance(given, dict) else given
+        missing = {"", *map(str, [given] if isinstance(given, str | int | float) else given)}
+        missing |= set(_PANDAS_NA) if options.get("keep_default_na") else set()
+        if options.get("na_filter") is False or (options.get("keep_default_na") is False and not given):
+            missing = set()
+        if source.wants(name) and (
+            "usecols" not in options or name in options["usecols"] or index in options["usecols"]
+        ):
+            columns.append(Column(index, name, frozenset(missing)))
+    if absent := [
+        c for c in options.get("usecols", ()) if not any(c in (x.name, x.index) for x in columns) and source.wants(c)
+    ]:
+        raise DataError(f"usecols names {absent}, but the header has {layout.names}")
+    return columns
+
+
+def _is_regular(source: Source, layout: Layout) -> bool:
+    return all(len(cells) == len(layout.names) for run in _runs(source, layout) for _, cells in run)
+
+
+def _misfit(cells: list[str], layout: Layout) -> bool:
+    width = len(layout.names)
+    if len(cells) < width and all(name.startswith("Unnamed: ") for name in layout.names[len(cells) :]):
+        cells += [""] * (width - len(cells))
+    return len(cells) != width and (len(cells) < width or any(cells[width:]))
+
+
+def _feature(column: Column, layout: Layout, source: Source) -> Feature:
+    fits, decimal = column.fits, source.options.get("decimal")
+    declared = (source.features or {}).get(column.name)
+    if fits is None:
+        return NULL
+    if column.name.lower() in source.options.get("text_columns", ()):
+        return STRING
+    if declared and (kind(declared) not in ("Value", "ClassLabel") or buffers.is_bytes(arrow_type(declared))):
+        return STRING
+    if declared and kind(declared) == "ClassLabel" and any(name.isdigit() for name in declared["names"]):
+        return STRING
+    if "bool" in fits or "int" in fits:
+        return BOOL if "bool" in fits else INT64
+    if ("comma" if decimal == "," else "point") in fits:
+        return FLOAT64
+    if "comma" in fits and decimal is None and layout.dialect["delimiter"] == ";":
+        if "thousands" in fits:
+            raise DataError(
+                f"column {column.name!r}: in a number like 1,234 the comma may mark decimals or thousands."
+                " Set decimal=',' for decimals, or decimal='.' to keep it as text"
+            )
+        return FLOAT64
+    return STRING
+
+
+def _rows(run: list[Record], layout: Layout, columns: list[Column], features: Features) -> Rows:
+    places = [line for line, _ in run]
+
+    def make(start: int, stop: int) -> Rows:
+        part = run[start:stop]
+        for _, cells in part:
+            if _misfit(cells, layout):
+                raise BadValue(
+                    f"the row has {len(cells)} cells and the header {len(layout.names)}, with"
+                    f" delimiter={layout.dialect['delimiter']!r}. Check delimiter, quoting and skiprows"
+                )
+        arrays = [_array(*column.cells(part), column.name, features[column.name]) for column in columns]
+        return Rows(pa.Table.from_arrays(arrays, names=list(features)), features, np.array(places[start:stop]))
+
+    return sifted(make, places, lambda index: None)
+
+
+def _array(cells: list[str], valid: np.ndarray, name: str, feature: Feature) -> pa.Array:
+    if feature == NULL or not cells:
+        return pa.nulls(len(valid), arrow_type(feature))
+    if feature == STRING:
+        array = text_array(cells, name)
+    elif feature == BOOL:
+        array = buffers.numbers(np.array([cell.strip().lower() == "true" for cell in cells]))
+    elif feature == INT64:
+        array = buffers.numbers(np.fromiter(map(int, cells), np.int64, len(cells)))
+    else:
+        array = buffers.numbers(np.array([float(cell.replace(",", ".")) for cell in cells]))
+    return array if len(cells) == len(valid) else buffers.spread(array, valid)

@@ -1,0 +1,1 @@
+"""A spec to files, splits and buckets, pinned once for all tasks."""

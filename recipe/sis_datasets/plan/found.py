@@ -1,0 +1,76 @@
+"""What resolving a spec gives, and which builder reads which files."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from importlib.util import find_spec
+from typing import Any
+
+from ..columns.features import Features
+from ..formats.compression import SUFFIXES
+from ..formats.members import MEDIA_KINDS
+from ..formats.registry import FORMATS
+from ..transport.source import SourceFile
+
+WHOLE = "datasets"  # as a builder: the files cannot be told apart, so `load_dataset` reads a whole split
+
+_BUILDERS = {
+    **{extension: f"{kind.lower()}folder" for extension, kind in MEDIA_KINDS.items()},
+    **dict.fromkeys(("tar", "tgz", "tbz2", "txz"), "webdataset"),
+    **dict.fromkeys(("parquet", "geoparquet", "gpq"), "parquet"),
+    **dict.fromkeys(("json", "jsonl", "ndjson"), "json"),
+    **dict.fromkeys(("arrow", "feather"), "arrow"),
+    **dict.fromkeys(("h5", "hdf5"), "hdf5"),
+    **{"csv": "csv", "tsv": "csv", "txt": "text", "mds": "mds", "xml": "xml", "conll": "conll"},
+    **dict.fromkeys(("zip", "pdf", "lance", "nii"), WHOLE),
+}
+# Among kinds with equally many files, the later one wins.
+_RANK = ("text", "csv", "json", "arrow", "parquet", "webdataset", "imagefolder", "videofolder", "audiofolder", "mds")
+
+
+@dataclass
+class Found:
+    builder: str
+    splits: dict[str, list[SourceFile]]
+    options: dict[str, Any] = field(default_factory=dict)  # from the card and the listing; the user's are not stored
+    features: Features | None = None
+    is_dict: bool = True
+    slices: list[list[int | None]] | None = None  # first file, end file, first row, end row
+
+
+def is_builder(path: str) -> bool:
+    if path in FORMATS:
+        return True
+    package = find_spec("datasets")  # found, not imported
+    folder = os.path.join(os.path.dirname((package and package.origin) or ""), "packaged_modules")
+    return path.isalnum() and os.path.isdir(os.path.join(folder, path))
+
+
+def builder_of(url: str) -> str | None:
+    if url.startswith("pipe:"):
+        return "webdataset"
+    return _by_suffixes(url.rpartition("/")[2].partition(".")[2])
+
+
+@lru_cache(maxsize=1024)
+def _by_suffixes(text: str) -> str | None:
+    suffixes = text.partition("?")[0].lower().split(".")
+    plain = [suffix for suffix in suffixes if suffix not in (*SUFFIXES, "br", "snappy")]
+    return (_BUILDERS.get(plain[-1]) if plain else None) or _BUILDERS.get(suffixes[-1])
+
+
+def is_metadata(url: str) -> bool:
+    return url.rpartition("/")[2].lower() in ("metadata.csv", "metadata.tsv", "metadata.jsonl", "metadata.parquet")
+
+
+def likeliest_builder(files: Iterable[SourceFile]) -> str | None:
+    files = list(files)
+    counts = Counter(builder_of(file.url) for file in files)
+    counts.pop(None, None)
+    if len(counts) > 1:
+        counts.subtract(builder_of(file.url) for file in files if is_metadata(file.url))
+    return max(counts, key=lambda b: (counts[b], _RANK.index(b) if b in _RANK else -1), default=None)

@@ -1,0 +1,157 @@
+"""Turns patterns into files, wherever they are."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ..errors import NotFound, SpecError
+from ..redact import public_name
+from ..transport import cloud
+from ..transport.client import Client
+from ..transport.reader import Download, read_small
+from ..transport.settings import HubPath
+from ..transport.source import SourceFile, is_remote
+from . import local
+from .hub import Repo
+from .patterns import Glob, expand_braces, is_glob, split_glob
+
+log = logging.getLogger("sis_datasets")
+
+
+def join(base: str, pattern: str) -> str:
+    if is_remote(pattern) or os.path.isabs(pattern := os.path.expanduser(pattern.removeprefix("file://"))):
+        return pattern
+    if is_remote(base):
+        return f"{base.rstrip('/')}/{pattern.removeprefix('./')}"
+    return os.path.abspath(os.path.join(base, pattern))
+
+
+class Lister:
+    """
+    :param revision: for Hub URLs that name none
+    :param counted: told of each batch of files seen, for a progress bar
+    :param avoid: a local folder that no wildcard enters
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        revision: str | None = None,
+        counted: Callable[[int], object] = lambda count: None,
+        avoid: str | None = None,
+    ) -> None:
+        self.client, self._revision, self._counted, self._avoid = client, revision, counted, avoid
+        self._repos: dict[tuple[str, str], Repo] = {}
+
+    @property
+    def used_hub(self) -> bool:
+        return bool(self._repos)
+
+    def _in_repo(self, url: str) -> tuple[Repo, str]:
+        place = HubPath.parse(url, self._revision)
+        if place[:2] not in self._repos:
+            repo = self._repos[place[:2]] = Repo(self.client, place.repo, place.revision, self._counted)
+            self._repos.setdefault((place.repo, repo.commit), repo)
+        return self._repos[place[:2]], place.path
+
+    def pinned(self, url: str) -> str:
+        if not url.startswith("hf://"):
+            return url
+        repo, path = self._in_repo(url)
+        return repo.root + path
+
+    def text(self, url: str) -> str | None:
+        if url.startswith("hf://"):
+            repo, path = self._in_repo(url)
+            return repo.text(path)
+        try:
+            data = read_small(self.client, SourceFile(url)) if is_remote(url) else Path(url).read_bytes()
+        except (NotFound, FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return None
+        return data.decode("utf-8-sig", "replace")
+
+    def find_all(self, splits: dict[str, list[str]]) -> dict[str, list[SourceFile]]:
+        """Each pattern's matches in path order, in the order of the patterns. A pattern must match."""
+        expanded = {name: [url for p in patterns for url in self._expand(p)] for name, patterns in splits.items()}
+        found = self.find([pattern for patterns in expanded.values() for pattern in patterns])
+        result = {}
+        for name, patterns in expanded.items():
+            if empty := next((pattern for pattern in patterns if not found[pattern]), None):
+                raise NotFound(f"{public_name(empty)}: {'no file matches' if is_glob(empty) else 'no such file'}")
+            result[name] = [file for pattern in patterns for file in found[pattern]]
+            if len(patterns) > 1 and (repeated := len(result[name]) - len({file.url for file in result[name]})):
+                log.warning("split %s: data_files names %d files more than once, so their rows repeat", name, repeated)
+        return result
+
+    def _expand(self, pattern: str) -> list[str]:
+        """Braces in a path that exists are literal."""
+        literal = pattern
+        while "{" in literal and not os.path.exists(literal):
+            literal = os.path.dirname(literal)
+        if "{" not in literal:
+            return expand_braces(pattern)
+        return [literal + rest for rest in expand_braces(pattern[len(literal) :])]
+
+    def find(self, patterns: Sequence[str]) -> dict[str, list[SourceFile]]:
+        on_hub: dict[Repo, list[str]] = {}
+        for pattern in patterns:
+            if pattern.startswith("hf://"):
+                repo, path = self._in_repo(pattern)
+                on_hub.setdefault(repo, []).append(path)
+        for repo, paths in on_hub.items():
+            repo.load([p for p in paths if not is_glob(p)], [split_glob(p)[0] for p in paths if is_glob(p)])
+        slow = [pattern for pattern in patterns if is_remote(pattern) and not pattern.startswith("hf://")]
+        pool = ThreadPoolExecutor(8)
+        try:
+            found = dict(zip(slow, pool.map(self._find_remote, slow)))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        for pattern in patterns:
+            if pattern not in found:
+                on_disk = not is_remote(pattern)
+                found[pattern] = (
+                    local.find(pattern, self._counted, self._avoid) if on_disk else self._find_on_hub(pattern)
+                )
+        return found
+
+    def _find_on_hub(self, pattern: str) -> list[SourceFile]:
+        repo, path = self._in_repo(pattern)
+        if path in repo.entries:
+            paths = [path]
+        else:
+            folder, rest = split_glob(path)
+            matches = Glob(rest).matches if is_glob(path) else lambda name: False
+            paths = sorted(p for p in repo.entries if p.startswith(folder) and matches(p[len(folder) :]))
+        return [SourceFile(repo.root + path, *repo.entries[path]) for path in paths]
+
+    def _find_remote(self, pattern: str) -> list[SourceFile]:
+        name = public_name(pattern)
+        if pattern.startswith(("http://", "https://")) and "*" in pattern.partition("?")[0]:
+            raise SpecError(f"{name}: HTTP cannot be listed. Use a list, or braces as in shard-{{000..099}}.tar")
+        if pattern.startswith(("pipe:", "http://", "https://")) or not is_glob(pattern):
+            self._counted(1)
+            return [SourceFile(name, *Download(self.client, name).describe())]
+        folder, rest = split_glob(pattern)
+        glob = Glob(rest)
+        system, root = self.client.file_system(self.client.spelled(folder))
+
+        def ask() -> dict[str, dict[str, object]]:
+            with cloud.classified(name):
+                depth = None if glob.depth is None else glob.depth + 1
+                return system.find(root, maxdepth=depth, detail=True)
+
+        try:
+            listing = self.client.retrying(name, ask)
+        except NotFound:
+            return []
+        self._counted(len(listing))
+        below = {path[len(root) :].lstrip("/"): info for path, info in listing.items()}
+        matching = sorted(path for path in below if glob.matches(path))
+        return [
+            SourceFile(public_name(folder) + p, int(str(below[p]["size"])), cloud.version_of(below[p]))
+            for p in matching
+        ]

@@ -1,0 +1,70 @@
+"""Lists local files."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Callable
+
+from ..errors import SourceError
+from ..transport.source import SourceFile
+from .patterns import Glob, is_glob
+
+
+def describe(path: str) -> SourceFile | None:
+    try:
+        info = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise SourceError(f"{path}: {error.strerror}") from None
+    return SourceFile(path, info.st_size, str(info.st_mtime_ns)) if stat.S_ISREG(info.st_mode) else None
+
+
+def find(pattern: str, counted: Callable[[int], object], avoid: str | None) -> list[SourceFile]:
+    """The matches in the order of their paths. What exists is literal, even if it holds a wildcard."""
+    if file := describe(pattern):
+        return [file]
+    if os.path.isdir(pattern):
+        root, rest = pattern, "**"
+    elif not is_glob(pattern):
+        return []
+    else:
+        root, rest = os.path.split(pattern)
+        while is_glob(root) and not os.path.isdir(root):
+            root, folder = os.path.split(root)
+            rest = f"{folder}/{rest}"
+    found: list[SourceFile] = []
+    if os.path.isdir(root):
+        try:
+            _Walk(Glob(rest), found, counted, avoid).folder(root, "", ())
+        except OSError as error:
+            raise SourceError(f"{error.filename}: cannot be listed: {error.strerror}") from None
+    found.sort(key=lambda file: file.url)
+    return found
+
+
+class _Walk:
+    def __init__(
+        self, glob: Glob, found: list[SourceFile], counted: Callable[[int], object], avoid: str | None
+    ) -> None:
+        self._glob, self._found, self._counted = glob, found, counted
+        self._avoid = [os.stat(avoid)] if avoid and os.path.isdir(avoid) else []
+
+    def folder(self, path: str, prefix: str, above: tuple[os.stat_result, ...]) -> None:
+        glob, found, here = self._glob, self._found, os.stat(path)
+        # Neither a loop of links, nor our own output where it lies among the sources.
+        if above and any(os.path.samestat(here, other) for other in (*above, *self._avoid)):
+            return
+        before, folders, matches, make = len(found), [], glob.matches, tuple.__new__
+        with os.scandir(path) as entries:
+            for entry in entries:
+                if entry.is_dir():
+                    folders.append(entry)
+                elif matches(prefix + entry.name):
+                    info = entry.stat()
+                    found.append(make(SourceFile, (entry.path, info.st_size, str(info.st_mtime_ns), 0, None)))
+        self._counted(len(found) - before)
+        for entry in folders if glob.depth is None or len(above) < glob.depth else ():
+            if glob.names_hidden or not entry.name.startswith((".", "__")):
+                self.folder(entry.path, f"{prefix}{entry.name}/", (*above, here))

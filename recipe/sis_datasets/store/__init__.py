@@ -1,0 +1,1 @@
+"""Shards, the commit log and the manifest. docs/storage.md describes the format."""

@@ -1,0 +1,163 @@
+"""Turns a sealed bucket into a plain `save_to_disk` folder, and reads it back. Anybody may repeat any step."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from .. import files
+from ..columns.features import Features
+from ..columns.rows import BadRow
+from ..errors import OutputError
+from . import layout
+from .model import OUT, Position, Shard, State, Track
+
+_TRANSIENT_NOTES = ("partial", "failure", "transformed", "versions")
+
+
+def split_folder(state: State, split: str) -> str:
+    """Relative to the bucket, with a slash if not empty."""
+    return f"{split}/" if state.notes["is_dict"] else ""
+
+
+def publish(folder: Path, state: State) -> None:
+    final = state.copy()
+    for split, track in final.splits.items():
+        prefix = split_folder(state, split)
+        (folder / prefix).mkdir(exist_ok=True)
+        for index, shard in enumerate(track.shards):
+            track.shards[index] = shard._replace(file=prefix + layout.shard_name(index, len(track.shards)))
+            _give_name(folder / shard.file, folder / track.shards[index].file)
+    write_index(folder, final)
+
+
+def write_index(folder: Path, state: State) -> None:
+    """All files but the shards. The one that `load_from_disk` looks for comes last."""
+    if state.bad_rows:
+        lines = (json.dumps({"split": split, **vars(row)}) + "\n" for split, row in state.bad_rows)
+        files.replace(folder / layout.BAD_ROWS, "".join(lines).encode())
+    files.replace(folder / layout.MANIFEST, _manifest_bytes(state))
+    for split, track in state.splits.items():
+        assert track.features is not None
+        names = [shard.file.rpartition("/")[2] for shard in track.shards]
+        digests = (shard.digest for shard in track.shards)
+        write_dataset_files(folder / split_folder(state, split), split, track.features, names, digests)
+    if state.notes["is_dict"]:
+        write_dict_file(folder, list(state.splits))
+
+
+def _give_name(source: Path, target: Path) -> None:
+    if source != target and not files.link(source, target):
+        target.unlink()
+        files.link(source, target)
+
+
+def fingerprint_of(digests: Iterable[str]) -> str:
+    return xxhash.xxh3_64_hexdigest(" ".join(digests).encode())
+
+
+def dataset_files(split: str, features: Features, names: Sequence[str], digests: Iterable[str]) -> dict[str, Any]:
+    info = {"citation": "", "description": "", "features": features, "homepage": "", "license": ""}
+    state = {
+        "_data_files": [{"filename": name} for name in names],
+        # From the data, or a stale cache-*.arrow would answer a user's filter with old rows.
+        "_fingerprint": fingerprint_of(digests),
+        "_format_columns": None,
+        "_format_kwargs": {},
+        "_format_type": None,
+        "_output_all_columns": False,
+        "_split": split if re.fullmatch(r"\w+(\.\w+)*", split) else None,
+    }
+    return {layout.INFO: info, layout.STATE: state}
+
+
+def write_dataset_files(
+    folder: Path, split: str, features: Features, names: Sequence[str], digests: Iterable[str]
+) -> None:
+    for name, value in dataset_files(split, features, names, digests).items():
+        files.replace_json(folder / name, value)
+        files.sync(folder)
+
+
+def write_dict_file(folder: Path, splits: list[str]) -> None:
+    files.replace_json(folder / layout.DATASET_DICT, {"splits": splits})
+    files.sync(folder)
+
+
+def _manifest_bytes(state: State) -> bytes:
+    splits = {
+        split: {"features": track.features, "at": track.at.to_json(), "shards": [s.to_json() for s in track.shards]}
+        for split, track in state.splits.items()
+    }
+    notes = {key: note for key, note in state.notes.items() if key not in _TRANSIENT_NOTES}
+    body = {"format": layout.FORMAT_VERSION, "notes": notes, "splits": splits}
+    return json.dumps({**body, "digest": _digest(body)}).encode() + b"\n"
+
+
+def _digest(body: dict[str, Any]) -> str:
+    return xxhash.xxh3_64_hexdigest(json.dumps(body).encode())
+
+
+class BrokenManifest(OutputError):
+    def __init__(self, path: Path, cause: str, detail: str) -> None:
+        super().__init__(f"{path}: {detail}. `sis-datasets repair` rebuilds it from the shards")
+        self.cause, self.detail = cause, detail
+
+
+def read_manifest(folder: Path, *, bad_rows: bool = False) -> State | None:
+    path = folder / layout.MANIFEST
+    try:
+        data = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    state = parse_manifest(data, path)
+    if bad_rows:
+        attach_bad_rows(folder, state)
+    return state
+
+
+def parse_manifest(data: bytes, path: Path) -> State:
+    try:
+        body = json.loads(data)
+    except ValueError as error:
+        raise BrokenManifest(path, "truncated", f"the index is not whole JSON ({error})") from None
+    if not isinstance(body, dict) or body.pop("digest", None) != _digest(body):
+        raise BrokenManifest(path, "index edited by hand", "the index does not match its own hash")
+    layout.check_version(body["format"], path)
+    state = State(notes=body["notes"])
+    for split, track in body["splits"].items():
+        shards = [Shard.from_json(shard) for shard in track["shards"]]
+        state.tracks[OUT + split] = Track(shards, [], Position.from_json(track["at"]), track["features"], done=True)
+    return state
+
+
+def check_sizes(folder: Path, state: State) -> None:
+    """`load_from_disk` would take a shard that is cut between two batches for a whole one."""
+    for shard in (shard for track in state.splits.values() for shard in track.shards):
+        path = os.path.join(folder, shard.file)
+        if not os.path.exists(path) or os.path.getsize(path) != shard.size:
+            raise OutputError(f"{path} is missing or has another size. Run `sis-datasets verify`, then `repair`")
+
+
+def attach_bad_rows(folder: Path, state: State) -> None:
+    if not os.path.exists(folder / layout.BAD_ROWS):
+        return
+    with open(folder / layout.BAD_ROWS, "rb") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                row = json.loads(line)
+                split = row.pop("split")
+                # A transform may have dropped or renamed the split that the row was in.
+                state.tracks.setdefault(
+                    OUT + split if split in state.splits else f"source/{split}", Track()
+                ).bad.append(BadRow(**row))
+            except (ValueError, KeyError, TypeError) as error:
+                raise OutputError(
+                    f"{folder / layout.BAD_ROWS}, line {number}: not a bad row's record ({error})"
+                ) from None

@@ -1,0 +1,34 @@
+"""The sums that `stats.json`, `status` and the manager show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from .model import State, Track
+
+COUNTS = ("rows_in", "dropped", "bad_rows", "rows", "bytes", "shards")
+
+
+def of_track(track: Track) -> dict[str, Any]:
+    at = track.at
+    totals = dict(zip(COUNTS, (at.rows_in, at.dropped, at.bad, track.rows, track.size, len(track.shards))))
+    return totals if at.microseconds is None else {**totals, "microseconds": at.microseconds}
+
+
+def summed(parts: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    totals = dict.fromkeys(COUNTS, 0)
+    for part in parts:
+        for key, count in part.items():
+            totals[key] = totals.get(key, 0) + count
+    return totals
+
+
+def of_bucket(state: State) -> dict[str, Any]:
+    return summed(map(of_track, state.splits.values()))
+
+
+def with_hours(totals: dict[str, Any]) -> dict[str, Any]:
+    """Durations are summed as whole microseconds, so that the order of summing changes nothing."""
+    shown = {key: count for key, count in totals.items() if key != "microseconds"}
+    return {**shown, "hours": totals["microseconds"] / 3.6e9} if "microseconds" in totals else shown

@@ -1,0 +1,1 @@
+"""A file anywhere to verified bytes: retry, resume, pipe, spool and cache."""

@@ -1,0 +1,109 @@
+"""The resumable reader: each byte of one version of a file, exactly once."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+
+import xxhash
+
+from ..errors import SourceError
+from .client import Client
+from .retry import Transient
+from .source import Checksum, Reply, SourceFile
+
+
+class Changed(SourceError):
+    """The file is no longer the one whose first bytes were read."""
+
+
+class Download:
+    """`size`, `version` and `checksum` are learned from the first reply if not given, and must hold from then on."""
+
+    def __init__(
+        self, client: Client, url: str, size: int | None = None, version: str | None = None, checksum: str | None = None
+    ) -> None:
+        self.size, self.version, self.checksum = size, version, checksum
+        self._client, self._origin = client, client.origin(url)
+        self.name = self._origin.name
+
+    def describe(self) -> tuple[int | None, str | None]:
+        if self.size is None:
+            self.size, self.version = self._client.retrying(self.name, self._origin.describe)
+        return self.size, self.version
+
+    def read(self, start: int, end: int) -> bytes:
+        return b"".join(self.chunks(start, end)) if start < end else b""
+
+    def chunks(self, start: int = 0, end: int | None = None) -> Generator[bytes, None, None]:
+        backoff, meter = self._client.backoff(self.name), self._client.meter
+        given = xxhash.xxh3_128()
+        at, doubtful_end = start, None
+        while True:
+            # With nothing to tell two versions apart, read again from the start and compare.
+            compare = not (start or self.version or self.checksum)
+            try:
+                with self._origin.open(0 if compare else at, end, self.version) as reply:
+                    self._accept(reply, at)
+                    for chunk in self._from(reply, at, given.digest() if compare else None):
+                        chunk = chunk if end is None else chunk[: max(end - at, 0)]
+                        if self.size is not None and at + len(chunk) > self.size:
+                            raise Changed(f"{self.name}: the file is longer than the {self.size} bytes expected")
+                        if meter.cancelled.is_set():
+                            raise SourceError(f"{self.name}: cancelled")
+                        if not chunk:
+                            break
+                        at += len(chunk)
+                        given.update(chunk)
+                        meter.add(bytes_fetched=len(chunk))
+                        yield chunk
+                        backoff.progress()
+                if at in (end, self.size) or (self.size is None and (reply.framed or at == doubtful_end)):
+                    return
+                if self.size is not None:
+                    raise Transient(f"the body ended at byte {at} of {self.size}")
+                # A closed connection may be the end or a drop. Asking again tells.
+                doubtful_end = at
+            except Transient as fault:
+                backoff.pause(fault)
+
+    def _accept(self, reply: Reply, at: int) -> None:
+        for known, found in ((self.version, reply.version), (self.size, reply.size)):
+            if known is not None and found is not None and known != found:
+                raise Changed(f"{self.name}: the file changed while it was read (from {known} to {found})")
+        if reply.start > at:
+            raise Transient(f"asked for byte {at} and got byte {reply.start}")
+        self.size = reply.size if self.size is None else self.size
+        self.version = self.version or reply.version
+        self.checksum = self.checksum or reply.checksum
+
+    def _from(self, reply: Reply, at: int, expected: bytes | None) -> Iterator[bytes]:
+        """The reply's bytes from `at` on. Those before must hash to `expected`, if that is given."""
+        skip, skipped = at - reply.start, xxhash.xxh3_128()
+        for chunk in reply.chunks:
+            if skip:
+                head, chunk = chunk[:skip], chunk[skip:]
+                skipped.update(head)
+                skip -= len(head)
+                if not skip and expected and skipped.digest() != expected:
+                    raise Changed(f"{self.name}: a second read gave other bytes than the first")
+            if chunk:
+                yield chunk
+        if skip and reply.framed:
+            raise Changed(f"{self.name}: a second read gave fewer bytes than the first")
+        if skip:
+            raise Transient(f"the body ended before byte {at}")
+
+
+def read_small(client: Client, file: SourceFile) -> bytes:
+    """A card or an index, checked against its listed checksum."""
+    for _ in range(3):
+        download = Download(client, file.url, checksum=file.checksum)
+        try:
+            data = b"".join(download.chunks())
+        except Changed:
+            continue
+        checksum = Checksum(download.checksum, len(data))
+        checksum.update(data)
+        if download.checksum in (None, checksum.value):
+            return data
+    raise SourceError(f"{file.url}: its bytes changed or failed their checksum in three downloads")

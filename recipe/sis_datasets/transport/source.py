@@ -1,0 +1,63 @@
+"""A source file as the plan pins it, and what every kind of origin answers."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+
+class SourceFile(NamedTuple):
+    url: str  # a local path, or a URL without its secrets
+    size: int | None = None
+    stamp: str | None = None  # sha256:HEX or git:HEX if the source lists one, else a time or version
+    number: int = 0  # its place in the split
+    extra: dict[str, Any] | None = None  # what an index says about it
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @property
+    def checksum(self) -> str | None:
+        return self.stamp if self.stamp and self.stamp.startswith(("sha256:", "git:")) else None
+
+
+def is_remote(url: str) -> bool:
+    return url.startswith("pipe:") or ("://" in url and not url.startswith(("/", "file://")))
+
+
+class Checksum:
+    """Computes a checksum of the kind that a listing gave, or else sha256."""
+
+    def __init__(self, like: str | None, size: int | None) -> None:
+        self._kind = "git" if like and like.startswith("git:") else "sha256"
+        self._hash = hashlib.sha1(b"blob %d\0" % (size or 0)) if self._kind == "git" else hashlib.sha256()
+        self.update = self._hash.update
+
+    @property
+    def value(self) -> str:
+        return f"{self._kind}:{self._hash.hexdigest()}"
+
+
+@dataclass
+class Reply:
+    chunks: Iterator[bytes]
+    start: int = 0  # an origin may answer from an earlier byte than was asked for
+    size: int | None = None  # of the whole file
+    version: str | None = None
+    checksum: str | None = None
+    framed: bool = True  # whether a clean end proves that nothing is missing
+
+
+class Origin(Protocol):
+    """One try at a file. A fault that may pass is raised as `Transient`."""
+
+    name: str
+
+    def open(self, start: int, end: int | None, version: str | None) -> AbstractContextManager[Reply]: ...
+
+    def describe(self) -> tuple[int | None, str | None]:
+        """The file's size and version, where they can be had without reading it."""
