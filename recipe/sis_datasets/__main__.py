@@ -1,3 +1,5 @@
+import sys
+
 from .cli import main
 
-main(prog_name="sis-datasets")
+sys.exit(main())

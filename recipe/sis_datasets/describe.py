@@ -32,7 +32,7 @@ class Description:
     def _plain(self, value: Any) -> Any:
         if value is None or type(value) in (bool, int, float):
             return value
-        if isinstance(value, str | os.PathLike):
+        if isinstance(value, str | os.PathLike) or getattr(value, "_sis_path", None) is True:
             return public_name(value.get_path() if hasattr(value, "get_path") else os.fspath(value))
         if id(value) in self._open or len(self._open) > _DEPTH:
             return "..."

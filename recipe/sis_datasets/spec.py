@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import astuple, dataclass, field, fields
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 from .describe import Description, is_features
@@ -69,13 +70,10 @@ class MapOptions:
 
     @classmethod
     def parse(cls, options: Mapping[str, Any], functions: int) -> MapOptions:
-        given = {key: value for key, value in _mapping("map_opts", options).items() if key not in _MAP_TUNING}
+        given = canonical_map_opts(options)
         known = [f.name for f in fields(cls)]
         if unknown := sorted(given.keys() - known):
             raise SpecError(f"map_opts: {', '.join(unknown)} cannot be honoured. The options are {', '.join(known)}")
-        given = {key: value for key, value in given.items() if value is not None or key == "batch_size"}
-        for key in given.keys() & {"remove_columns", "input_columns"}:
-            given[key] = (given[key],) if isinstance(given[key], str) else tuple(given[key])
         if (size := given.get("batch_size")) is not None and not isinstance(size, int):
             raise SpecError(f"map_opts: batch_size must be a whole number or None, not {size!r}")
         if size is not None and size <= 0:
@@ -139,7 +137,7 @@ class Spec:
         if callable(self.map_opts):
             options["map_opts"] = self.map_opts
         else:
-            options |= {f"map_opts[{k!r}]": v for k, v in self.map_opts.items() if k not in _MAP_TUNING}
+            options |= {f"map_opts[{k!r}]": v for k, v in canonical_map_opts(self.map_opts).items()}
         for key, value in self.unhashed_map_opts.items():
             description.text(value)  # for the functions inside; a path in fn_kwargs may differ between runs
             if key != "fn_kwargs":
@@ -219,7 +217,7 @@ def make_spec(
     if name is not None and load.get("name", name) != name:
         raise SpecError(f"name={name!r} contradicts load_dataset_opts['name']={load['name']!r}")
     name = load.pop("name", name)
-    load = {key: _plain_paths(value) for key, value in load.items() if value is not None or key == "header"}
+    load = canonical_load_opts(load)
     _check_load_opts(load, concurrent)
 
     unhashed = _mapping("non_hashed_map_opts", non_hashed_map_opts)
@@ -256,6 +254,37 @@ def make_spec(
     return spec
 
 
+def canonical_load_opts(options: Mapping[str, Any]) -> dict[str, Any]:
+    """One spelling for one meaning. Job hashes are made of this, so it must never change."""
+    load = {k: _plain_paths(v) for k, v in options.items() if k not in ACCESS_OPTS and (v is not None or k == "header")}
+    if load.get("streaming") is False:
+        del load["streaming"]
+    if "split" in load and type(load["split"]).__name__ == "NamedSplit":
+        load["split"] = str(load["split"])
+    if "columns" in load:
+        load["columns"] = _listed(load["columns"])
+    if isinstance(given := load.get("data_files"), dict):
+        splits = {split: _listed(patterns) for split, patterns in given.items()}
+        load["data_files"] = splits["train"] if list(splits) == ["train"] else splits
+    elif given is not None:
+        load["data_files"] = _listed(given)
+    return load
+
+
+def canonical_map_opts(options: Mapping[str, Any]) -> dict[str, Any]:
+    """As `canonical_load_opts`."""
+    defaults = vars(MapOptions())
+    given = {k: v for k, v in options.items() if k not in _MAP_TUNING and (v is not None or k == "batch_size")}
+    given |= {key: tuple(_listed(given[key])) for key in given.keys() & {"remove_columns", "input_columns"}}
+    return {key: value for key, value in given.items() if key not in defaults or value != defaults[key]}
+
+
+def _listed(value: Any) -> list[Any]:
+    if isinstance(value, Set):
+        return sorted(value)
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
 def byte_count(option: str, value: int | str) -> int:
     found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmgt]i?|)b?", str(value).strip().lower())
     if not found or (count := int(float(found[1]) * _UNITS[found[2]])) < 1:
@@ -287,8 +316,8 @@ def _mapping(option: str, value: Any) -> dict[str, Any]:
 
 
 def _plain_paths(value: Any) -> Any:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
+    if isinstance(value, PurePath):
+        return str(value)
     if type(value) in (list, tuple):
         return type(value)(map(_plain_paths, value))
     if isinstance(value, dict) and not is_features(value):
@@ -305,12 +334,8 @@ def _check_load_opts(load: dict[str, Any], concurrent: int | None) -> None:
             raise SpecError(
                 f"split={load['split']!r}: a slice cannot be cut into buckets. Use max_files for a trial run"
             )
-    if isinstance(load.get("columns"), str):
-        load["columns"] = [load["columns"]]
     if "columns" in load and not load["columns"]:
         raise SpecError("columns is empty. Leave it out to read all columns")
-    if not load.get("streaming", True):
-        del load["streaming"]
 
 
 def _budget(value: int | float | None) -> int | float:

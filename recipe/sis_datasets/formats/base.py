@@ -70,7 +70,9 @@ def grouped(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
         yield run
 
 
-def sifted(make: Callable[[int, int], Rows], places: Sequence[int], key: Callable[[int], str | None]) -> Rows:
+def sifted(
+    make: Callable[[int, int], Rows], places: Sequence[int] | np.ndarray, key: Callable[[int], str | None]
+) -> Rows:
     """`make(start, stop)` over all rows. Where it raises `BadValue`, halving finds the rows that are to blame."""
 
     def part(start: int, stop: int) -> Rows:

@@ -56,10 +56,13 @@ class MdsShard:
     def hashes(self, algorithms: Any) -> dict[str, str]:
         return hashes_of(self._stream, algorithms)
 
+    def sample(self, index: int) -> bytes:
+        start, end = self.offsets[index : index + 2].tolist()
+        return self._read(start, end - start)
+
     def fields(self, index: int) -> dict[str, tuple[str, bytes]]:
         """A sample's encoding and bytes by column."""
-        start, end = self.offsets[index : index + 2].tolist()
-        data = self._read(start, end - start)
+        data = self.sample(index)
         variable = sum(size is None for _, _, size in self.columns)
         if len(data) < 4 * variable:
             raise BadValue("the sample is shorter than its own header")

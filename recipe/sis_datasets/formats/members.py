@@ -17,9 +17,9 @@ from .jsonl import parse
 _MEDIA = {
     "Audio": "aiff au avr caf flac htk svx mat4 mat5 mpc2k ogg paf pvf raw rf64 sd2 sds ircam voc w64 wav nist wavex"
     " wve xi mp3 opus",
-    "Image": "apng blp bmp bufr bw cur dcx dds dib emf eps fit fits flc fli ftc ftu gbr gif grib icb icns ico iim im j2c"
-    " j2k jfif jp2 jpc jpe jpeg jpf jpg jpx msp pbm pcd pcx pgm png pnm ppm ps psd pxr ras rgb rgba sgi tga tif tiff vda"
-    " vst webp wmf xbm xpm",
+    "Image": "apng blp bmp bufr bw cur dcx dds dib emf eps fit fits flc fli ftc ftu gbr gif grib icb icns ico iim im"
+    " j2c j2k jfif jp2 jpc jpe jpeg jpf jpg jpx msp pbm pcd pcx pgm png pnm ppm ps psd pxr ras rgb rgba sgi tga tif"
+    " tiff vda vst webp wmf xbm xpm",
     "Video": "avi mkv mov mp4 mpeg",
 }
 MEDIA_KINDS = {extension: kind for kind, extensions in _MEDIA.items() for extension in extensions.split()}

@@ -7,6 +7,7 @@ import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -30,8 +31,25 @@ class Format(NamedTuple):
 
 
 _TEXT = ("encoding", "encoding_errors")
-_CSV = (*_TEXT, "delimiter", "sep", "quoting", "quotechar", "escapechar", "doublequote", "skipinitialspace", "decimal")
-_CSV += ("na_values", "keep_default_na", "na_filter", "header", "names", "column_names", "skiprows", "usecols")
+_CSV = (
+    *_TEXT,
+    "delimiter",
+    "sep",
+    "quoting",
+    "quotechar",
+    "escapechar",
+    "doublequote",
+    "skipinitialspace",
+    "decimal",
+    "na_values",
+    "keep_default_na",
+    "na_filter",
+    "header",
+    "names",
+    "column_names",
+    "skiprows",
+    "usecols",
+)
 _FOLDER = Format(folder.read, "row", (*_TEXT, "delimiter", "quoting", "na_values", "drop_labels", "drop_metadata"))
 
 MEDIA_FOLDERS = {"audiofolder": "Audio", "imagefolder": "Image", "videofolder": "Video"}
@@ -47,16 +65,7 @@ FORMATS = {
 }
 # Read sizes of the builders of `datasets`. They never change the rows.
 _TUNING = ("batch_size", "chunksize", "block_size", "use_threads", "writer_batch_size")
-_DAMAGE = (
-    DataError,
-    pa.ArrowException,
-    EOFError,
-    zlib.error,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-    UnicodeError,
-    OSError,
-)
+_DAMAGE = (pa.ArrowException, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, UnicodeError, OSError)
 
 
 def position(builder: str, url: str, row: int) -> str:
@@ -98,26 +107,35 @@ def filter_columns(filters: Any) -> list[str] | None:
     )
 
 
+@contextmanager
+def as_damage(url: str) -> Iterator[None]:
+    """What parsers and decompressors raise becomes a `DataError`. A failing disk or network is no damage."""
+    try:
+        yield
+    except _DAMAGE as error:
+        if isinstance(error, MemoryError | SisDatasetsError):
+            raise
+        if isinstance(error, OSError) and error.errno:
+            raise SourceError(f"{url}: cannot be read: {error.strerror}") from None
+        raise DataError(f"the file is cut off: {error}" if isinstance(error, EOFError) else str(error)) from None
+
+
 def read_file(read: Reader, source: Source) -> Iterator[Rows]:
     """The file's pieces, with its number in their places. Damage ends them with a bad row of the kind ``file``."""
     base, url = source.file.number << ROW_BITS, source.file.url
     next_row, filters = source.start, source.options.get("filters")
     try:
-        for rows in read(source):
-            next_row = max([next_row, *(rows.places[-1:] + 1).tolist(), *(bad.place + 1 for bad in rows.bad[-1:])])
-            if filters is not None and len(rows):
-                rows = _filtered(rows, filters, url)
-            bad = tuple(replace(bad, place=bad.place + base) for bad in rows.bad)
-            yield Rows(rows.table, rows.features, rows.places + base, None, bad, rows.keys)
+        with as_damage(url):
+            for rows in read(source):
+                next_row = max([next_row, *(rows.places[-1:] + 1).tolist(), *(bad.place + 1 for bad in rows.bad[-1:])])
+                if filters is not None and len(rows):
+                    rows = _filtered(rows, filters, url)
+                bad = tuple(replace(bad, place=bad.place + base) for bad in rows.bad)
+                yield Rows(rows.table, rows.features, rows.places + base, None, bad, rows.keys)
     except TypeConflict as error:
         raise error.within(url) from None
-    except _DAMAGE as error:
-        if isinstance(error, MemoryError) or (isinstance(error, SisDatasetsError) and not isinstance(error, DataError)):
-            raise
-        if isinstance(error, OSError) and error.errno:
-            raise SourceError(f"{url}: cannot be read: {error.strerror}") from None
-        cause = f"the file is cut off: {error}" if isinstance(error, EOFError) else str(error)
-        yield Rows.empty(bad=[BadRow(base + next_row, cause, kind="file")])
+    except DataError as error:
+        yield Rows.empty(bad=[BadRow(base + next_row, str(error), kind="file")])
 
 
 def _filtered(rows: Rows, filters: Any, url: str) -> Rows:

@@ -33,7 +33,7 @@ class Tar:
         self._path = path
         self._compressed = not read_at and compression.is_compressed(path)
         self._file: Any = None if read_at else compression.open_plain(path)
-        self._size = None if self._compressed else size if read_at else os.fstat(self._file.fileno()).st_size
+        self._size = None if self._compressed else size if read_at else os.path.getsize(path)
         self._read = read_at or (self._read_on if self._compressed else self._read_at)
         self._at = 0
         self._by_name: dict[str, Member] | None = None

@@ -18,6 +18,7 @@ from ..redact import redact
 from ..spec import Spec
 from .convert import audio_without_torch
 from .hub_patch import patch_hf_hub_transient_retries
+from .loading import refresh_settings
 
 _BATCH_ROWS = 100
 
@@ -42,6 +43,7 @@ def read_with_datasets(spec: Spec, builder: str, source: Source) -> Iterator[Row
     options = {key: value for key, value in source.options.items() if key != "filters"}
     whole = "split" in (source.file.extra or {})
     if whole:
+        refresh_settings()
         given = {key: spec.load_opts[key] for key in ("data_files", "data_dir") if key in spec.load_opts}
         access = {"token": spec.access.token, "storage_options": dict(spec.access.storage_options) or None}
         arguments = {"path": spec.path, "name": spec.name, **given, **access, **(source.file.extra or {})}

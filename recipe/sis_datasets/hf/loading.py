@@ -7,6 +7,22 @@ from ..transport import settings
 from .hub_patch import patch_hf_hub_transient_retries
 
 
+def refresh_settings() -> None:
+    """Both libraries fix these at import, which in a Sisyphus worker comes before the environment is set."""
+    import datasets
+    from huggingface_hub import constants
+
+    if "HF_ENDPOINT" in os.environ:
+        for module in (constants, datasets.config):
+            old = getattr(module, "ENDPOINT", None) or module.HF_ENDPOINT
+            stale = {
+                k: v for k, v in vars(module).items() if isinstance(v, str) and v.startswith(old) and "HOME" not in k
+            }
+            vars(module).update({name: settings.endpoint() + url[len(old) :] for name, url in stale.items()})
+    if settings.offline():
+        constants.HF_HUB_OFFLINE = datasets.config.HF_HUB_OFFLINE = True
+
+
 def load_hf_dataset(path: Any, **opts: Any) -> Any:
     import datasets
     import huggingface_hub
@@ -14,6 +30,7 @@ def load_hf_dataset(path: Any, **opts: Any) -> Any:
     from ..plan.found import is_builder
 
     patch_hf_hub_transient_retries()
+    refresh_settings()
     path = os.fspath(path)
     if settings.offline() and not os.path.exists(path) and not is_builder(path):
         # load_dataset would ask the Hub for the repo's metadata.

@@ -84,7 +84,8 @@ def _work(spec: Spec, plan: Plan, bucket: int, workers: Workers, attempt: Attemp
             if spec.buckets == 1:
                 check_columns([state])
             state.notes.update(sealed=True, bucket=bucket, concurrent=spec.concurrent, builder=context.builder)
-            state.notes.update(history=reporter.history(), files=sum(map(len, sources.values())))
+            if not state.notes.get("repaired"):
+                state.notes["history"] = reporter.history()
             attempt.commit()
         manifest.publish(attempt.folder, state)
 

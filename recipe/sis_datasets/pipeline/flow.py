@@ -29,7 +29,7 @@ Saved = dict[Any, list[Slices]]  # by unit, then by stage
 
 
 class Workers(NamedTuple):
-    count: int
+    processes: int
     threads: int
 
 
@@ -72,7 +72,7 @@ class Flow:
     ) -> None:
         self._stages, self._saved, self._skip = stages, saved, skip
         self._next_index = first_index
-        self._workers = workers.count if stages else 0
+        self._workers = workers.processes if stages else 0
         self._calls = [1.0] * len(stages)  # per slice
         self._window: deque[Job] = deque()
         self._changed = threading.Condition()
@@ -219,7 +219,7 @@ class Flow:
                 outcome = error
             with self._changed:
                 if isinstance(outcome, Reply):
-                    calls = max(bisect_left(edges, outcome.count), 1)
+                    calls = max(bisect_left(edges, outcome.consumed), 1)
                     rate = calls / max(time.monotonic() - started, 1e-6)
                     self._calls[job.stage] = max(min(rate * _SLICE_SECONDS, 4 * self._calls[job.stage], 1 << 20), 1)
                     self._record(job, work, outcome)
@@ -234,10 +234,10 @@ class Flow:
                 self._changed.notify_all()
 
     def _record(self, job: Job, work: Work, reply: Reply) -> None:
-        stop = work.start + reply.count
-        if reply.rows is not None and reply.count:
+        stop = work.start + reply.consumed
+        if reply.rows is not None and reply.consumed:
             job.slices[job.stage][work.start] = stop, reply.rows
-            job.left -= reply.count
+            job.left -= reply.consumed
         if reply.failure:
             self._fail(job, reply.failure)
         elif stop < work.stop:

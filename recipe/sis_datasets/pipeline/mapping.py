@@ -65,7 +65,8 @@ class MapStage(Stage):
         def cached(index: int, name: str) -> Any:
             if name not in cache:
                 cache[name] = self._column_values(rows, name)
-            return cache[name][index] if cache[name] else fresh(index, name)
+            values = cache[name]
+            return values[index] if values else fresh(index, name)
 
         def fresh(index: int, name: str) -> Any:
             return to_python(rows.table[name].slice(index, 1), rows.features[name])[0]

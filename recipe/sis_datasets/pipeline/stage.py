@@ -16,8 +16,17 @@ from ..redact import redact
 
 SLICE_SECONDS = 2  # a worker hands back what it has after this long, so that it can be checkpointed
 _NETWORK_MODULES = ("httpx", "httpcore", "requests", "urllib", "aiohttp", "botocore", "socket", "ssl", "http")
-_RESOURCE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.ESTALE, errno.EIO)
-_RESOURCE_ERRORS += (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EFBIG)
+_RESOURCE_ERRORS = (
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.ENOMEM,
+    errno.EMFILE,
+    errno.ESTALE,
+    errno.EIO,
+    errno.ENETUNREACH,
+    errno.EHOSTUNREACH,
+    errno.EFBIG,
+)
 
 
 class Request(NamedTuple):
@@ -29,7 +38,7 @@ class Request(NamedTuple):
 
 class Reply(NamedTuple):
     rows: Rows | None
-    count: int  # of the input rows that `rows` accounts for
+    consumed: int  # the input rows that `rows` accounts for
     failure: RowFailure | None = None
 
 

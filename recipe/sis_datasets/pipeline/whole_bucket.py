@@ -132,7 +132,7 @@ class WholeBucket:
         feeds = {}
         for split, dataset in result.splits.items():
             parents = transforms.parents_of(dataset)
-            origins = [] if parents is None else np.unique(np.searchsorted(borders, parents, "right"))
+            origins = np.unique(np.searchsorted(borders, [] if parents is None else parents, "right"))
             origin = names[origins[0]] if len(origins) == 1 else None
             rows = _rows_of(dataset, places[parents] if origin else None)
             size = dataset.data.nbytes * len(dataset) // max(dataset.data.num_rows, 1)

@@ -76,7 +76,7 @@ class Lister:
 
     def find_all(self, splits: dict[str, list[str]]) -> dict[str, list[SourceFile]]:
         """Each pattern's matches in path order, in the order of the patterns. A pattern must match."""
-        expanded = {name: [url for p in patterns for url in self._expand(p)] for name, patterns in splits.items()}
+        expanded = {name: [url for p in patterns for url in self.expand(p)] for name, patterns in splits.items()}
         found = self.find([pattern for patterns in expanded.values() for pattern in patterns])
         result = {}
         for name, patterns in expanded.items():
@@ -87,7 +87,7 @@ class Lister:
                 log.warning("split %s: data_files names %d files more than once, so their rows repeat", name, repeated)
         return result
 
-    def _expand(self, pattern: str) -> list[str]:
+    def expand(self, pattern: str) -> list[str]:
         """Braces in a path that exists are literal."""
         literal = pattern
         while "{" in literal and not os.path.exists(literal):

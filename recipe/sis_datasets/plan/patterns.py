@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from ..errors import SpecError
 from ..redact import public_name
@@ -36,11 +37,15 @@ def by_split(data_files: Any) -> dict[str, list[str]]:
     splits = data_files if isinstance(data_files, Mapping) else {"train": data_files}
     listed = {str(name): [found] if isinstance(found, str) else found for name, found in splits.items()}
     for name, patterns in listed.items():
-        if not isinstance(patterns, list | tuple) or not patterns or not all(isinstance(p, str) for p in patterns):
+        if (
+            not isinstance(patterns, list | tuple)
+            or not patterns
+            or not all(isinstance(p, str | os.PathLike) for p in patterns)
+        ):
             raise SpecError(f"data_files: split {name!r} needs a path, a pattern or a list of them")
     if not listed:
         raise SpecError("data_files is empty")
-    return {name: list(patterns) for name, patterns in listed.items()}
+    return {name: list(map(os.fspath, patterns)) for name, patterns in listed.items()}
 
 
 def expand_braces(pattern: str) -> list[str]:
@@ -55,7 +60,7 @@ def expand_braces(pattern: str) -> list[str]:
         return [pattern[: found.start()] + item + tail[5:] for item in braceexpand(found[0]) for tail in tails]
     try:
         return list(braceexpand(pattern, escape=False))
-    except UnbalancedBracesError:
+    except ValueError:  # unbalanced
         return [pattern]
 
 

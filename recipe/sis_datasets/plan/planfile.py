@@ -65,7 +65,7 @@ def _columns(sources: list[SourceFile], numbers: Any) -> list[Any]:
 def _from_columns(columns: list[Any]) -> list[SourceFile]:
     prefix, names, sizes, stamps, numbers, extras = columns
     rows = zip(map(prefix.__add__, names), sizes, stamps, numbers, extras or repeat(None))
-    return list(map(tuple.__new__, repeat(SourceFile), rows))  # type: ignore[arg-type]
+    return list(map(tuple.__new__, repeat(SourceFile), rows))
 
 
 def client_for(spec: Spec) -> Client:
@@ -74,7 +74,7 @@ def client_for(spec: Spec) -> Client:
 
 def find_sources(spec: Spec, counted: Callable[[int], object], out: Path | None = None) -> tuple[Found, Client]:
     with client_for(spec) as client:
-        return resolve(spec, Lister(client, spec.load_opts.get("revision"), counted, out and str(out))), client
+        return resolve(spec, Lister(client, spec.load_opts.get("revision"), counted, str(out) if out else None)), client
 
 
 def encode(spec: Spec, found: Found, client: Client) -> list[bytes]:

@@ -86,10 +86,10 @@ def _find(spec: Spec, lister: Lister) -> Found:
     base = lister.pinned(location)
     if data_files is not None:
         return _files(spec, lister, join(base, data_dir or ""), Config(by_split(data_files)), None)
-    if not data_dir and not base.startswith("hf://") and (found := saved.find_saved(lister, base)):
+    if not data_dir and not base.startswith("hf://") and (stored := saved.find_saved(lister, base)):
         if spec.name:
             raise SpecError(f"{path} is a saved dataset, which has no config {spec.name!r}")
-        return found
+        return stored
     card = join(base, "README.md")
     config = Config() if data_dir and not spec.name else read_config(lister.text(card), spec.name, card)
     config = config._replace(data_files=None) if data_dir else config

@@ -18,7 +18,7 @@ BAD_ROWS = "bad_rows.jsonl"
 STATE = "state.json"
 INFO = "dataset_info.json"
 DATASET_DICT = "dataset_dict.json"
-SET_ASIDE = "set-aside"
+SET_ASIDE = ".set-aside"
 
 BUCKET_NAME = re.compile(r"dataset(?:_shard_(\d+))?")
 SPLIT_NAME = re.compile(r"\w[\w.-]*")

@@ -68,6 +68,8 @@ class Attempt:
             self._log.refresh()
             # A manifest without a log is a finished bucket that `repair` has opened again.
             reopened = None if self._log.length else read_manifest(self.folder, bad_rows=True)
+            if reopened and any(shard.state == "void" for track in reopened.tracks.values() for shard in track.shards):
+                reopened.notes.update(sealed=False, repaired=True)
             self.state = reopened or self._log.state.copy()
             self.state.notes.setdefault("generation", files.unique())
             try:

@@ -18,7 +18,7 @@ from ..errors import OutputError
 from . import layout
 from .model import OUT, Position, Shard, State, Track
 
-_TRANSIENT_NOTES = ("partial", "failure", "transformed", "versions")
+_TRANSIENT_NOTES = ("partial", "failure", "transformed", "versions", "repaired")
 
 
 def split_folder(state: State, split: str) -> str:
@@ -37,12 +37,16 @@ def publish(folder: Path, state: State) -> None:
     write_index(folder, final)
 
 
+def write_manifest(folder: Path, state: State) -> None:
+    files.replace(folder / layout.MANIFEST, _manifest_bytes(state))
+
+
 def write_index(folder: Path, state: State) -> None:
     """All files but the shards. The one that `load_from_disk` looks for comes last."""
     if state.bad_rows:
         lines = (json.dumps({"split": split, **vars(row)}) + "\n" for split, row in state.bad_rows)
         files.replace(folder / layout.BAD_ROWS, "".join(lines).encode())
-    files.replace(folder / layout.MANIFEST, _manifest_bytes(state))
+    write_manifest(folder, state)
     for split, track in state.splits.items():
         assert track.features is not None
         names = [shard.file.rpartition("/")[2] for shard in track.shards]
@@ -64,7 +68,7 @@ def fingerprint_of(digests: Iterable[str]) -> str:
 
 def dataset_files(split: str, features: Features, names: Sequence[str], digests: Iterable[str]) -> dict[str, Any]:
     info = {"citation": "", "description": "", "features": features, "homepage": "", "license": ""}
-    state = {
+    state: dict[str, Any] = {
         "_data_files": [{"filename": name} for name in names],
         # From the data, or a stale cache-*.arrow would answer a user's filter with old rows.
         "_fingerprint": fingerprint_of(digests),

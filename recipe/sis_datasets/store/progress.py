@@ -14,6 +14,7 @@ from .layout import STORE, is_finished
 
 BEAT_SECONDS = 2
 STALE_SECONDS = 120
+STATES = ("done", "running", "waiting", "interrupted", "failed")
 
 
 def write(folder: Path, progress: dict[str, Any]) -> None:
@@ -32,7 +33,7 @@ def read(folder: Path | str) -> dict[str, Any]:
 
 
 def state_of(folder: Path | str, progress: dict[str, Any]) -> str:
-    """One of done, waiting, failed, interrupted and running."""
+    """One of `STATES`."""
     if is_finished(folder):
         return "done"
     if not progress:
@@ -46,3 +47,14 @@ def state_of(folder: Path | str, progress: dict[str, Any]) -> str:
 def clear_error(folder: Path) -> None:
     if progress := read(folder):
         write(folder, {**progress, "error": None, "stopped": True})
+
+
+def fraction_of(folder: Path | str) -> float:
+    """Rises with every commit and every fetched byte, so that Sisyphus sees any task that gets somewhere advance."""
+    if is_finished(folder):
+        return 1.0
+    beat = read(folder)
+    commits, fetched = beat.get("commits", 0), beat.get("bytes_fetched", 0)
+    return (
+        0.98 * min(beat.get("fraction", 0), 1) + 0.01 * commits / (commits + 1e3) + 0.009 * fetched / (fetched + 1e11)
+    )

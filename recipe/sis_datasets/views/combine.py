@@ -32,7 +32,7 @@ def combine(sources: Sequence[str | os.PathLike[str]], out: str | os.PathLike[st
         names = dict.fromkeys(split for bucket in buckets for split in bucket.state.splits)
         splits = {name: [(b, b.state.splits[name]) for b in buckets if name in b.state.splits] for name in names}
     else:
-        splits = {next(iter(buckets[0].state.splits)): [(b, *b.state.splits.values()) for b in buckets]}
+        splits = {next(iter(buckets[0].state.splits)): [(b, t) for b in buckets for t in b.state.splits.values()]}
     features = {split: _widest(parts) for split, parts in splits.items()}
     _clear(out, buckets)
     state = State(notes={"is_dict": buckets[0].state.notes["is_dict"], "sealed": True, "concurrent": None})

@@ -1,0 +1,37 @@
+"""The `sis-datasets` command. Exit status: 0 fine, 1 failure or damage, 2 wrong call."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from ..errors import SisDatasetsError, SpecError
+from . import exporting, inspecting, running
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="sis-datasets", description="Prepare large Hugging Face datasets in resumable, concurrent buckets."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (running, inspecting, exporting):
+        module.add_commands(commands)
+    args = parser.parse_args(argv)
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    logging.getLogger("sis_datasets").setLevel(logging.INFO)
+    try:
+        status = args.command(args) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (SisDatasetsError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, SpecError) else 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130

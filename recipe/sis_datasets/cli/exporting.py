@@ -1,0 +1,87 @@
+"""`combine`, `export-hdf` and `export-oggzip`."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..errors import OutputError, SpecError
+from ..store.layout import is_finished
+from .common import command, natural
+
+
+def add_commands(commands: Any) -> None:
+    joining = command(commands, "combine", combine)
+    joining.add_argument("dir", nargs="+", metavar="DIR", help="an output folder, a job's folder, or buckets")
+    joining.add_argument("--out", type=Path, required=True, metavar="DIR")
+    hdf, oggzip = command(commands, "export-hdf", export_hdf), command(commands, "export-oggzip", export_oggzip)
+    for parser in (hdf, oggzip):
+        parser.add_argument("dir", metavar="DIR", help="an output folder, a job's folder or a save_to_disk folder")
+        parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+        parser.add_argument("--split", metavar="S")
+        parser.add_argument(
+            "--bucket", type=natural, nargs="+", action="extend", metavar="I", help="only these buckets"
+        )
+    hdf.add_argument("--column", metavar="C", help="audio, or numbers with one or two axes (default: the audio)")
+    hdf.add_argument("--tag-column", metavar="C", help="default: id or __key__")
+    hdf.add_argument("--dim", type=natural, metavar="N", help="the number of classes, for integer labels")
+    oggzip.add_argument("--audio-column", metavar="C", help="default: the audio")
+    oggzip.add_argument("--text-column", metavar="C", help="default: text, txt or sentence")
+    oggzip.add_argument("--name-column", metavar="C", help="default: id or __key__")
+
+
+def combine(args: argparse.Namespace) -> None:
+    """Link all buckets into one load_from_disk folder"""
+    from ..views.combine import combine
+
+    print(combine(args.dir, args.out))
+
+
+def _finished(args: argparse.Namespace, buckets: dict[int, Path]) -> Iterator[tuple[int, Path]]:
+    """The chosen buckets that are finished. Any others are an error, once these are exported."""
+    if unknown := [bucket for bucket in args.bucket or () if bucket not in buckets]:
+        raise SpecError(f"{args.dir} has no bucket {unknown[0]}")
+    args.out.mkdir(parents=True, exist_ok=True)
+    waiting = []
+    for bucket in args.bucket or buckets:
+        if is_finished(buckets[bucket]):
+            yield bucket, buckets[bucket]
+        else:
+            waiting.append(bucket)
+    if waiting:
+        raise OutputError(
+            f"{args.dir}: the buckets {waiting} are not finished. The others are exported; run this again later"
+        )
+
+
+def export_hdf(args: argparse.Namespace) -> None:
+    """Write RETURNN HDF files, and a master over the finished buckets"""
+    from ..export import hdf
+    from ..export.rows import buckets_of
+
+    buckets = buckets_of(args.dir)
+    options = {key: getattr(args, key) for key in ("column", "tag_column", "split", "dim")}
+    exported = False
+    try:
+        for bucket, folder in _finished(args, buckets):
+            hdf.export_bucket(folder, args.out / hdf.bucket_file(bucket), **options)
+            exported = True
+    finally:
+        if exported:
+            hdf.write_master(args.out, list(buckets))
+    print(args.out.absolute() / hdf.MASTER)
+
+
+def export_oggzip(args: argparse.Namespace) -> None:
+    """Write a RETURNN OggZip for each bucket that has rows, and print their paths"""
+    from ..export import oggzip
+    from ..export.rows import buckets_of
+    from ..pipeline.workers import granted_cpus
+
+    options = {key: getattr(args, key) for key in ("audio_column", "text_column", "name_column", "split")}
+    for bucket, folder in _finished(args, buckets_of(args.dir)):
+        target = args.out.absolute() / oggzip.bucket_file(bucket)
+        if oggzip.export_bucket(folder, target, threads=granted_cpus(), **options):
+            print(target, flush=True)

@@ -1,0 +1,179 @@
+"""`run` and `plan`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import json
+import os
+import re
+import sys
+from functools import reduce
+from typing import Any
+
+from ..console import Meter, size_text
+from ..errors import SpecError
+from ..prepare import prepare
+from ..spec import RetryPolicy, make_spec
+from .common import command, json_object, natural, print_json, table
+
+_PLAIN = (
+    "transform_scope",
+    "num_shards",
+    "max_shard_size",
+    "concurrent",
+    "balance",
+    "max_files",
+    "on_error",
+    "max_bad_rows",
+    "source_cache",
+    "source_cache_size",
+)
+
+
+def add_commands(commands: Any) -> None:
+    parser = command(commands, "run", run)
+    parser.add_argument("--out", required=True, metavar="DIR")
+    parser.add_argument("--bucket", type=natural, nargs="+", action="extend", metavar="I", help="only these buckets")
+    parser.add_argument("--num-proc", type=int, metavar="P", help="worker processes (default: one per CPU)")
+    parser.add_argument("--restart", action="store_true", help="discard earlier work")
+    _add_job_arguments(parser)
+    _add_job_arguments(command(commands, "plan", plan, json_flag=True))
+
+
+def _add_job_arguments(parser: argparse.ArgumentParser) -> None:
+    several: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    add = parser.add_argument_group("source").add_argument
+    add("path", metavar="PATH", help="a Hub repo, a builder's name, a folder, a file, a glob or a URL")
+    add("--name", metavar="N", help="the dataset's config")
+    add("--data-files", metavar="F", help="paths, globs, braces or URLs, each also as SPLIT=F", **several)
+    add("--data-dir", metavar="DIR")
+    add("--split", metavar="S")
+    add("--revision", metavar="R")
+    add("--columns", metavar="C", help="read only these", **several)
+    add("--features", metavar="MODULE:NAME")
+    add("--streaming", action="store_true", help="the transform gets an IterableDataset")
+    add("--load-opt", metavar="KEY=VALUE", default=[], help="a builder's option, such as quoting=3", **several)
+    add("--max-files", type=int, metavar="N", help="a trial run on the first files of each split")
+    add = parser.add_argument_group("functions").add_argument
+    add("--transform", metavar="MODULE:NAME", default=[], **several)
+    add("--transform-scope", choices=("bucket", "rows"))
+    add("--map", metavar="MODULE:NAME", default=[], **several)
+    add("--map-opts", metavar="JSON|MODULE:NAME", help="such as '{\"batched\": true}'")
+    add("--on-error", choices=("fail", "skip"))
+    add("--max-bad-rows", type=_count_or_fraction, metavar="N", help="a count, or a fraction (default: 0.01)")
+    add = parser.add_argument_group("output").add_argument
+    add("--concurrent", type=int, metavar="N", help="the number of buckets")
+    add("--balance", choices=("round_robin", "size"))
+    add("--num-shards", type=int, metavar="N")
+    add("--max-shard-size", metavar="SIZE", help="default: 500MB")
+    add = parser.add_argument_group("network").add_argument
+    for name, default in vars(RetryPolicy()).items():
+        add(f"--{name.replace('_', '-')}", type=float, default=default, metavar="SECONDS", help=f"default: {default:g}")
+    add("--storage-options", type=json_object, metavar="JSON")
+    add("--source-cache", metavar="DIR")
+    add("--source-cache-size", metavar="SIZE")
+
+
+def _count_or_fraction(text: str) -> int | float:
+    return int(text) if text.isdigit() else float(text)
+
+
+def _imported(reference: str) -> Any:
+    module, _, name = reference.partition(":")
+    if not module or not name:
+        raise SpecError(f"{reference}: expected MODULE:NAME")
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        return reduce(getattr, name.split("."), importlib.import_module(module.removesuffix(".py").replace("/", ".")))
+    except (ImportError, AttributeError) as error:
+        raise SpecError(f"{reference}: {error}") from None
+
+
+def _data_files(given: list[str]) -> dict[str, list[str]]:
+    splits: dict[str, list[str]] = {}
+    for entry in given:
+        named = None if os.path.exists(entry.partition("/")[0]) else re.fullmatch(r"(\w+)=(.+)", entry, re.DOTALL)
+        splits.setdefault(named[1] if named else "train", []).append(named[2] if named else entry)
+    return splits
+
+
+def _option(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise SpecError(f"--load-opt {text}: expected KEY=VALUE")
+    try:
+        return key, json.loads(value)
+    except ValueError:
+        return key, "\t" if value == r"\t" else value
+
+
+def _job_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    load = {
+        key: getattr(args, key) for key in ("data_dir", "split", "revision", "columns", "streaming", "storage_options")
+    }
+    load |= {
+        "data_files": args.data_files and _data_files(args.data_files),
+        "features": args.features and _imported(args.features),
+    }
+    map_opts = args.map_opts
+    if map_opts is not None:
+        try:
+            map_opts = json_object(map_opts) if map_opts.lstrip().startswith("{") else _imported(map_opts)
+        except argparse.ArgumentTypeError as error:
+            raise SpecError(f"--map-opts: {error}") from None
+
+    def functions(references: list[str]) -> list[Any]:
+        found = map(_imported, references)
+        return [function for each in found for function in (each if isinstance(each, list | tuple) else [each])]
+
+    return {
+        "load_dataset_opts": load | dict(map(_option, args.load_opt)),
+        "transform": functions(args.transform),
+        "map_func": functions(args.map),
+        "map_opts": map_opts,
+        "retry": RetryPolicy(args.max_wait, args.give_up_after, args.stall_timeout),
+        **{key: getattr(args, key) for key in _PLAIN if getattr(args, key) is not None},
+    }
+
+
+def run(args: argparse.Namespace) -> None:
+    """Prepare a dataset, or go on where an earlier run stopped"""
+    options = {"out": args.out, "only_buckets": args.bucket, "num_proc": args.num_proc, "restart": args.restart}
+    for folder in prepare(args.path, args.name, **options, **_job_arguments(args)).values():
+        print(folder)
+
+
+def plan(args: argparse.Namespace) -> None:
+    """Count files and bytes by split and bucket, and write nothing"""
+    from ..plan.planfile import find_sources
+    from ..plan.summary import summarise
+
+    spec = make_spec(args.path, args.name, **_job_arguments(args))
+    with Meter("listing", counts="files") as meter:
+        report = summarise(spec, find_sources(spec, meter.add)[0])
+    if args.json:
+        return print_json(report)
+    print(f"{report['builder']}: {report['files']:,} files, {size_text(report['bytes'])}\n")
+    print(
+        table(
+            ["split", "files", "bytes"],
+            [(n, f"{s['files']:,}", size_text(s["bytes"])) for n, s in report["splits"].items()],
+            1,
+        )
+    )
+    if spec.concurrent:
+        rows = [(b["bucket"], f"{b['files']:,}", size_text(b["bytes"])) for b in report["buckets"]]
+        print("\n" + table(["bucket", "files", "bytes"], rows) + "\n")
+        for balance, skew in report["skew"].items():
+            print(
+                f"balance={balance}: "
+                + ("sizes are unknown" if skew is None else f"the largest bucket is {skew:.1%} above the mean")
+            )
+    disk = report["disk"]
+    print(
+        f"\nDisk: about {size_text(disk['output'])} of output, if rows stay as large as they are stored now, plus up to"
+        f" {size_text(disk['spool'])} of spool and {size_text(disk['staging'])} of staging for each running bucket."
+    )
+    return None

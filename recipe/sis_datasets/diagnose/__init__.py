@@ -1,0 +1,1 @@
+"""status, resume, verify, peek and repair."""

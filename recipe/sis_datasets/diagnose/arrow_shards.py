@@ -1,0 +1,155 @@
+"""Arrow shards: those of `save_to_disk`, and what ours share with them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+
+from ..columns.features import holds, normal
+from ..errors import DataError
+from ..store import layout
+from ..store.reader import Batch, Damage, ShardReader, Slot
+from ..transport.source import SourceFile
+from . import fields
+from .findings import EDITED, MISSING, OVERWRITTEN, STRAY, TRUNCATED, Problem, Sample
+from .location import Location
+from .shardset import KEY_COLUMNS, Entry, ShardSet, undecodable
+
+
+def read_index(location: Location, name: str, problems: list[Problem], **where: Any) -> Any:
+    """The file's JSON, or None with a problem noted."""
+    try:
+        if (text := location.text(name)) is not None:
+            return json.loads(text)
+        problems.append(Problem(MISSING, location.url(name), "this index file is lost", **where))
+    except ValueError as error:
+        problems.append(Problem(TRUNCATED, location.url(name), f"this index file is half written ({error})", **where))
+    return None
+
+
+def shard_names(location: Location, prefix: str) -> list[str]:
+    """The Arrow files right below `prefix`. A user's filter or map leaves caches there, which are no shards."""
+    inside = (name[len(prefix) :] for name in location.names if name.startswith(prefix) and name.endswith(".arrow"))
+    return [prefix + name for name in inside if "/" not in name and not name.startswith(("cache-", "tmp"))]
+
+
+def expected_names(found: list[str], prefix: str) -> list[str]:
+    """Each name tells how many shards there should be."""
+    counts = [int(m[2]) for name in found if (m := layout.SHARD_NAME.fullmatch(name[len(prefix) :]))]
+    count = max(set(counts), key=counts.count, default=0)
+    return [prefix + layout.shard_name(index, count) for index in range(count)]
+
+
+def strays(location: Location, prefix: str, listed: list[str], **where: Any) -> list[Problem]:
+    names = sorted(set(shard_names(location, prefix)) - set(listed))
+    return [Problem(STRAY, location.url(name), "no index lists this file", **where) for name in names]
+
+
+class ArrowShards(ShardSet):
+    decode = True
+
+    def open(self, entry: Entry, *, mapped: bool = False) -> ShardReader:
+        is_open = getattr(entry.listed, "state", None) == "open"
+        return ShardReader(
+            entry.location.open_arrow(entry.file(), mapped=mapped), entry.listed.size if is_open else None
+        )
+
+    def count(self, entry: Entry) -> int:
+        with self.open(entry) as reader:
+            return sum(slot.rows for slot in reader.slots())
+
+    def inspect(self, entry: Entry, file: SourceFile, deep: bool) -> Iterator[Problem]:
+        with self.open(entry) as reader:
+            rows = 0
+            try:
+                if entry.listed and reader.features != entry.listed:
+                    yield entry.problem(OVERWRITTEN, f"its columns differ from those in {layout.INFO}")
+                for slot in reader.slots():
+                    yield from self.inspect_batch(entry, reader, slot) if deep else ()
+                    rows += slot.rows
+                entry.rows = rows
+            except DataError as error:
+                detail = f"{error}. The rows from {rows} on are lost, and nothing states how many there were"
+                yield entry.problem(getattr(error, "cause", "bad header"), detail, rows, rows)
+
+    def inspect_batch(self, entry: Entry, reader: ShardReader, slot: Slot) -> Iterator[Problem]:
+        try:
+            batch = reader.batch(slot)
+        except Damage as error:
+            yield entry.problem(error.cause, str(error), slot.first_row, slot.first_row + slot.rows - 1)
+            return
+        decoded = [name for name, feature in reader.features.items() if holds(feature, ("Audio", "Json"))]
+        for row in range(slot.rows) if decoded and self.decode else ():
+            yield from undecodable(entry, self._sample(entry, reader, batch, slot, row, decoded))
+
+    def read(self, entry: Entry, start: int, stop: int) -> Iterator[Sample]:
+        with self.open(entry) as reader:
+            for slot in reader.slots():
+                if slot.first_row + slot.rows > start:
+                    warning = None
+                    try:
+                        batch = reader.batch(slot)
+                    except Damage as error:
+                        batch, warning = reader.batch(slot._replace(digest=None)), f"{error}, so a value may be wrong"
+                    for row in range(max(start - slot.first_row, 0), min(stop - slot.first_row, slot.rows)):
+                        sample = self._sample(entry, reader, batch, slot, row, batch.data.schema.names)
+                        sample.source, sample.warning = self.source_of(entry, batch, row), warning
+                        yield sample
+                if slot.first_row + slot.rows >= stop:
+                    return
+
+    def source_of(self, entry: Entry, batch: Batch, row: int) -> str | None:
+        return None
+
+    def _sample(
+        self, entry: Entry, reader: ShardReader, batch: Batch, slot: Slot, row: int, names: list[str]
+    ) -> Sample:
+        features, data = reader.features, batch.data
+        found = {name: fields.of_value(data[name][row].as_py(), features[name]) for name in names}
+        key = next((data[name][row].as_py() for name in KEY_COLUMNS if name in features), None)
+        return Sample(slot.first_row + row, found, str(key) if isinstance(key, str | int) else None)
+
+    def find(self, entry: Entry, key: str) -> Iterator[int]:
+        # Mapped and unhashed, so that only the key columns are read.
+        with self.open(entry, mapped=True) as reader:
+            for slot in reader.slots():
+                with suppress(Damage, ValueError, pa.ArrowException):
+                    batch = reader.batch(slot, check=False)
+                    columns = [batch.data[name] for name in KEY_COLUMNS if name in batch.data.schema.names]
+                    for column in columns:
+                        column.validate(full=True)
+                    keys = [*(column.to_pylist() for column in columns), (batch.lineage and batch.lineage.keys) or ()]
+                    rows = {row for values in keys for row, value in enumerate(values) if str(value) == key}
+                    yield from (slot.first_row + row for row in sorted(rows))
+
+
+def open_saved(location: Location) -> ShardSet:
+    found = ArrowShards("save_to_disk")
+    if location.file(layout.STATE) or shard_names(location, ""):
+        prefixes = [""]
+    else:
+        index = read_index(location, layout.DATASET_DICT, found.problems) or {}
+        folders = sorted({name.partition("/")[0] for name in location.names if name.endswith((".arrow", layout.STATE))})
+        prefixes = [f"{split}/" for split in index.get("splits") or folders]
+    for prefix in prefixes:
+        state = read_index(location, prefix + layout.STATE, found.problems) or {}
+        info = read_index(location, prefix + layout.INFO, found.problems) or {}
+        split, present = prefix[:-1] or state.get("_split") or "train", shard_names(location, prefix)
+        try:
+            names = [prefix + entry["filename"] for entry in state["_data_files"]] if state else []
+        except (KeyError, TypeError):
+            names = []
+        expected = expected_names(names or present, prefix)
+        if state and (not names or (expected and names != expected)):
+            found.problems.append(
+                Problem(EDITED, location.url(prefix + layout.STATE), "its list of shards is not in full order")
+            )
+        names = names or expected
+        features = normal(info["features"]) if info.get("features") else None
+        found.entries += [Entry(location, name, split, None, features, None, prefix + layout.STATE) for name in names]
+        found.problems += strays(location, prefix, names, split=split)
+    return found

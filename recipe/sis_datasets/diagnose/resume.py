@@ -1,0 +1,73 @@
+"""Lets the Sisyphus manager go on after a failure, and takes work back from a job that was cleared."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from .. import files, jobdir
+from ..errors import OutputError, SpecError
+from ..pipeline.source_feed import local_stamp
+from ..plan.planfile import ADOPTED, Plan, difference, read_plan
+from ..store import layout, progress
+from ..transport.source import is_remote
+
+
+def resume(job: Path) -> list[tuple[str, int]]:
+    """Clear the marks of the failed tasks, and return those tasks."""
+    job = job.parent if job.name == "output" else job
+    if not (job / "info").is_file():
+        raise SpecError(f"{job} is not a Sisyphus job's folder. Without Sisyphus, run the same command again")
+    failed, plan = jobdir.failed_tasks(job), read_plan(job / "output")
+    for task, task_id in failed:
+        if plan and task == "run":
+            progress.clear_error(plan.folder(task_id - 1))
+        jobdir.rearm(job, task, task_id)
+    return failed
+
+
+def adopt(job: Path, cleared: Path) -> list[int]:
+    """Move each bucket that got further in `cleared` into `job`, and return those buckets."""
+    if not (old := read_plan(cleared / "output")):
+        raise SpecError(f"{cleared} holds no planned output")
+    if job.resolve() == cleared.resolve():
+        raise SpecError("--from must name the cleared copy, not the job itself")
+    root = job / "output"
+    new = read_plan(root)
+    _check_same(old, new, job, cleared)
+    pairs = {i: (old.folder(i), root / old.folder(i).name) for i in range(old.header["concurrent"] or 1)}
+    for folder in (folder for pair in pairs.values() for folder in pair):
+        if progress.state_of(folder, progress.read(folder)) == "running":
+            raise OutputError(f"{folder} is being written. Stop the manager and its tasks first")
+    root.mkdir(parents=True, exist_ok=True)
+    if not new:
+        # Only the job's planning task can list remote sources, so it checks them before any bucket runs.
+        (root / ADOPTED).touch()
+        files.link(old.root / layout.PLAN, root / layout.PLAN)
+    adopted = [
+        i for i, (source, target) in pairs.items() if progress.fraction_of(source) > progress.fraction_of(target)
+    ]
+    for bucket in adopted:
+        source, target = pairs[bucket]
+        if target.exists():
+            target.rename(old.root / f"{target.name}.replaced-{files.unique()}")
+        os.rename(source, target)
+        progress.clear_error(target)
+    return adopted
+
+
+def _check_same(old: Plan, new: Plan | None, job: Path, cleared: Path) -> None:
+    if new and (changed := difference(old.header["spec"], new.header["spec"])):
+        raise OutputError(f"{cleared} was made with other options: {changed}")
+    if not new and re.sub(r"\.cleared\.\d+$", "", cleared.name) != job.name:
+        raise OutputError(f"{cleared} is not a cleared copy of {job}")
+    for bucket in range(old.header["concurrent"] or 1):
+        now = {file[:3] for listed in new.files(bucket).values() for file in listed} if new else None
+        for listed in old.files(bucket).values():
+            for url, size, stamp, *_ in listed:
+                moved = now is not None and (url, size, stamp) not in now
+                if moved or (not is_remote(url) and size is not None and local_stamp(url) != [size, stamp]):
+                    raise OutputError(f"the sources have changed since {cleared} was made, such as {url}")
+    if new and new.header["sources"] != old.header["sources"]:
+        raise OutputError(f"the sources have changed since {cleared} was made: files were added")

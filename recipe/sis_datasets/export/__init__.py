@@ -1,0 +1,1 @@
+"""Text, HDF5 and OggZip, each written once and resumably."""

@@ -1,0 +1,78 @@
+"""What all our jobs share."""
+
+from __future__ import annotations
+
+import logging
+import pathlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sisyphus import Job, gs
+from sisyphus.job import JobSingleton, get_args
+
+from ..errors import SisDatasetsError, SpecError
+from ..jobdir import recovery_hint
+from ..redact import redact
+from .arguments import frozen
+
+log = logging.getLogger("sis_datasets")
+SMALL = {"cpu": 1, "mem": 2, "time": 1}
+
+
+class _Construction(JobSingleton):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = frozen(args), frozen(kwargs)
+        try:
+            job = super().__call__(*args, **kwargs)
+        except AssertionError as error:
+            if "Hashing of" not in str(error):
+                raise
+            raise SpecError(f"{cls.__name__}: {error}. Define it at the top of a recipe module") from None
+        given = get_args(cls.__init__, args, {key: value for key, value in kwargs.items() if key != "sis_tags"})  # type: ignore[misc]
+        if ignored := [
+            key
+            for key in cls._unhashed
+            if repr(given[key]) != repr(job._sis_kwargs[key]) and given[key] != job._sis_kwargs[key]
+        ]:
+            log.warning("%s was made before with another %s. The first one counts", job, ", ".join(ignored))
+        elif _holds_secret(given):
+            log.warning(
+                "%s: Sisyphus writes all arguments into the job's folder, so this token or signed URL becomes readable"
+                " there. Use HF_TOKEN, `hf auth login` or your storage's own credentials file instead",
+                job,
+            )
+        return job
+
+
+def _holds_secret(value: Any, key: str = "") -> bool:
+    if isinstance(value, dict):
+        return any(_holds_secret(item, str(name)) for name, item in value.items() if name != "fn_kwargs")
+    if isinstance(value, list | tuple):
+        return any(_holds_secret(item, key) for item in value[:10])
+    named = key in ("token", "secret", "password", "Authorization")
+    return isinstance(value, str) and (named or (value.startswith(("http", "pipe:")) and redact(value) != value))
+
+
+class BaseJob(Job, metaclass=_Construction):
+    _unhashed: tuple[str, ...] = ()
+
+    @property
+    def _output(self) -> pathlib.Path:
+        return pathlib.Path(gs.BASE_DIR, self._sis_path(gs.JOB_OUTPUT))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """Every failure says how to go on, since the manager offers only to clear the job."""
+        hint = recovery_hint(self._output.parent)
+        try:
+            yield
+        except SisDatasetsError as error:
+            error.args = (f"{str(error).rstrip()}\n{hint}",)
+            raise
+        except Exception as error:
+            raise SisDatasetsError(f"{type(error).__name__}: {error}\n{hint}") from error
+
+    def _granted(self, resource: str) -> int:
+        """What the run task asked for, also through `set_rqmt`."""
+        return int(next(task for task in self._sis_tasks() if task.name() == "run").rqmt().get(resource) or 0)
