@@ -22,8 +22,9 @@ from ..transport.source import SourceFile, is_remote
 from .flow import Workers
 from .passes import Context
 from .reporter import Reporter
-from .route import Restage, Route
+from .route import Route
 from .source_feed import local_stamp
+from .stage import Restage
 
 log = logging.getLogger("sis_datasets")
 _OPTION_NAMES = {

@@ -167,6 +167,11 @@ class Flow:
         if last:
             job.first_index, job.mapped, job.last_input = self._next_index, len(job.rows), job.rows.features
             self._next_index += len(job.rows)
+        try:
+            self._stages[job.stage].admit(job.rows)
+        except Exception as error:
+            job.failure = error
+            return
         job.edges, at = self._stages[job.stage].edges(job.rows), 0
         for start, (stop, _) in [*sorted(job.slices[job.stage].items()), (len(job.rows), (0, job.rows))]:
             job.todo += [Work(at, start)] if at < start else []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,12 +15,13 @@ import pyarrow as pa
 from ..columns import buffers
 from ..columns.build import Built, interleave
 from ..columns.cast import conform
-from ..columns.features import NULL, Features, declared, feature_of, features_of, kind
+from ..columns.features import NULL, Features, declared, feature_of, features_of, kind, same
 from ..columns.rows import BadRow, Rows, concat
+from ..columns.widen import widen_all
 from ..describe import name_of
 from ..errors import BadValue, SpecError, TypeConflict
 from ..spec import MapOptions, Spec
-from .stage import SLICE_SECONDS, Reply, Request, RowFailure, Stage
+from .stage import SLICE_SECONDS, Reply, Request, Restage, RowFailure, Stage
 from .values import Lazy, from_python, to_python, unchanged
 
 _ALL_ROWS = 1 << 62
@@ -30,7 +32,11 @@ def _identity(row: Any) -> Any:
 
 
 class MapStage(Stage):
-    def __init__(self, spec: Spec, options: MapOptions, bucket: int, across_files: bool) -> None:
+    def __init__(
+        self, spec: Spec, options: MapOptions, bucket: int, across_files: bool, promised: Features | None
+    ) -> None:
+        """:param promised: the columns that a `map_opts` function was shown, if it has not seen all rows"""
+        self._promised = promised
         self._functions: Sequence[Callable[..., Any]] = spec.map_funcs or (_identity,)
         batch_size = (options.batch_size or _ALL_ROWS) if options.batched else 1
         super().__init__(
@@ -46,6 +52,14 @@ class MapStage(Stage):
         self._stated: Features = {}
         for function in self._functions:
             self._stated |= getattr(function, "_column_types", dict)()
+
+    def admit(self, rows: Rows) -> None:
+        if self._promised is None or not len(rows):
+            return
+        with suppress(TypeConflict):
+            if same(widen_all(self._promised, rows.features), self._promised):
+                return
+        raise Restage("later rows have wider types than the map_opts function was shown", staged=True)
 
     def _arguments(self, inputs: Any, indices: Any, rank: int) -> list[Any]:
         options = self.options

@@ -90,7 +90,6 @@ class Pass:
     feed: Feed
     stages: Sequence[Stage]
     url_of: Callable[[int], str]
-    check_input: Callable[[Features], None] = lambda features: None
 
     def _units(self, start: Cursor, stop: Cursor | None = None, *, lazy: bool = False) -> Iterator[Unit]:
         batch_size = self.stages[-1].batch_size if self.stages and self.stages[-1].fills_batches else 1
@@ -127,7 +126,6 @@ class Pass:
         context, given, rows = self.context, job.unit.rows, job.rows
         context.saw("source", job.unit.end.names)
         if self.stages and job.mapped:
-            self.check_input(job.last_input)
             rows = self.stages[-1].completed(rows, job.last_input, context.saw)
         rows = embedded(rows, context.client) if len(rows) else rows
         if rows.bad and not context.spec.skip_bad_rows:

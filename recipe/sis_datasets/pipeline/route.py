@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ..columns.features import Features, same
+from ..columns.features import Features, declared
 from ..columns.rows import Rows
-from ..columns.widen import widen_all
-from ..errors import DataError, FunctionError, SisDatasetsError, SpecError, TypeConflict
+from ..errors import DataError, FunctionError, SisDatasetsError, SpecError
 from ..plan.planfile import Plan
 from ..spec import MapOptions
 from ..store.model import MAPPED, OUT, SOURCE, Position, Track
@@ -19,21 +18,13 @@ from ..store.writer import TrackWriter, batch_limit
 from ..transport.source import SourceFile
 from .passes import Context, Feed, Pass
 from .source_feed import Reading, SourceFeed
-from .stage import Stage
+from .stage import Restage, Stage
 from .staged_feed import StagedFeed, track_feed
 
 if TYPE_CHECKING:
     from .whole_bucket import WholeBucket
 
 log = logging.getLogger("sis_datasets")
-
-
-class Restage(Exception):
-    """The bucket's work so far cannot stand. `staged` says whether the next try must stage the source."""
-
-    def __init__(self, reason: str, staged: bool = False) -> None:
-        super().__init__(reason)
-        self.staged = staged
 
 
 @dataclass
@@ -104,12 +95,11 @@ class Route:
     def _add_map(self, inputs: dict[str, Input], options: MapOptions, staged: bool) -> None:
         from .mapping import MapStage
 
-        stage = MapStage(self._spec, options, self._bucket, across_files=staged)
         # In a list, an earlier function may have added the column.
         self._expect("remove_columns", options.remove_columns if len(self._spec.map_funcs) < 2 else ())
-        self._expect("map_features", stage.features)
+        self._expect("map_features", declared(options.features))
         for given in inputs.values():
-            given.stages.append(stage)
+            given.stages.append(MapStage(self._spec, options, self._bucket, staged, given.promised))
             if options.exact_batches and isinstance(feed := given.feed, StagedFeed):
                 rest = feed.count % options.batch_size if options.batch_size and options.drop_last_batch else 0
                 given.feed = replace(feed, count=feed.count - rest, exact=True)
@@ -156,9 +146,7 @@ class Route:
         tracks = {}
         for split, given in inputs.items():
             self._context.reporter.phase = f"staging {split}"
-            tracks[split] = self._write(
-                SOURCE + split, replace(given, promised=None), 0.5 * weights[split] / sum(weights.values())
-            )
+            tracks[split] = self._write(SOURCE + split, given, 0.5 * weights[split] / sum(weights.values()))
         self._staged = tracks
         if not self._whole:
             folder = self._attempt.folder
@@ -216,9 +204,7 @@ class Route:
         url_of = self._feeds[given.origin].url_of if given.origin else lambda number: "the transform's result"
         label = {"bucket": self._bucket, "concurrent": self._spec.concurrent, "split": split}
         writer = TrackWriter(self._attempt, track, label, url_of, self._spec.shard_bytes, shard_rows)
-        one = Pass(
-            self._context, given.feed, given.stages, url_of, lambda features: _check_promise(given.promised, features)
-        )
+        one = Pass(self._context, given.feed, given.stages, url_of)
         if not track.done:
             one.write(name, writer, (self._done, self._done + share), lambda: self._features_without_rows(name, given))
         for index, shard in enumerate(track.shards):
@@ -243,8 +229,8 @@ class Route:
         """The columns that this pass would have written if it had got rows."""
         split, last = name.partition("/")[2], given.stages[-1] if given.stages else None
         known = given.feed.features if isinstance(given.feed, StagedFeed) else self._reading.features
-        if (declared := getattr(last, "features", None)) or (known and not given.stages):
-            return declared or known or {}
+        if (stated := getattr(last, "features", None)) or (known and not given.stages):
+            return stated or known or {}
         try:
             if self._whole and not name.startswith(SOURCE):
                 rows = self._first_transformed(split, given.stages)
@@ -291,12 +277,3 @@ def _starts(before: dict[str, Position], counts: dict[str, int]) -> dict[str, Po
         before = {split: Position(rows_in=counts[split], rows_out=counts[split]) for split in others}
         before[first] = Position(rows_in=max(rows_in - moved, 0), rows_out=max(rows_out - moved, 0), bad=bad)
     return {s: _carried(at)._replace(dropped=max(at.rows_out - counts[s], 0)) for s, at in before.items()}
-
-
-def _check_promise(promised: Features | None, features: Features) -> None:
-    try:
-        kept = promised is None or same(widen_all(promised, features), promised)
-    except TypeConflict:
-        kept = False
-    if not kept:
-        raise Restage("later rows have wider types than the map_opts function was shown", staged=True)

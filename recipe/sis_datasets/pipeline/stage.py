@@ -50,6 +50,14 @@ class RowFailure(Exception):
         self.row, self.kind, self.skippable = row, kind, skippable
 
 
+class Restage(Exception):
+    """The bucket's work so far cannot stand. `staged` says whether the next try must stage the source."""
+
+    def __init__(self, reason: str, staged: bool = False) -> None:
+        super().__init__(reason)
+        self.staged = staged
+
+
 def bad_row(rows: Rows, index: int, error: str, kind: str, trace: str | None = None) -> BadRow:
     lost = rows.spans is not None and rows.spans[index] == LOST
     return BadRow(
@@ -82,6 +90,9 @@ class Stage:
     batch_size: int
     across_files: bool
     fills_batches: bool = False  # whether units should be cut so that calls get `batch_size` rows
+
+    def admit(self, rows: Rows) -> None:
+        """May refuse a unit before any of it is worked on."""
 
     def completed(self, rows: Rows, given: Features, saw: Callable[[str, Any], None]) -> Rows:
         """A unit's joined result in its final form. `saw` is told which columns went in and came out."""

@@ -1,0 +1,1 @@
+"""Data, servers and functions that the tests make for themselves."""
