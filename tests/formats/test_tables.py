@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 
 import datasets
+import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -241,10 +242,13 @@ def test_folders_become_labels_and_metadata_may_name_several_files(tmp_path, run
 
 
 def test_other_builders_go_through_datasets(tmp_path, run):
-    files = data.write(tmp_path, {"a[1].xml": "<a/>", "b.xml": "<b/>"})
-    assert list(open_dataset(run("xml", files, concurrent=2))["xml"]) == ["<a/>", "<b/>"]
+    files = data.write(tmp_path, {"a[1].h5": b"", "b.h5": b""})
+    for number, path in enumerate(files):
+        with h5py.File(path, "w") as file:
+            file["n"] = np.arange(150) + 150 * number
+    assert list(open_dataset(run("hdf5", files, concurrent=2))["n"]) == list(range(300))
     with pytest.raises(SpecError, match="typo"):
-        run("xml", files, opts={"typo": 1})
+        run("hdf5", files, opts={"typo": 1})
     with zipfile.ZipFile(data.write(tmp_path, {"zips/all.zip": b""})[0], "w") as archive:
         archive.writestr("a.csv", "n\n1\n")
         archive.writestr("b.csv", "n\n2\n")

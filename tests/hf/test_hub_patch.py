@@ -34,7 +34,8 @@ def test_streaming_is_right_or_fails_clearly(tmp_path, serve, fault):
     hub = serve(tmp_path)
     hub.fault = fault
     result = patched(f"""
-        rows = datasets.load_dataset("webdataset", data_files="hf://datasets/{REPO}/*.tar", split="train", streaming=True)
+        files = "hf://datasets/{REPO}/*.tar"
+        rows = datasets.load_dataset("webdataset", data_files=files, split="train", streaming=True)
         assert [row["txt"] for row in rows] == [f"{{n}} {{i}} " * 400 for n in range(2) for i in range(30)]
     """)
     assert result.returncode == 0 if fault != "changed" else "changed while it was read" in result.stderr, result.stderr
@@ -46,7 +47,8 @@ def test_a_read_after_a_failed_one_goes_on_at_the_same_byte(tmp_path, serve, blo
     (path,) = data.write(tmp_path, {"a.bin": bytes(range(256)) * 300})
     serve(tmp_path).scripts["a.bin"] = ["cut", *["cut-at-once"] * 4, "whole", "short"]
     result = patched(f"""
-        file, got, failures = huggingface_hub.HfFileSystem().open("datasets/{REPO}/a.bin", block_size={block_size}), b"", 0
+        file = huggingface_hub.HfFileSystem().open("datasets/{REPO}/a.bin", block_size={block_size})
+        got, failures = b"", 0
         while True:
             try:
                 chunk = file.read(7000)

@@ -35,9 +35,9 @@ FAULTS = {
 class Hub:
     """Serves `folder` as the repo REPO, and as plain files under /plain/."""
 
-    def __init__(self, folder, fault=None, *, token=None, page=1000, latency=0.0, bytes_per_second=None):
+    def __init__(self, folder, fault=None, *, repo=REPO, token=None, page=1000, latency=0.0, bytes_per_second=None):
         self.folder, self.fault, self.token, self.page = Path(folder), fault, token, page
-        self.latency, self.bytes_per_second = latency, bytes_per_second
+        self.repo, self.latency, self.bytes_per_second = repo, latency, bytes_per_second
         self.counts, self.sent = Counter(), Counter()
         self.changed, self.signatures, self.not_before, self.scripts = set(), Counter(), {}, {}
         self.closed = threading.Event()
@@ -114,7 +114,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, url = self.server.hub, urlsplit(self.path)
         form = self.rfile.read(int(self.headers.get("Content-Length") or 0)).decode()
-        self.hub, self.query, path = hub, parse_qs(url.query) | parse_qs(form), unquote(url.path)
+        path = unquote(url.path).replace(f"/datasets/{hub.repo}", f"/datasets/{REPO}")
+        self.hub, self.query = hub, parse_qs(url.query) | parse_qs(form)
         time.sleep(hub.latency)
         if path.startswith(f"/api/datasets/{REPO}"):
             return self.api(path.removeprefix(f"/api/datasets/{REPO}").strip("/").split("/", 2), url.path)

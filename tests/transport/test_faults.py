@@ -233,7 +233,7 @@ def test_s3_survives_a_server_that_is_restarted_mid_read(tmp_path, run):
         "--addr",
         f"127.0.0.1:{port}",
         "--auth-key",
-        "me,sesame",
+        "tester,opensesame",
         "--config",
         os.devnull,
         tmp_path / "s3",
@@ -241,12 +241,12 @@ def test_s3_survives_a_server_that_is_restarted_mid_read(tmp_path, run):
     servers, out = [subprocess.Popen([*command, "--bwlimit", "6M"])], tmp_path / "out"
 
     def restart():
-        data.wait_for(lambda: any(part.stat().st_size for part in out.rglob("*.part")))
+        data.wait_for(lambda: any(part.stat().st_size for part in out.rglob("*.part")), 30)
         servers[0].kill()
         time.sleep(1)
         servers.append(subprocess.Popen(command))
 
-    options = {"storage_options": {"key": "me", "secret": "sesame", "endpoint_url": f"http://127.0.0.1:{port}"}}
+    options = {"storage_options": {"key": "tester", "secret": "opensesame", "endpoint_url": f"http://127.0.0.1:{port}"}}
     (restarter := threading.Thread(target=restart)).start()
     try:
         run("webdataset", "s3://bucket/data/*.tar", out=out, opts=options, retry=RetryPolicy(max_wait=0.3))

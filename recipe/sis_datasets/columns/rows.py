@@ -89,6 +89,15 @@ class Rows:
         """0, each row at which another file begins, and the length."""
         return [0, *(np.flatnonzero(np.diff(self.places >> ROW_BITS)) + 1).tolist(), len(self)]
 
+    def file_with(self, place: str) -> int:
+        """The number of the first file that has a value in a column, or in a field such as ``meta.age``."""
+        cuts = self.file_cuts()
+        for start, stop in zip(cuts, cuts[1:-1]):
+            part = self.table.slice(start, stop - start)
+            if any(_filled(chunk, name, place) for name in part.column_names for chunk in part[name].chunks):
+                return int(self.places[start]) >> ROW_BITS
+        return int(self.places[-1]) >> ROW_BITS
+
     def key(self, index: int) -> str | None:
         """What a person would call this row."""
         if self.keys:
@@ -105,6 +114,16 @@ class Rows:
             writer.write_table(self.table)
         rest = (self.features, self.places, self.spans, self.bad, self.keys, self.format)
         return _restore, (sink.getvalue(), rest)
+
+
+def _filled(array: pa.Array, name: str, place: str) -> bool:
+    if not f"{place}.".startswith(f"{name}."):
+        return False
+    if buffers.is_list(array.type):
+        return _filled(array.flatten(), name, place)
+    if name == place or not pa.types.is_struct(array.type):
+        return array.null_count < len(array)
+    return any(_filled(child, f"{name}.{field.name}", place) for field, child in zip(array.type, array.flatten()))
 
 
 def _restore(data: pa.Buffer, rest: tuple[Any, ...]) -> Rows:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import pyarrow as pa
 
 from ..errors import TypeConflict
@@ -48,27 +50,28 @@ class Origins:
         self.features = features or {}
         self.files = dict(files or {})
 
-    def add(self, features: Features, file: str) -> None:
+    def add(self, features: Features, file_of: Callable[[str], str]) -> None:
+        """:param file_of: the file that holds the values of a column, or of a field such as ``meta.age``"""
         try:
             wider = widen_all(self.features, features)
         except TypeConflict as conflict:
             known = [place for place in self.files if f"{conflict.column}.".startswith(f"{place}.")]
             earlier = self.files[max(known, key=len)] if known else "earlier rows"
             raise TypeConflict(
-                f"{conflict}: the first in {earlier}, the second in {file}. No type holds both."
-                " Declare `features`, or make them alike in map_func"
+                f"{conflict}: the first in {earlier}, the second in {file_of(conflict.column)}."
+                " No type holds both. Declare `features`, or make them alike in map_func"
             ) from None
         if wider != self.features:
-            self._note(self.features, wider, "", file)
+            self._note(self.features, wider, "", file_of)
         self.features = wider
 
-    def _note(self, before: Features, after: Features, prefix: str, file: str) -> None:
+    def _note(self, before: Features, after: Features, prefix: str, file_of: Callable[[str], str]) -> None:
         for name, feature in after.items():
             old, new = _innermost(before.get(name, NULL)), _innermost(feature)
-            if old == NULL:
-                self.files[prefix + name] = file
-            elif old != new and kind(old) == kind(new) == "struct":
-                self._note(old, new, f"{prefix}{name}.", file)
+            if old == NULL != new:
+                self.files[prefix + name] = file_of(prefix + name)
+            if old != new and kind(new) == "struct":
+                self._note(old if kind(old) == "struct" else {}, new, f"{prefix}{name}.", file_of)
 
 
 def _innermost(feature: Feature) -> Feature:

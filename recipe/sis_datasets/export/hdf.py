@@ -116,7 +116,7 @@ def _wrap(journal: Journal, form: list[Any], dim: int | None, identity: str) -> 
     while chunk := journal.file.read(min(8 << 20, end - journal.file.tell())):
         digest.update(chunk)
     with tempfile.NamedTemporaryFile(dir=journal.target.parent, prefix=".frame") as frame:
-        with h5py.File(frame.name, "w", locking=False, alignment_threshold=1, alignment_interval=_DATA_AT) as file:
+        with h5py.File(frame.name, "w", locking=False, meta_block_size=_DATA_AT) as file:
             plist = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             plist.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
             plist.set_fill_time(h5py.h5d.FILL_TIME_NEVER)  # so the frame stays a sparse file

@@ -87,6 +87,10 @@ def gathered(groups: Iterable[list[Part]], limit: int) -> Iterator[list[Part]]:
     features: Features = {}
     rows = size = 0
     for group in groups:
+        more = sum(part.size for part in group)
+        if unit and unit[-1].ends_file and size + more > limit:  # so that a shard seldom needs its neighbour's file
+            yield unit
+            unit, features, rows, size = [], {}, 0, 0
         try:
             features = _widened(features, group)
         except TypeConflict:  # the writer names both files, unless a function removes the conflict
@@ -96,7 +100,7 @@ def gathered(groups: Iterable[list[Part]], limit: int) -> Iterator[list[Part]]:
             with suppress(TypeConflict):  # within one file: joining the unit reports it
                 features = _widened({}, group)
         unit += group
-        rows, size = rows + sum(len(part.rows) for part in group), size + sum(part.size for part in group)
+        rows, size = rows + sum(len(part.rows) for part in group), size + more
         if 2 * size >= limit or len(unit) >= _MAX_FILES or rows >= _MAX_ROWS:
             yield unit
             unit, features, rows, size = [], {}, 0, 0

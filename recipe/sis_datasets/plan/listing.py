@@ -6,7 +6,9 @@ import logging
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ..errors import NotFound, SpecError
 from ..redact import public_name
@@ -139,19 +141,22 @@ class Lister:
         glob = Glob(rest)
         system, root = self.client.file_system(self.client.spelled(folder))
 
-        def ask() -> dict[str, dict[str, object]]:
+        def ask(path: str) -> list[dict[str, Any]]:
             with cloud.classified(name):
-                depth = None if glob.depth is None else glob.depth + 1
-                return system.find(root, maxdepth=depth, detail=True)
+                return system.ls(path, detail=True)
 
-        try:
-            listing = self.client.retrying(name, ask)
-        except NotFound:
-            return []
-        self._counted(len(listing))
-        below = {path[len(root) :].lstrip("/"): info for path, info in listing.items()}
-        matching = sorted(path for path in below if glob.matches(path))
-        return [
-            SourceFile(public_name(folder) + p, int(str(below[p]["size"])), cloud.version_of(below[p]))
-            for p in matching
-        ]
+        # Folder by folder, since fsspec's own find() takes a failed request for an empty folder.
+        found, folders = {}, [(root, 0)]
+        for path, depth in folders:
+            try:
+                listing = self.client.retrying(name, partial(ask, path))
+            except NotFound:
+                continue
+            self._counted(len(listing))
+            for info in listing:
+                below = info["name"].strip("/")[len(root.strip("/")) :].lstrip("/")
+                if info["type"] != "directory" and glob.matches(below):
+                    found[below] = SourceFile(public_name(folder) + below, info["size"], cloud.version_of(info))
+                elif info["type"] == "directory" and info["name"].strip("/") != path.strip("/") and depth != glob.depth:
+                    folders.append((info["name"], depth + 1))
+        return [found[below] for below in sorted(found)]

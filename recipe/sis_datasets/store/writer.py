@@ -144,7 +144,7 @@ class TrackWriter:
             raise DataError(f"{self._source_of(rows)}: these rows have no column left")
         if rows.features == self.track.features:
             return
-        self._types.add(rows.features, self._source_of(rows))
+        self._types.add(rows.features, lambda place: self._url_of(rows.file_with(place)))
         if self._types.features != self.track.features:
             self.track.features, self.track.origins = self._types.features, dict(self._types.files)
             self._encoder = Encoder(self._types.features)

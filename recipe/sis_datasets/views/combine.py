@@ -46,7 +46,7 @@ def combine(sources: Sequence[str | os.PathLike[str]], out: str | os.PathLike[st
 def _widest(parts: list[tuple[Bucket, Track]]) -> Features:
     types = Origins()
     for bucket, track in [part for part in parts if part[1].rows] or parts[:1]:
-        types.add(track.features or {}, str(bucket.folder))
+        types.add(track.features or {}, lambda _: str(bucket.folder))  # noqa: B023
     return types.features
 
 

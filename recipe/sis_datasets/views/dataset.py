@@ -11,11 +11,12 @@ from ..columns import buffers
 from ..columns.features import Features, show
 from ..columns.rows import LOST, ROW_BITS, Rows
 from ..errors import OutputError
+from ..plan.planfile import Plan
 from ..spec import check_choice
 from ..store.manifest import fingerprint_of
-from ..store.model import Shard, Track
+from ..store.model import Cursor, Shard, Track
 from ..store.output import Output, looking_again, open_output
-from ..store.reader import ShardReader, places_of
+from ..store.reader import places_of
 from .snapshot import Bucket, one_split, require_finished, snapshot, splits_of
 
 _END = np.iinfo(np.int64).max
@@ -58,7 +59,8 @@ def _open(output: Output, split: str | None, missing: str, order: str) -> Any:
     if split is not None:
         names, is_dict = [one_split(split, names, output.root)], False
     return bundle(
-        {name: _split([_part(b, name, missing) for b in buckets], name, missing, order) for name in names}, is_dict
+        {name: _split(output, [_part(b, name, missing) for b in buckets], name, missing, order) for name in names},
+        is_dict,
     )
 
 
@@ -68,7 +70,7 @@ def _part(bucket: Bucket, split: str, missing: str) -> _Part:
     return _Part(bucket, track, [s for s in track.shards[: void if missing == "stop" else None] if s.state != "void"])
 
 
-def _split(parts: list[_Part], name: str, missing: str, order: str) -> Any:
+def _split(output: Output, parts: list[_Part], name: str, missing: str, order: str) -> Any:
     from ..hf import convert, tables
 
     if missing == "stop" and order == "bucket":
@@ -83,7 +85,7 @@ def _split(parts: list[_Part], name: str, missing: str, order: str) -> Any:
         for s in p.shards
         if s.rows
     ]
-    indices = _source_order(parts, filled, missing) if order == "source" else None
+    indices = _source_order(parts, filled, missing, output, name) if order == "source" else None
     digests = [shard.digest for part in filled for shard in part.shards]
     fingerprint = fingerprint_of([*digests, order, str(None if indices is None else len(indices))])
     return tables.joined(
@@ -106,7 +108,7 @@ def _common_features(parts: list[_Part]) -> Features:
     return first
 
 
-def _source_order(parts: list[_Part], filled: list[_Part], missing: str) -> np.ndarray:
+def _source_order(parts: list[_Part], filled: list[_Part], missing: str, output: Output, split: str) -> np.ndarray:
     places = []
     for part in filled:
         found, spans = places_of(part.bucket.folder, part.shards)
@@ -119,24 +121,20 @@ def _source_order(parts: list[_Part], filled: list[_Part], missing: str) -> np.n
     indices = np.argsort(everything, kind="stable")
     if missing != "stop":
         return indices
-    return indices[: np.searchsorted(everything[indices], min(map(_first_unwritten, parts)))]
+    return indices[: np.searchsorted(everything[indices], min(_first_unwritten(part, output, split) for part in parts))]
 
 
-def _first_unwritten(part: _Part) -> int:
+def _first_unwritten(part: _Part, output: Output, split: str) -> int:
     """No later commit of this bucket holds a row from before this place."""
     if part.complete:
         return _END
-    written = [shard for shard in part.shards if shard.rows]
-    if not written:
-        return 0
-    last = written[-1]
-    with ShardReader(part.bucket.folder / last.file, last.size if last.state == "open" else None) as reader:
-        *_, slot = reader.slots()
-        lineage = reader.batch(slot).lineage
-    assert lineage
-    # A staged pass counts its cursor in staged rows, so only the last row's own place is sure.
-    cursor = part.track.at.cursor
-    direct = len(part.shards) == len(part.track.shards) and len(part.bucket.state.tracks) == len(
-        part.bucket.state.splits
-    )
-    return max(int(lineage.places[-1]), (cursor.file << ROW_BITS) + cursor.row if direct else 0)
+    track, place = part.track, 0
+    if last := next((shard for shard in reversed(part.shards) if shard.rows), None):
+        place = int(places_of(part.bucket.folder, [last])[0][-1])
+    # A staged pass counts its cursor in staged rows, which says nothing of the source.
+    cursor = track.at.cursor if track.at.cursor.names and len(part.shards) == len(track.shards) else Cursor()
+    files = Plan(output.root, output.header).files(part.bucket.number).get(split) if output.header else None
+    if files is None:
+        return place
+    file = next((file.number for file in files if file.number >= cursor.file), None)
+    return _END if file is None else max(place, (file << ROW_BITS) + cursor.row)
