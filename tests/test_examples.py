@@ -66,7 +66,7 @@ def test_peoples_speech(tmp_path, serve):
 @needs_sisyphus
 def test_peoples_speech_from_its_tars(tmp_path, serve):
     recordings = {
-        name: [f"{name}/{name}_{i:05d}.flac" for i in range(2)] for name in ("talk", "gov.uscourts.1", "radio")
+        name: [f"{name}/{name}_{i:05d}.flac" for i in range(2)] for name in ("talk", "gov_DOT_uscourts", "radio")
     }
     lines = [
         {
@@ -76,13 +76,15 @@ def test_peoples_speech_from_its_tars(tmp_path, serve):
         for r, names in recordings.items()
     ]
     tars = {
-        f"train/clean/clean_{i:06d}.tar": data.tar_bytes([(f"./{n}", data.clip(format="FLAC")) for n in names])
+        f"train/clean/clean_{i:06d}.tar": data.tar_bytes([(n, data.clip(format="FLAC")) for n in names])
         for i, names in enumerate(recordings.values())
     }
     data.write(tmp_path / "repo", {**tars, "train/clean.json": "\n".join(map(json.dumps, lines))})
     serve(tmp_path / "repo", repo="MLCommons/peoples_speech")
     found = transcripts(run_example(tmp_path, "peoples_speech_tars"), "peoples_speech")
-    assert found == {name: (name.upper(), 1600) for names in recordings.values() for name in names}
+    assert found == {
+        name.removesuffix(".flac"): (name.upper(), 1600) for names in recordings.values() for name in names
+    }
 
 
 @needs_sisyphus

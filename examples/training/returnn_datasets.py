@@ -5,7 +5,12 @@ from functools import partial
 
 def hugging_face(folder_or_shards, data_format):
     """A bucket or a combined folder. `data_format` is such as {"x": {"dtype": "float32", "shape": [None, 80]}}."""
-    return {"class": "HuggingFaceDataset", "dataset_opts": folder_or_shards, "data_format": data_format}
+    return {
+        "class": "HuggingFaceDataset",
+        "dataset_opts": folder_or_shards,
+        "data_format": data_format,
+        "seq_ordering": "random",
+    }
 
 
 def distributed(folder, data_format, partition_epoch):
@@ -23,7 +28,7 @@ def distributed(folder, data_format, partition_epoch):
 
 def hdf(files):
     """The master alone, or the buckets' files. Never give the master to a file cache: a copy reads as zeros."""
-    return {"class": "HDFDataset", "files": files}
+    return {"class": "HDFDataset", "files": files, "seq_ordering": "random"}
 
 
 def ogg_zip(zips):

@@ -94,7 +94,7 @@ class MapOptions:
         return self.batched and (self.batch_size is None or self.drop_last_batch)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # it may hold signed URLs, and Sisyphus prints variables with a traceback
 class Spec:
     path: str
     name: str | None

@@ -35,7 +35,16 @@ jobs += [kind(full.out_dirs) for kind in (CombineBucketsJob, VerifyDatasetJob, E
 pickle.dumps(jobs)
 print(json.dumps([job.job_id() for job in jobs]))
 """
-PINNED = []
+PINNED = [
+    "TransformAndMapHuggingFaceDatasetJob.7qjoj3T9qtkU",
+    "TransformAndMapHuggingFaceDatasetJob.MM40g1tFOoyA",
+    "DownloadAndPrepareHuggingFaceDatasetJob.Wb6QEOumsIm9",
+    "ExtractTextFromHuggingFaceDatasetJob.JsF47aBvHRTe",
+    "CombineBucketsJob.z8I41WLg14bs",
+    "VerifyDatasetJob.z8I41WLg14bs",
+    "ExportHdfJob.z8I41WLg14bs",
+    "ExportOggZipJob.z8I41WLg14bs",
+]
 
 
 def evaluated(tmp_path, code, package="sis_datasets"):

@@ -17,7 +17,8 @@ pytestmark = needs_sisyphus
 
 MAIN = """
 job = TransformAndMapHuggingFaceDatasetJob(
-    {source!r}, load_dataset_opts={{"split": "train"}}, map_func=functions.logged, concurrent={buckets}, max_shard_size=20_000
+    {source!r}, load_dataset_opts={{"split": "train"}}, map_func=functions.logged,
+    concurrent={buckets}, max_shard_size=20_000
 )
 job.rqmt = {{"cpu": 1, "mem": 1, "time": 1}}
 tk.register_output("stats", job.out_stats)

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -36,7 +37,7 @@ LOCAL = """
 def engine():
     from sisyphus.localengine import LocalEngine
 
-    return LocalEngine(cpus=64, gpus=2, mem=256)
+    return LocalEngine(cpus=64, mem=256)
 """
 
 
@@ -81,7 +82,7 @@ class Setup:
 
     def logs(self):
         paths = [self.folder / "manager.log", *self.folder.glob("work/**/log.*.[0-9]")]
-        return "\n".join(path.read_text(errors="replace")[-5000:] for path in paths)
+        return "\n".join(re.sub(r"\x1b\[[\d;]*m", "", path.read_text(errors="replace"))[-3000:] for path in paths)
 
     def job(self, name="TransformAndMap"):
         (found,) = [path for path in self.folder.glob(f"work/sis_datasets/jobs/{name}*") if "cleared" not in path.name]

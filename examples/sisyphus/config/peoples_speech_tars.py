@@ -1,7 +1,7 @@
 """People's Speech from its tars, with the transcripts in train/clean.json beside them, to OggZip."""
 
 from sisyphus import tk
-from speech.corpora import named_clip, row_per_clip
+from speech.corpora import flac_name, row_per_clip
 
 from sis_datasets import Lookup
 from sis_datasets.audio import Transcode
@@ -19,10 +19,10 @@ job = TransformAndMapHuggingFaceDatasetJob(
     REPO,
     load_dataset_opts={"data_files": "train/clean/*.tar", "split": "train"},
     map_func=[
-        named_clip,
-        Lookup(transcripts.out_dir, key="name", on="id"),
-        Transcode(sampling_rate=16_000, format="ogg", duration_column="seconds"),
+        Lookup(transcripts.out_dir, key="name", on=flac_name),
+        Transcode(column="flac", output_column="audio", sampling_rate=16_000, format="ogg", duration_column="seconds"),
     ],
+    map_opts={"remove_columns": ["flac"]},
     concurrent=BUCKETS,
     on_error="skip",
 )

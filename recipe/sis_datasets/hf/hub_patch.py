@@ -9,6 +9,7 @@ import random
 import re
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 from ..errors import SourceError
@@ -168,7 +169,11 @@ def _fetch_range(file: Any, limits: dict[str, Any], start: int, end: int) -> byt
             "Accept-Encoding": "identity",
         }
         timeout = library.constants.HF_HUB_DOWNLOAD_TIMEOUT
-        with _http().http_stream_backoff("GET", file.url(), headers=headers, timeout=timeout) as response:
+        with ExitStack() as stack:
+            # Hub 1.x would take an error that leaves its `with` block for a reason to yield a second response.
+            opened = _http().http_stream_backoff("GET", file.url(), headers=headers, timeout=timeout)
+            response = opened.__enter__()
+            stack.callback(opened.__exit__, None, None, None)
             library.utils.hf_raise_for_status(response)
             skip, data = _check_reply(file, response, start), bytearray()
             for chunk in response.iter_bytes():

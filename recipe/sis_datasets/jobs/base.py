@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import pathlib
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -67,11 +68,11 @@ class BaseJob(Job, metaclass=_Construction):
         hint = recovery_hint(self._output.parent)
         try:
             yield
-        except SisDatasetsError as error:
-            error.args = (f"{str(error).rstrip()}\n{hint}",)
-            raise
         except Exception as error:
-            raise SisDatasetsError(f"{type(error).__name__}: {error}\n{hint}") from error
+            # A new error, since Sisyphus prints the variables of every frame, tokens included.
+            if isinstance(error, SisDatasetsError):
+                raise type(error)(f"{str(error).rstrip()}\n{hint}") from None
+            raise SisDatasetsError(f"{redact(traceback.format_exc())}{hint}") from None
 
     def _granted(self, resource: str) -> int:
         """What the run task asked for, also through `set_rqmt`."""

@@ -140,7 +140,7 @@ def _saved_folders(lister: Lister, patterns: dict[str, list[str]]) -> Found | No
 
 def _whole_folder(lister: Lister, base: str, builder: str | None) -> dict[str, list[SourceFile]]:
     if base.startswith(("http://", "https://")):
-        return lister.find_all({"train": [join(base, "index.json")]})
+        return {"train": saved.mds_files(lister, join(base, "index.json"))}  # HTTP cannot list
     pattern = join(base, "**") if is_remote(base) else base
     files = lister.find_all({"": [pattern]})[""]
     if (builder or likeliest_builder(files)) == "mds":

@@ -18,16 +18,8 @@ def row_per_clip(batch):
     }
 
 
-def flac_of(row):
-    """A key ends at the first dot, so a clip with a dot in its name is in a column such as `mp3_00001.flac`."""
-    return next(name for name in row if name.lower().endswith("flac") and row[name] is not None)
-
-
-def named_clip(row):
-    field = flac_of(row)
-    clip = {"id": f"{row['__key__']}.{field}".removeprefix("./"), "audio": row[field]}
-    row.clear()
-    return clip
+def flac_name(row):
+    return row["__key__"].removeprefix("./") + ".flac"
 
 
 def mp3_name(row):

@@ -1,0 +1,55 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+# A second environment holds the oldest supported Hugging Face libraries, torch and MosaicML's library.
+PEERS = $(VENV)-peers
+BENCH = $(VENV)-bench
+TORCH ?= torch==2.13.0
+
+.PHONY: demo test test-slurm lint benchmark
+
+demo: $(VENV)/.product
+	$(BIN)/python examples/demo.py demo-output
+	$(BIN)/sis-datasets status demo-output/prepared
+	$(BIN)/sis-datasets peek demo-output/prepared --index 42
+
+test: $(VENV)/.tests $(PEERS)/.ready $(VENV)/.rclone
+	PATH="$(abspath $(VENV))/rclone/bin:$$PATH" $(BIN)/pytest -n 4 --ignore tests/peers
+	$(PEERS)/bin/pytest -n 2 tests/peers tests/hf
+
+# Needs root, and installs Debian's Slurm packages if they are missing.
+test-slurm: $(VENV)/.tests
+	tests/slurm/with-slurm $(BIN)/pytest -n 2 -m slurm tests/slurm
+
+lint: $(VENV)/.tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(BENCH)/.ready
+	$(BENCH)/bin/python benchmarks/run.py $(ARGS)
+
+$(VENV)/.product: setup.py
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e .
+	touch $@
+
+$(VENV)/.tests: $(VENV)/.product
+	$(BIN)/pip install -q -e '.[test,lint]'
+	touch $@
+
+$(PEERS)/.ready: setup.py tests/peers/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install -q -e . '$(TORCH)' -r tests/peers/requirements.txt
+	$(PEERS)/bin/pip install -q --no-deps mosaicml-streaming
+	touch $@
+
+# The S3 test needs `rclone serve s3`, which Debian 12's rclone lacks. Without micromamba or such an rclone it skips.
+$(VENV)/.rclone: | $(VENV)/.product
+	if command -v micromamba >/dev/null; then micromamba create -qy -p $(abspath $(VENV))/rclone -c conda-forge rclone; fi
+	touch $@
+
+$(BENCH)/.ready: setup.py benchmarks/requirements.txt
+	$(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/pip install -q -e . -r benchmarks/requirements.txt
+	touch $@
