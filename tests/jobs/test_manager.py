@@ -107,11 +107,10 @@ def test_a_cleared_job_is_adopted_only_when_asked_and_only_for_the_same_sources(
     setup.run(PILL="01_008")
     job = setup.job()
     cleared = job.with_name(f"{job.name}.cleared.0001")
+    job.rename(cleared)  # all that clearing does
     if planned_again:
-        setup.run("config/main.py", "-co", PILL="00_000")
+        setup.run(PILL="00_000")
         assert len(open_dataset(job, missing="skip")) == 0
-    else:
-        job.rename(cleared)
     stamp = os.stat(files[0]).st_mtime_ns
     os.utime(files[0], (0, 0))
     assert "sources have changed" in data.cli("resume", job, "--from", cleared, status=1)
@@ -132,7 +131,7 @@ for i in (0, 1):
     setup.start(DELAY=0.1)
     try:
         (text,) = data.wait_for(lambda: list(setup.folder.glob("work/*/*/Extract*/output/text.txt.gz")))
-        assert progress.state_of(folder := setup.job() / "output/dataset_shard_1", progress.read(folder)) != "done"
+        assert not (setup.job() / "output/dataset_shard_1/state.json").exists()
     finally:
         setup.stop()
     assert (

@@ -96,14 +96,14 @@ def test_every_encoding_and_compression_reads_back_equal(tmp_path, run, compress
 
 @pytest.mark.parametrize("merged", [False, True])
 def test_nested_indexes_local_and_remote(tmp_path, run, serve, merged):
-    for part, count in enumerate([30, 0, 30]):
-        write(tmp_path / "repo" / str(part), count, 15 * part, compression="zstd")
+    for part, count in enumerate([10, 0, 10]):
+        write(tmp_path / "repo" / str(part), count, 5 * part, compression="zstd")
     if merged:
         merge_index(str(tmp_path / "repo"), keep_local=True)
     hub = serve(tmp_path / "repo")
     for source in (tmp_path / "repo", REPO, *([f"{hub.url}/plain"] if merged else [])):
-        assert sorted(open_dataset(run(source, concurrent=2))["n"]) == list(range(60))
-        assert verify(f"hf://datasets/{REPO}" if source == REPO else source).rows == 60
+        assert sorted(open_dataset(run(source, concurrent=2))["n"]) == list(range(20))
+        assert verify(f"hf://datasets/{REPO}" if source == REPO else source).rows == 20
 
 
 @pytest.mark.parametrize("compression", [None, "zstd"])

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..errors import DataError, SpecError
+from ..errors import DataError, SpecError, TypeConflict
 
 Feature = dict[str, Any]
 Features = dict[str, Feature]
@@ -146,7 +146,7 @@ def feature_of(dtype: pa.DataType, stated: Feature | None = None) -> Feature:
             return {"feature": item, "length": dtype.list_size, "_type": "List"}
         return {"feature": item, "_type": "LargeList" if pa.types.is_large_list(dtype) else "List"}
     if pa.types.is_nested(dtype) or pa.types.is_interval(dtype):
-        raise DataError(f"`datasets` has no type for {dtype}. Leave the column out with columns=[...]")
+        raise TypeConflict(f"`datasets` has no type for {dtype}. Leave the column out with columns=[...]")
     text = re.sub(r"^decimal(32|64)\(", "decimal128(", str(dtype))
     return value(_RENAMED.get(text, text))
 

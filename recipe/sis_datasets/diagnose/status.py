@@ -32,6 +32,7 @@ def status(out: str | os.PathLike[str], *, bad_rows: int = LISTED_BAD_ROWS) -> d
     total["rows_per_second"], total["bytes_per_second"] = (
         sum(row[key] for row in rows if row["state"] == "running") for key in summed[-2:]
     )
+    total["retries"] += (output.header or {}).get("retries", 0)  # while listing
     hours = [row["hours"] for row in rows if row["hours"] is not None]
     total |= {"hours": sum(hours) if hours else None, "fraction": sum(row["fraction"] for row in rows) / len(rows)}
     states = {state: sum(row["state"] == state for row in rows) for state in progress.STATES}

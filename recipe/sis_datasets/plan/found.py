@@ -71,6 +71,8 @@ def likeliest_builder(files: Iterable[SourceFile]) -> str | None:
     files = list(files)
     counts = Counter(builder_of(file.url) for file in files)
     counts.pop(None, None)
+    if counts["mds"] and any(file.name == "index.json" for file in files):
+        return "mds"  # nested indexes can outnumber their shards
     if len(counts) > 1:
         counts.subtract(builder_of(file.url) for file in files if is_metadata(file.url))
     return max(counts, key=lambda b: (counts[b], _RANK.index(b) if b in _RANK else -1), default=None)

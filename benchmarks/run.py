@@ -1,0 +1,92 @@
+"""Puts sis-datasets beside its peers, interleaved, and checks that the outputs are equal."""
+
+import argparse
+import json
+import subprocess
+import sys
+from contextlib import nullcontext
+from statistics import median
+
+import scale
+from measure import DATA, HERE, fresh, hub, measured, source
+
+WORKS = {
+    "tars": ("speech", "ours incumbent webdataset limit"),
+    "ogg": ("speech48", "ours incumbent ffmpeg limit"),
+    "parquet": ("wide", "ours incumbent streaming ray datatrove limit"),
+    "planning": ("many", "ours incumbent datatrove ray limit"),
+    "text": ("wide", "ours incumbent"),
+    "hub": ("remote", "ours streaming download map"),
+}
+WITHOUT_ROWS = ("limit", "download", "map")
+ONCE_PAST_SECONDS = 12
+# Ray looks for outside addresses, so it gets a network of its own. Its daemons end with that namespace.
+ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c"]
+ISOLATED += ['ip link set lo up; setsid -w "$@"; status=$?; [ $status = 9 ] || [ $status = 137 ] || exit $status', "sh"]
+
+
+def compare(work: str, rounds: int, only: list[str] | None) -> dict:
+    folder, names = source(WORKS[work][0]), [name for name in WORKS[work][1].split() if not only or name in only]
+    runs, outputs = {name: [] for name in names}, {}
+    with hub(folder, latency=0.05, bytes_per_second=25e6) if work == "hub" else nullcontext():
+        for name in names * rounds:
+            if runs[name] and runs[name][0]["wall"] > ONCE_PAST_SECONDS and name != "ours":
+                continue
+            command = [sys.executable, HERE / "contenders.py", f"{work}_{name}", folder, out := fresh()]
+            runs[name].append(
+                measured(ISOLATED + command) if name == "ray" else measured(command, -9 * (work == "planning"))
+            )
+            if work != "planning" and name not in (*WITHOUT_ROWS, *outputs):
+                outputs[name] = json.loads(subprocess.check_output([sys.executable, HERE / "digest.py", work, out]))
+    if len({output["digest"] for output in outputs.values()}) > 1:
+        raise SystemExit(f"{work}: the outputs differ: {outputs}")
+    results = {}
+    for name, found in runs.items():
+        results[name] = {key: median(run[key] for run in found) for key in found[0]} | {
+            "runs": [run["wall"] for run in found]
+        }
+        line = "{wall:7.2f} s {cpu:7.2f} s CPU {memory:6.0f} MB peak {written:6.0f} MB written".format(**results[name])
+        ratio, size = results[name]["wall"] / results[names[0]]["wall"], outputs.get(name, {}).get("size", "")
+        walls = " ".join(f"{run['wall']:.2f}" for run in found)
+        print(f"{work:9} {name:11} {line} {ratio:6.2f}x  ({walls}) {size}", flush=True)
+    return results
+
+
+def plot(results: dict, path: str) -> None:
+    import matplotlib.pyplot as plt
+
+    figure, axes = plt.subplots(2, 3, figsize=(11, 4.6), layout="constrained")
+    for axis, (work, found) in zip(axes.flat, results.items()):
+        colours = ["#2f6fc4" if name == "ours" else "#cfd5dc" if name in WITHOUT_ROWS else "#8792a0" for name in found]
+        axis.bar_label(
+            axis.barh(list(found), [run["wall"] for run in found.values()], color=colours), fmt="%.1f s", padding=3
+        )
+        axis.set(title=work, xticks=[], xmargin=0.25)
+        axis.invert_yaxis()
+        axis.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("works", nargs="*", default=[*WORKS, *scale.LINES], help=" ".join([*WORKS, *scale.LINES]))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", help="contenders, such as: ours limit")
+    parser.add_argument("--plot", metavar="PNG", help="draw the newest result of each work")
+    args = parser.parse_args()
+    DATA.mkdir(parents=True, exist_ok=True)
+    kept = DATA / "results.json"
+    results = json.loads(kept.read_text()) if kept.exists() else {}
+    for work in args.works:
+        if work in scale.LINES:
+            print(f"{work:9} {scale.LINES[work]()}", flush=True)
+        else:
+            results[work] = compare(work, args.rounds, args.only)
+            kept.write_text(json.dumps(results))
+    if args.plot:
+        plot({work: results[work] for work in WORKS if work in results}, args.plot)
+    fresh()
+
+
+if __name__ == "__main__":
+    main()
