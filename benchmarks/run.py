@@ -1,6 +1,7 @@
 """Puts sis-datasets beside its peers, interleaved, and checks that the outputs are equal."""
 
 import argparse
+import compileall
 import json
 import subprocess
 import sys
@@ -75,6 +76,7 @@ def main() -> None:
     parser.add_argument("--plot", metavar="PNG", help="draw the newest result of each work")
     args = parser.parse_args()
     DATA.mkdir(parents=True, exist_ok=True)
+    compileall.compile_dir(HERE.parent / "recipe", quiet=1)  # as pip has done for the peers
     kept = DATA / "results.json"
     results = json.loads(kept.read_text()) if kept.exists() else {}
     for work in args.works:

@@ -120,9 +120,8 @@ def _uniform(values: Sequence[Any], of: type, place: str, wanted: Feature | None
 
 def strings(values: Sequence[str], place: str) -> pa.Array:
     try:
-        text = "".join(values)
-        if text.isascii():
-            return buffers.joined(pa.string(), _lengths(values), text.encode())
+        if all(map(str.isascii, values)):
+            return buffers.joined(pa.string(), _lengths(values), "".join(values).encode())
         encoded = list(map(str.encode, values))
     except UnicodeEncodeError as error:
         near = error.object[max(error.start - 20, 0) : error.end + 20]

@@ -7,6 +7,7 @@ import posixpath
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
+from zlib import adler32
 
 from ..errors import BadValue, DataError
 from . import compression
@@ -14,6 +15,7 @@ from .base import MAX_MEMBER
 
 _BLOCK = 512
 _ZEROS = bytes(_BLOCK)
+_WINDOW = 8192
 _MAX_HEADER = 1 << 20
 _MAX_LINK_STEPS = 16
 
@@ -23,7 +25,7 @@ class Member(NamedTuple):
     offset: int
     size: int
     link: str | None = None  # the name of the member that holds the data
-    data: bytes | None = None  # of a compressed tar, which cannot be read again cheaply
+    data: bytes | None = None  # if it is small, or the tar is compressed and cannot be read again cheaply
 
 
 class Tar:
@@ -35,7 +37,7 @@ class Tar:
         self._file: Any = None if read_at else compression.open_plain(path)
         self._size = None if self._compressed else size if read_at else os.path.getsize(path)
         self._read = read_at or (self._read_on if self._compressed else self._read_at)
-        self._at = 0
+        self._at, self._window = 0, b""
         self._by_name: dict[str, Member] | None = None
         self._second: Tar | None = None
 
@@ -45,7 +47,12 @@ class Tar:
                 part.close()
 
     def _read_at(self, offset: int, size: int) -> bytes:
-        return os.pread(self._file.fileno(), size, offset)
+        """Through a window, which usually holds a small member and the next header too."""
+        if size >= _WINDOW:
+            return os.pread(self._file.fileno(), size, offset)
+        if not 0 <= offset - self._at <= len(self._window) - size:
+            self._at, self._window = offset, os.pread(self._file.fileno(), _WINDOW, offset)
+        return self._window[offset - self._at : offset - self._at + size]
 
     def _read_on(self, offset: int, size: int) -> bytes:
         if offset < self._at:
@@ -99,7 +106,8 @@ class Tar:
     def _file_member(self, name: str, offset: int, size: int, with_data: bool) -> Member:
         if size > MAX_MEMBER:
             raise DataError(f"member {name} has {size:,} bytes, more than the limit of {MAX_MEMBER:,}")
-        data = self._read(offset, size) if self._compressed and with_data else None
+        small = self._file and size < _WINDOW // 4
+        data = self._read(offset, size) if with_data and (self._compressed or small) else None
         have = size if self._size is None else self._size - offset
         if (have if data is None else len(data)) < size:
             raise DataError(f"the tar is cut off inside member {name}")
@@ -155,7 +163,8 @@ class Tar:
 
 def _parse(header: bytes, extended: dict[bytes, bytes]) -> tuple[bytes, str, int, str]:
     stated = _number(header[148:156])
-    total = sum(header) - sum(header[148:156]) + 256
+    # Adler-32 holds the sum of the bytes plus one, and half a header cannot overflow it.
+    total = (adler32(header[:256]) & 0xFFFF) + (adler32(header[256:]) & 0xFFFF) - 2 - sum(header[148:156]) + 256
     if stated != total and stated != total - 256 * sum(byte > 127 for byte in header):  # old tars add signed bytes
         raise ValueError("wrong checksum, or not a tar")
     kind, name = header[156:157], header[:100].partition(b"\0")[0]

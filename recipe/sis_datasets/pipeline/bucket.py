@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 
 from .. import files
@@ -158,8 +159,8 @@ def _go_back_to_changed_files(attempt: Attempt, sources: dict[str, list[SourceFi
     for split, listed in sources.items():
         name = next((kind + split for kind in TRACK_KINDS if kind + split in state.tracks), None)
         cursor = state.tracks[name].at.cursor if name else Cursor()
-        begun = (file for file in listed if file.number < cursor.file + bool(cursor.row))
-        if any(_changed_files(state, split, listed)):
+        begun = takewhile(lambda file: file.number < cursor.file + bool(cursor.row), listed)  # noqa: B023
+        if state.notes.get("partial") and any(_changed_files(state, split, listed)):
             state.notes["partial"] = None
         if not name or not (changed := next(_changed_files(state, split, begun), None)):
             continue

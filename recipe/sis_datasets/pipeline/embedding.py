@@ -56,6 +56,8 @@ def _lacks_bytes(array: pa.Array, feature: Feature) -> bool:
         return _lacks_bytes(array.flatten(), feature["feature"])
     if not pa.types.is_struct(array.type):
         return False
+    if name in MEDIA and array.type.get_field_index("bytes") >= 0 and not array.field("bytes").null_count:
+        return False
     children = dict(zip((field.name for field in array.type), array.flatten()))
     if name in MEDIA:
         return "bytes" not in children or children["bytes"].null_count > array.null_count

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Callable
+from operator import itemgetter
 
 from ..errors import SourceError
 from ..transport.source import SourceFile
@@ -40,7 +41,7 @@ def find(pattern: str, counted: Callable[[int], object], avoid: str | None) -> l
             _Walk(Glob(rest), found, counted, avoid).folder(root, "", ())
         except OSError as error:
             raise SourceError(f"{error.filename}: cannot be listed: {error.strerror}") from None
-    found.sort(key=lambda file: file.url)
+    found.sort(key=itemgetter(0))
     return found
 
 

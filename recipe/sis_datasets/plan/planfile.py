@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import logging
 import os
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice, repeat
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +50,8 @@ class Plan:
             line = next(islice(stream, bucket + 1, None), b"")
         if not line.endswith(b"\n"):
             raise OutputError(f"{self.root / layout.PLAN}: the plan is cut off before bucket {bucket}")
-        return {split: _from_columns(columns) for split, columns in json.loads(line).items()}
+        with _without_collection():
+            return {split: _from_columns(columns) for split, columns in json.loads(line).items()}
 
     def first_files(self, split: str) -> list[SourceFile]:
         """From which an empty bucket learns its columns."""
@@ -57,15 +60,34 @@ class Plan:
 
 def _columns(sources: list[SourceFile], numbers: Any) -> list[Any]:
     chosen = sources if len(numbers) == len(sources) else [sources[number] for number in numbers]
-    urls, sizes, stamps, _, extras = zip(*chosen) if chosen else [()] * 5
+    urls, sizes, stamps, extras = (list(map(itemgetter(field), chosen)) for field in (0, 1, 2, 4))
     prefix = os.path.commonprefix([min(urls), max(urls)]) if urls else ""
-    return [prefix, [url[len(prefix) :] for url in urls], sizes, stamps, list(numbers), extras if any(extras) else None]
+    return [
+        prefix,
+        list(map(itemgetter(slice(len(prefix), None)), urls)),
+        sizes,
+        stamps,
+        list(numbers),
+        extras if any(extras) else None,
+    ]
 
 
 def _from_columns(columns: list[Any]) -> list[SourceFile]:
     prefix, names, sizes, stamps, numbers, extras = columns
     rows = zip(map(prefix.__add__, names), sizes, stamps, numbers, extras or repeat(None))
     return list(map(tuple.__new__, repeat(SourceFile), rows))
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The garbage collector would scan the growing list of files again and again, which doubles the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def client_for(spec: Spec) -> Client:
@@ -120,7 +142,7 @@ def ensure_plan(spec: Spec, root: Path, counted: Callable[[int], object]) -> Pla
     """The folder's plan. Of tasks that start at once, one lists the sources and the others wait for it."""
     root.mkdir(parents=True, exist_ok=True)
     while not (plan := read_plan(root)):
-        with _turn_to_plan(root) as ours:
+        with _turn_to_plan(root) as ours, _without_collection():
             if ours and not read_plan(root):
                 publish(root, encode(spec, *find_sources(spec, counted, root)))
     if changed := difference(plan.header["spec"], spec.identity):
