@@ -67,14 +67,16 @@ class Description:
 
     def _function(self, function: types.FunctionType) -> Any:
         name = name_of(function)
-        self.code[name] = digest(_code_text(function.__code__).encode())
-        cells = []
+        code = digest(_code_text(function.__code__).encode())
+        fixed, changing = [], []
         for cell in function.__closure__ or ():
             with suppress(ValueError):
-                cells.append(cell.cell_contents)
+                (fixed if _is_constant(cell.cell_contents) else changing).append(self._plain(cell.cell_contents))
+        # What a closure can change at will, such as a cache, is treated like an edit of its code.
+        self.code[name] = digest(json.dumps([code, changing]).encode())
         # A lambda has no name to tell it from the next one, so its code is part of what it is.
-        identity = f"{name}:{self.code[name]}" if function.__name__ == "<lambda>" else name
-        return [identity, self._plain(cells)] if cells else identity
+        identity = f"{name}:{code}" if function.__name__ == "<lambda>" else name
+        return [identity, fixed] if fixed else identity
 
     def _instance(self, value: Any) -> Any:
         kind = type(value)
@@ -89,6 +91,10 @@ class Description:
         else:
             state = getattr(value, "__dict__", None) or (None if " at 0x" in repr(value) else repr(value))
         return [name_of(kind), self._plain(state)]
+
+
+def _is_constant(value: Any) -> bool:
+    return value is None or callable(value) or isinstance(value, str | bytes | int | float | tuple | os.PathLike)
 
 
 def is_features(value: Any) -> bool:

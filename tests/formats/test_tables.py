@@ -253,3 +253,9 @@ def test_other_builders_go_through_datasets(tmp_path, run):
         archive.writestr("a.csv", "n\n1\n")
         archive.writestr("b.csv", "n\n2\n")
     assert list(open_dataset(run(tmp_path / "zips"))["n"]) == [1, 2]
+
+
+@pytest.mark.parametrize(("name", "content", "columns"), [("a.jsonl", "", []), ("a.csv", "id,text\n", ["id", "text"])])
+def test_a_source_without_rows_loads(tmp_path, run, name, content, columns):
+    result = datasets.load_from_disk(str(run(*data.write(tmp_path, {name: content})) / "dataset"))
+    assert (len(result), result.column_names) == (0, columns)

@@ -111,3 +111,15 @@ def test_without_the_real_sisyphus_the_import_says_where_it_is(tmp_path, strange
         [sys.executable, "-c", "import sis_datasets.jobs"], cwd=tmp_path, capture_output=True, text=True
     )
     assert "ImportError" in result.stderr and "https://github.com/rwth-i6/sisyphus" in result.stderr
+
+
+@needs_sisyphus
+def test_the_documented_way_to_keep_a_finished_output_keeps_its_hash(tmp_path):
+    evaluated(
+        tmp_path,
+        """
+old = Job("a/b")
+kept = tk.Path("/anywhere/dataset", hash_overwrite=(f"{old.job_id()}/output", "dataset"))
+assert CombineBucketsJob(kept) is CombineBucketsJob(old.out_dir)
+""",
+    )

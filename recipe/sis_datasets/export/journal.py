@@ -5,6 +5,7 @@ Exports are deterministic, so two processes on one file write the same bytes at 
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import time
@@ -69,11 +70,9 @@ class Journal:
         with suppress(FileNotFoundError):  # a twin process was first
             os.replace(self._part, self.target)
         files.sync(self.target.parent)
-        self.discard()
-
-    def discard(self) -> None:
-        for leftover in (self._log, self._part):
-            leftover.unlink(missing_ok=True)
+        for ending in ("journal", "part"):  # also those of other identities
+            for leftover in self.target.parent.glob(f".{glob.escape(self.target.name)}.*.{ending}"):
+                leftover.unlink(missing_ok=True)
 
 
 def work_done(folder: Path) -> int:

@@ -19,7 +19,8 @@ from ..errors import DataError, SpecError
 from ..formats.registry import position
 from ..pipeline import job
 from ..pipeline.bucket import disk_errors
-from ..pipeline.source_feed import Reading, SourceFeed
+from ..pipeline.source_feed import Reading, SourceFeed, local_stamp
+from ..transport.source import is_remote
 from ..pipeline.units import Unit
 from ..plan.planfile import client_for
 from ..spec import Spec
@@ -39,7 +40,8 @@ def extract_text(
     if len(plan.header["splits"]) != 1:
         raise SpecError(f"choose one of the splits {list(plan.header['splits'])}")
     (sources,) = plan.files(0).values()
-    identity = [plan.header["spec"], plan.header["sources"], line_breaks, nulls]
+    stamps = [local_stamp(file.url) for file in sources if not is_remote(file.url)]  # a mended file is read anew
+    identity = [plan.header["spec"], plan.header["sources"], stamps, line_breaks, nulls]
     with disk_errors(target), client_for(spec) as client, Journal(target, identity) as journal, Meter("text") as meter:
         feed = SourceFeed(Reading.of(spec, plan.header), sources, client, scratch / "spool")
         file, row, ordinal, names = journal.steps[-1] if journal.steps else Cursor()

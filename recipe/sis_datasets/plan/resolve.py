@@ -74,7 +74,7 @@ def _find(spec: Spec, lister: Lister) -> Found:
     location = join(os.getcwd(), path)
     is_folder = os.path.isdir(location) or (is_remote(path) and not builder_of(path) and not re.search("[*{]", path))
     if not is_remote(path) and not os.path.exists(location) and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", path):
-        if builder_of(path) and "/" not in path:
+        if builder_of(path) and os.path.isdir(os.path.dirname(location)):
             raise NotFound(f"{location}: no such file")
         location, is_folder = f"hf://datasets/{path}/", True
     if not is_folder:
@@ -143,9 +143,11 @@ def _whole_folder(lister: Lister, base: str, builder: str | None) -> dict[str, l
         return {"train": saved.mds_files(lister, join(base, "index.json"))}  # HTTP cannot list
     pattern = join(base, "**") if is_remote(base) else base
     files = lister.find_all({"": [pattern]})[""]
-    if (builder or likeliest_builder(files)) == "mds":
-        shards = _mds_shards(lister, files)
-        files = [shard._replace(extra=shard.extra or {}) for shard in shards]
+    chosen = builder or likeliest_builder(files)
+    if chosen == "mds":
+        files = _mds_shards(lister, files)
+    elif chosen in registry.FORMATS and not any(file.url.lower().endswith(".zip") for file in files):
+        files = _of_builder(files, chosen)  # first, so that an eval.py makes no split
     skip = len(base.rstrip("/")) + 1
     splits = infer_splits([file.url[skip:] for file in files])
     shared = [file for file in files if is_metadata(file.url) and "/" not in file.url[skip:]] if len(splits) > 1 else []
@@ -166,7 +168,7 @@ def _mds_shards(lister: Lister, files: list[SourceFile]) -> list[SourceFile]:
     indexes = saved.outermost([file.url for file in files if file.name == "index.json"])
     if indexes:
         return [shard for index in indexes for shard in saved.mds_files(lister, index)]
-    return [file for file in files if file.extra is not None or builder_of(file.url) == "mds"]
+    return [file for file in files if file.extra or builder_of(file.url) == "mds"]
 
 
 def _of_builder(files: list[SourceFile], builder: str) -> list[SourceFile]:
@@ -174,9 +176,9 @@ def _of_builder(files: list[SourceFile], builder: str) -> list[SourceFile]:
         return [file for file in files if builder_of(file.url) in (builder, None)] or files
     folder = builder in registry.MEDIA_FOLDERS
     kept = [file for file in files if builder_of(file.url) == builder or (folder and is_metadata(file.url))]
-    if len(kept) < len(files):
-        other = next(file.url for file, same in zip(files, [*kept, None]) if file is not same)
-        log.warning("%d files are not %s files and are left out, such as %s", len(files) - len(kept), builder, other)
+    unread = {file.url for file in files} - {file.url for file in kept} if len(kept) < len(files) else ()
+    if others := sorted(filter(builder_of, unread)):
+        log.warning("%d files are not %s files and are left out, such as %s", len(others), builder, others[0])
     return kept
 
 
