@@ -75,31 +75,28 @@ sis_datasets.prepare({str(big)!r}, out={str(fresh())!r}, num_proc=2,
 
 
 def lookup() -> str:
+    """The index is built by a process of its own, as a job's planning task does it."""
     code = f"""
-import time
+import sys
 from pathlib import Path
 from sis_datasets import Lookup, prepare
 from sis_datasets.audio import Transcode
 
-out = {str(fresh())!r}
-
 def private(row):
-    return {{"kB": int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0])}}
+    print(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0], file=open(sys.argv[1] + ".kB", "a"))
 
-def run(name, functions, **more):
-    began = time.perf_counter()
-    prepare({str(source("speech48"))!r}, out=out + name, map_func=[*functions, private], concurrent=2, **more)
-    return time.perf_counter() - began
-
-transcode, table = Transcode(column="flac", sampling_rate=16_000, format="ogg"), {str(source("table"))!r}
-index = run("/with", [Lookup(table, key="key"), transcode], only_buckets=[])
-times = [run("/with", [Lookup(table, key="key"), transcode]), run("/without", [transcode])]
-from sis_datasets import open_dataset
-memory = [max(open_dataset(out + name, "train")["kB"]) / 1e3 for name in ("/with", "/without")]
-print(f"index of 10 million rows, once: {{index:.1f}} s. Then {{times[0]:.2f}} s against {{times[1]:.2f}} s without;"
-      f" a worker's private memory {{memory[0]:.0f}} MB against {{memory[1]:.0f}} MB")
+table = [Lookup({str(source("table"))!r}, key="key")] if sys.argv[1].endswith("with") else []
+functions = [*table, Transcode(column="flac", sampling_rate=16_000, format="ogg"), private]
+prepare({str(source("speech48"))!r}, out=sys.argv[1], map_func=functions, only_buckets=[] if sys.argv[2:] else None)
 """
-    return python(code)[1]
+    out = fresh()
+    index = measured([sys.executable, "-c", code, out / "with", "index only"])
+    parts = [f"index of 10 million rows, once: {index['wall']:.1f} s, {index['memory']:.0f} MB"]
+    for name in ("with", "without"):
+        wall = measured([sys.executable, "-c", code, out / name])["wall"]
+        private = max(map(int, (out / f"{name}.kB").read_text().split())) / 1e3
+        parts.append(f"{name}: {wall:.2f} s, {private:.0f} MB private in a worker")
+    return "; ".join(parts)
 
 
 def segments() -> str:

@@ -28,7 +28,10 @@ seeds, target = Path(scratch.name, "seeds"), Path(scratch.name, f"a.{kind}")
 
 def mds_bytes(fields):
     names = {"column_names": list(fields), "column_encodings": list(fields), "column_sizes": [None] * len(fields)}
-    config, sample = json.dumps(names).encode(), struct.pack(f"<{len(fields)}I", *map(len, fields.values())) + b"".join(fields.values())
+    config, sample = (
+        json.dumps(names).encode(),
+        struct.pack(f"<{len(fields)}I", *map(len, fields.values())) + b"".join(fields.values()),
+    )
     return struct.pack("<4I", 2, *(16 + len(config) + n * len(sample) for n in range(3))) + config + 2 * sample
 
 
@@ -52,12 +55,24 @@ def one(data):
 
 seeds.mkdir()
 if kind == "tar":
-    members = [("ü" * 60 + ".json", '{"a": [1, {"b": null}]}'), ("b.txt", (tarfile.SYMTYPE, "c.mp")), ("c.mp", b"\x92\x01\x02")]
+    members = [
+        ("ü" * 60 + ".json", '{"a": [1, {"b": null}]}'),
+        ("b.txt", (tarfile.SYMTYPE, "c.mp")),
+        ("c.mp", b"\x92\x01\x02"),
+    ]
     for number, format in enumerate((tarfile.PAX_FORMAT, tarfile.GNU_FORMAT)):
         (seeds / str(number)).write_bytes(tar_bytes(members, format)[:4608])
 else:
-    fields = {"str": b"hi", "ndarray": bytes([8, 8, 1, 2, 7, 7]), "json": b'{"a": [1]}', "str_decimal": b"1.5", "int": bytes(8)}
+    fields = {
+        "str": b"hi",
+        "ndarray": bytes([8, 8, 1, 2, 7, 7]),
+        "json": b'{"a": [1]}',
+        "str_decimal": b"1.5",
+        "int": bytes(8),
+    }
     (seeds / "0").write_bytes(mds_bytes(fields))
-    (seeds / "1").write_bytes(mds_bytes({"list[pil]": struct.pack("<6I", 0, 1, 14, 1, 1, 1) + b"L\0", "ndarray:uint8:2": b"ab"}))
+    (seeds / "1").write_bytes(
+        mds_bytes({"list[pil]": struct.pack("<6I", 0, 1, 14, 1, 1, 1) + b"L\0", "ndarray:uint8:2": b"ab"})
+    )
 atheris.Setup([*sys.argv, str(seeds)], one)
 atheris.Fuzz()

@@ -85,7 +85,10 @@ def test_a_slice_fetches_only_what_it_needs_and_is_refused_with_buckets(tmp_path
 
 def test_wildcards_skip_hidden_files_and_our_own_output(tmp_path, run):
     folder = tmp_path / "odd [name] {1,2}"
-    data.write(folder, {"b.txt": "b", "a/z.txt": "z", ".hidden.txt": "h", "__pycache__/c.txt": "c", "README.md": "r", "eval.py": ""})
+    data.write(
+        folder,
+        {"b.txt": "b", "a/z.txt": "z", ".hidden.txt": "h", "__pycache__/c.txt": "c", "README.md": "r", "eval.py": ""},
+    )
     os.symlink(folder, folder / "loop")
     assert list(open_dataset(run(folder, out=folder / "out"))["text"]) == ["z", "b"]
     assert list(open_dataset(run("text", f"{folder}/**", out=folder / "out", restart=True))["text"]) == ["z", "b"]

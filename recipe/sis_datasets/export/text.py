@@ -20,11 +20,11 @@ from ..formats.registry import position
 from ..pipeline import job
 from ..pipeline.bucket import disk_errors
 from ..pipeline.source_feed import Reading, SourceFeed, local_stamp
-from ..transport.source import is_remote
 from ..pipeline.units import Unit
 from ..plan.planfile import client_for
 from ..spec import Spec
 from ..store.model import Cursor
+from ..transport.source import is_remote
 from .journal import Journal
 
 _LEVEL = 4

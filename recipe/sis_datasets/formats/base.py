@@ -43,6 +43,7 @@ class Source:
     spellings: dict[str, str] = field(default_factory=dict)  # each column's name as first seen, by its lower case
     fetch: Callable[[SourceFile], str] = lambda file: file.url  # for files that this one refers to
     shared: dict[Any, Any] = field(default_factory=dict)  # lives from file to file
+    piece_bytes: int = PIECE_BYTES  # for rows that are large
 
     def spelled(self, name: str) -> str:
         return self.spellings.setdefault(name.lower(), name)
@@ -51,15 +52,15 @@ class Source:
         return self.columns is None or column in self.columns
 
 
-def grouped(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
-    """Items in runs of about `PIECE_BYTES`. What was read before an error comes out before that error."""
+def grouped(items: Iterable[T], size: Callable[[T], int], limit: int = PIECE_BYTES) -> Iterator[list[T]]:
+    """Items in runs of about `limit` bytes. What was read before an error comes out before that error."""
     run: list[T] = []
     total = 0
     try:
         for item in items:
             run.append(item)
             total += size(item)
-            if total >= PIECE_BYTES or len(run) >= PIECE_ROWS:
+            if total >= limit or len(run) >= PIECE_ROWS:
                 full, run, total = run, [], 0
                 yield full
     except Exception:

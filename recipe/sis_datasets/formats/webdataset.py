@@ -36,7 +36,7 @@ class Sample:
 
 def read(source: Source) -> Iterator[Rows]:
     with closing(Tar(source.path)) as tar:
-        for run in grouped(samples(tar, source), lambda sample: sample.size + 64):
+        for run in grouped(samples(tar, source), lambda sample: sample.size + 64, source.piece_bytes):
             if run[-1].number >= source.start:
                 yield rows_of(tar, run, source)
 

@@ -24,7 +24,7 @@ from ..plan.found import WHOLE
 from ..plan.resolve import builder_options
 from ..spec import Spec
 from ..store.model import Cursor
-from ..store.writer import batch_limit
+from ..store.writer import BATCH_BYTES, COPY_BYTES, batch_limit
 from ..transport.client import Client
 from ..transport.source import SourceFile, is_remote
 from ..transport.spool import Fetched, Spool
@@ -60,10 +60,10 @@ class Reading:
             from ..hf.iterables import read_with_datasets
 
             read = partial(read_with_datasets, spec, builder)
+        copying = builder == "webdataset" and not spec.map_funcs and not spec.transforms
+        unit_bytes = batch_limit(spec.shard_bytes, COPY_BYTES if copying else BATCH_BYTES)
         options = {**header["options"], **builder_options(spec)}
-        return cls(
-            builder, read, options, features, columns and list(columns), header["slices"], batch_limit(spec.shard_bytes)
-        )
+        return cls(builder, read, options, features, columns and list(columns), header["slices"], unit_bytes)
 
     @cached_property
     def columns_to_read(self) -> list[str] | None:
@@ -183,6 +183,7 @@ class SourceFeed:
             lambda other: self._spool.fetch(other._replace(number=file.number)).path,
             self._shared,
         )
+        source.piece_bytes = max(source.piece_bytes, reading.unit_bytes)
         held = Part(Rows.empty(), 0, at, at)
         for piece in registry.read_file(reading.read, source):
             names = tuple(dict.fromkeys([*at.names, *piece.features])) if len(piece) else at.names

@@ -22,15 +22,16 @@ from .reader import Damage, ShardReader
 from .shard import Encoder, ShardWriter, digest_of, message_of
 
 BATCH_BYTES = 2 << 20
+COPY_BYTES = 6 << 20  # without a function, fewer and larger batches keep the disk busy
 
 
-def batch_limit(shard_bytes: int) -> int:
-    return max(min(BATCH_BYTES, shard_bytes // 4), 1)
+def batch_limit(shard_bytes: int, usual: int = BATCH_BYTES) -> int:
+    return max(min(usual, shard_bytes // 4), 1)
 
 
 def cut(rows: Rows, shard_bytes: int) -> Iterator[Rows]:
     """A unit's rows as batches. A unit of the usual size stays whole."""
-    limit = min(2 * BATCH_BYTES, max(shard_bytes // 4, 1))
+    limit = batch_limit(shard_bytes, 2 * COPY_BYTES)
     edges = buffers.cuts(buffers.row_bytes(rows.table), limit)
     return (rows.slice(start, stop) for start, stop in zip(edges, edges[1:]))
 
