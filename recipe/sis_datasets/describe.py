@@ -68,7 +68,8 @@ class Description:
     def _function(self, function: types.FunctionType) -> Any:
         name = name_of(function)
         code = digest(_code_text(function.__code__).encode())
-        fixed, changing = [], []
+        fixed: list[Any] = []
+        changing: list[Any] = []
         for cell in function.__closure__ or ():
             with suppress(ValueError):
                 (fixed if _is_constant(cell.cell_contents) else changing).append(self._plain(cell.cell_contents))

@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing of the tar and MDS parsers; needs atheris:  python fuzz.py tar|mds -max_total_time=60
 
-Any input must give rows, bad rows or a DataError. What it finds belongs in test_fuzz_findings.py.
+Any input must give rows, bad rows or a DataError. Keep what it finds as a case in the format's tests.
 """
 
 import json

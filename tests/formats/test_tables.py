@@ -47,6 +47,11 @@ SAME_AS_CLEAN = {
         'id\ttext\tage\tseconds\n007\tnull\t30\t3\n010\tsay "hi", 2021-03-04\t\t2.75\n',
         {},
     ),
+    "spaces after commas": (
+        "csv",
+        'id, text, age, seconds\n007, null, 30, 3\n010, "say ""hi"", 2021-03-04", , 2.75\n',
+        {},
+    ),
     "skiprows": ("csv", "a,b,c,d\n" + CSV, {"skiprows": 1}),
     "names": ("csv", CSV.partition("\n")[2], {"column_names": list(CLEAN)}),
     "na_values": ("csv", CSV.replace(",,", ",-,"), {"na_values": ["-"]}),
@@ -78,6 +83,10 @@ REFUSED = {
     "short row": ("csv", "a,b\n1,2\n3\n", "line 3.*1 cells"),
     "two separators": ("csv", "a,b;c\n1,2;3\n", "Set delimiter="),
     "thousands or decimals": ("csv", "a;b\nx;1,234\n", "decimal="),
+    "thousands by points": ("csv", "a;b\nx;30\ny;1.200\n", "'b'.*thousands="),
+    "thousands by commas": ("csv", 'a,b\nx,3.5\ny,"1,234.5"\n', "'b'.*thousands="),
+    "thousands by spaces": ("csv", "a;b\nx;3,5\ny;1\u202f234,5\n", "'b'.*thousands="),
+    "two header rows": ("csv", "Clip,,Votes\npath,text,up\na,b,1\n", "skiprows=1"),
     "title or single column": ("csv", "text\nhello, world\nbye, now\n", "skiprows"),
     "utf-16": ("csv", CSV.encode("utf-16"), "encoding="),
     "latin-1": ("text", "ok\nnäh\n".encode("latin-1"), "line 2.*encoding="),
@@ -107,6 +116,13 @@ def test_an_ambiguous_or_damaged_file_is_named_with_the_cause(read, case):
     builder, content, message = REFUSED[case]
     with pytest.raises(DataError, match=f"a.dat.*{message}"):
         read(builder, {"a.dat": content})
+
+
+def test_grouped_numbers_are_read_as_told(read):
+    content = "n;x;t\n1.200;1.234,5;a.b\n"
+    assert read("csv", {"a.csv": content}, thousands=".", decimal=",") == {"n": [1200], "x": [1234.5], "t": ["a.b"]}
+    assert read("csv", {"a.csv": content}, thousands="") == {"n": [1.2], "x": ["1.234,5"], "t": ["a.b"]}
+    assert read("csv", {"a.csv": 'x,list\n1.200,"1,2"\n'}) == {"x": [1.2], "list": ["1,2"]}
 
 
 def test_common_voices_quotes(read):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -20,6 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for module in (running, inspecting, exporting):
         module.add_commands(commands)
     args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # transcripts, in a terminal that cannot show them
     logging.basicConfig(format="%(levelname)s: %(message)s")
     logging.getLogger("sis_datasets").setLevel(logging.INFO)
     try:

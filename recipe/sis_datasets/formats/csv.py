@@ -21,13 +21,17 @@ BOOL = value("bool")
 # Only what is written as a program writes numbers: 007, +49 and 12E3 are text, and so is what a float would round.
 _WHOLE = r"-?(0|[1-9]\d{0,17})|-?[1-8]\d{18}"
 _REAL = r"-?(0|[1-9]\d{0,14})|-?((0|[1-9]\d{0,15})?P\d{1,20}([eE][-+]?\d{1,2})?|\d(P\d{1,17})?[eE][-+]\d{1,3})"
+_GROUPED = r"-?(0|[1-9]\d{{0,2}}({}\d{{3}})*)({}\d+)?"
 _PATTERNS = {
     "bool": "true|True|TRUE|false|False|FALSE",
     "int": _WHOLE,
     "point": _REAL.replace("P", r"\."),
     "comma": _REAL.replace("P", ","),
-    "thousands": r"-?(0|[1-9]\d{0,2})(,\d{3})?",
+    "grouped by ,": _GROUPED.format(",", r"\."),
+    "grouped by .": _GROUPED.format(r"\.", ","),
+    "grouped by space": _GROUPED.format(" ", "[.,]"),
 }
+_SPACES = str.maketrans("\xa0\u202f", "  ")
 _PANDAS_NA = ("#N/A", "N/A", "n/a", "NA", "<NA>", "NULL", "null", "NaN", "nan", "-nan", "-NaN", "None")
 
 
@@ -36,7 +40,15 @@ class Column:
     index: int
     name: str
     missing: frozenset[str]
+    thousands: str
     fits: set[str] | None = None  # the patterns that all its cells match; None before the first
+
+    def ungrouped(self, cells: list[str]) -> list[str]:
+        """The cells as they would be read as numbers."""
+        cells = [
+            cell if cell.isascii() else cell.translate(_SPACES).encode("ascii", "replace").decode() for cell in cells
+        ]
+        return [cell.replace(self.thousands, "") for cell in cells] if self.thousands else cells
 
     def cells(self, run: list[Record]) -> tuple[list[str], np.ndarray]:
         """The cells that hold a value, and which rows those are."""
@@ -101,7 +113,7 @@ def _scan(source: Source, layout: Layout) -> tuple[list[Column], int | None]:
             run = [record for record in run if not _misfit(record[1], layout)]
             for column in columns:
                 if column.fits != set() and (cells := column.cells(run)[0]):
-                    array = text_array([c if c.isascii() else "?" for c in cells], column.name)
+                    array = text_array(column.ungrouped(cells), column.name)
                     fits = (n for n in column.fits or _PATTERNS)
                     column.fits = {
                         n for n in fits if pc.all(pc.match_substring_regex(array, f"^ *({_PATTERNS[n]}) *$")).as_py()
@@ -128,7 +140,7 @@ def _columns(source: Source, layout: Layout) -> list[Column]:
         if source.wants(name) and (
             "usecols" not in options or name in options["usecols"] or index in options["usecols"]
         ):
-            columns.append(Column(index, name, frozenset(missing)))
+            columns.append(Column(index, name, frozenset(missing), options.get("thousands", "")))
     if absent := [
         c for c in options.get("usecols", ()) if not any(c in (x.name, x.index) for x in columns) and source.wants(c)
     ]:
@@ -160,16 +172,18 @@ def _feature(column: Column, layout: Layout, source: Source) -> Feature:
         return STRING
     if "bool" in fits or "int" in fits:
         return BOOL if "bool" in fits else INT64
-    if ("comma" if decimal == "," else "point") in fits:
-        return FLOAT64
-    if "comma" in fits and decimal is None and layout.dialect["delimiter"] == ";":
-        if "thousands" in fits:
-            raise DataError(
-                f"column {column.name!r}: in a number like 1,234 the comma may mark decimals or thousands."
-                " Set decimal=',' for decimals, or decimal='.' to keep it as text"
-            )
-        return FLOAT64
-    return STRING
+    # A semicolon suggests a spreadsheet from where the comma marks decimals.
+    marks = [decimal] if decimal else [".", ","] if layout.dialect["delimiter"] == ";" else ["."]
+    decimals = [mark for mark in marks if {".": "point", ",": "comma"}[mark] in fits]
+    grouped = [name for name in fits if name.startswith("grouped")] if "thousands" not in source.options else []
+    unsure = len(marks) > 1 and any(f"grouped by {mark}" in grouped for mark in decimals)
+    no_number = not decimals and (not fits & {"comma", "point"} or "grouped by ," in grouped)
+    if unsure or (grouped and no_number):
+        raise DataError(
+            f"column {column.name!r} holds numbers like 1,234 or 1.234, whose marks may group thousands."
+            " Set thousands= and decimal=, or thousands='' if nothing groups them"
+        )
+    return FLOAT64 if decimals else STRING
 
 
 def _rows(run: list[Record], layout: Layout, columns: list[Column], features: Features) -> Rows:
@@ -183,17 +197,19 @@ def _rows(run: list[Record], layout: Layout, columns: list[Column], features: Fe
                     f"the row has {len(cells)} cells and the header {len(layout.names)}, with"
                     f" delimiter={layout.dialect['delimiter']!r}. Check delimiter, quoting and skiprows"
                 )
-        arrays = [_array(*column.cells(part), column.name, features[column.name]) for column in columns]
+        arrays = [_array(column, part, features[column.name]) for column in columns]
         return Rows(pa.Table.from_arrays(arrays, names=list(features)), features, np.array(places[start:stop]))
 
     return sifted(make, places, lambda index: None)
 
 
-def _array(cells: list[str], valid: np.ndarray, name: str, feature: Feature) -> pa.Array:
+def _array(column: Column, run: list[Record], feature: Feature) -> pa.Array:
+    cells, valid = column.cells(run)
+    cells = cells if feature == STRING else column.ungrouped(cells)
     if feature == NULL or not cells:
         return pa.nulls(len(valid), arrow_type(feature))
     if feature == STRING:
-        array = text_array(cells, name)
+        array = text_array(cells, column.name)
     elif feature == BOOL:
         array = buffers.numbers(np.array([cell.strip().lower() == "true" for cell in cells]))
     elif feature == INT64:

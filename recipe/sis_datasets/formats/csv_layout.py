@@ -76,6 +76,8 @@ def find_layout(source: Source) -> Layout | None:
     if at >= len(rows):
         raise DataError(f"header={at}, but the file has only {len(rows)} rows")
     line, cells = rows[at]
+    if len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:]):  # typed as "a, b, c"
+        dialect.setdefault("skipinitialspace", True)
     if separator and len(cells) == 1 and (other := _separator(sample, dialect, first_line, "", None)):
         raise DataError(
             f"line {line}: no {separator!r} separates the header, but {other!r} does. Set delimiter={other!r}"
@@ -109,6 +111,11 @@ def _header_index(rows: list[Record], url: str) -> int:
     """Rows above the header are a title if they fill far fewer cells than the table has."""
     filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in rows]
     width = max(filled)
+    if filled[0] > 1 and len(rows) > 2 and filled[0] < filled[1] == width and rows[0][1][0] and _are_names(rows[1][1]):
+        raise DataError(
+            f"line {rows[0][0]} has gaps, and line {rows[1][0]} looks like a header too. Set skiprows={rows[1][0] - 1}"
+            " if that is the header, or skiprows=0"
+        )
     if width == 1 or (filled[0] > 1 and len(rows[0][1]) >= width and 2 * filled[0] > width):
         return 0
     for at, (line, cells) in enumerate(rows[: _MAX_TITLE_ROWS + 1]):
@@ -118,9 +125,8 @@ def _header_index(rows: list[Record], url: str) -> int:
             continue
         if not at:
             return 0
-        named = all(re.fullmatch(r"[^\W\d][\w .()/%#-]{0,60}|", cell.strip()) for cell in cells)
         marked = line > rows[at - 1][0] + 1 or len(rows[0][1]) > 1 or not rows[0][1][0].isidentifier()
-        if named and marked and filled[0] <= 2:
+        if _are_names(cells) and marked and filled[0] <= 2:
             log.info("%s: taking line %d as the header, and what is above it as a title", url, line)
             return at
         raise DataError(
@@ -128,6 +134,10 @@ def _header_index(rows: list[Record], url: str) -> int:
             f" the header, set skiprows={line - 1}; if it is the header, set skiprows=0 and delimiter="
         )
     return 0
+
+
+def _are_names(cells: list[str]) -> bool:
+    return all(re.fullmatch(r"[^\W\d][\w .()/%#-]{0,60}|", cell.strip()) for cell in cells)
 
 
 def _named(cells: list[str]) -> list[str]:

@@ -41,6 +41,7 @@ _CSV = (
     "doublequote",
     "skipinitialspace",
     "decimal",
+    "thousands",
     "na_values",
     "keep_default_na",
     "na_filter",
@@ -84,6 +85,9 @@ def check_options(builder: str, options: Mapping[str, Any]) -> None:
     check_choice("sample_by", options.get("sample_by", "line"), "line", "paragraph", "document")
     check_choice("quoting", options.get("quoting", 0), 0, 1, 3)
     check_choice("decimal", options.get("decimal", "."), ".", ",")
+    check_choice("thousands", options.get("thousands", ""), "", ",", ".", " ", "'")
+    if options.get("thousands") == options.get("decimal", "."):
+        raise SpecError("thousands and decimal must differ")
     for key in options.keys() & {"delimiter", "sep", "quotechar", "escapechar"}:
         if not isinstance(options[key], str) or len(options[key]) != 1:
             raise SpecError(f"{key} must be one character, not {options[key]!r}")
