@@ -6,6 +6,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import types
 from collections.abc import Mapping
 from contextlib import suppress
@@ -33,7 +34,7 @@ class Description:
         if value is None or type(value) in (bool, int, float):
             return value
         if isinstance(value, str | os.PathLike) or getattr(value, "_sis_path", None) is True:
-            return public_name(value.get_path() if hasattr(value, "get_path") else os.fspath(value))
+            return public_name(value.get_path() if hasattr(value, "get_path") else _masked(os.fspath(value)))
         if id(value) in self._open or len(self._open) > _DEPTH:
             return "..."
         self._open.append(id(value))
@@ -46,7 +47,8 @@ class Description:
         if is_features(value):
             return json.dumps(value.to_dict())
         if isinstance(value, Mapping):
-            return dict(sorted(((str(key), self._plain(item)) for key, item in value.items()), key=lambda p: p[0]))
+            items = {str(key): self._plain(_masked(item, str(key))) for key, item in value.items()}
+            return {key: items[key] for key in sorted(items)}
         if isinstance(value, list | tuple):
             return [self._plain(item) for item in value]
         if isinstance(value, set | frozenset):
@@ -92,6 +94,15 @@ class Description:
         else:
             state = getattr(value, "__dict__", None) or (None if " at 0x" in repr(value) else repr(value))
         return [name_of(kind), self._plain(state)]
+
+
+def _masked(value: Any, key: str = "") -> Any:
+    """Descriptions are stored in the output, so what may be a secret is only a digest."""
+    if isinstance(value, str) and (
+        re.search(r"(?i)token|secret|password|api_?key", key) or re.fullmatch(r"hf_\w{16,}", value)
+    ):
+        return digest(value.encode(errors="replace"))
+    return value
 
 
 def _is_constant(value: Any) -> bool:

@@ -96,7 +96,7 @@ def test_the_bytes_do_not_depend_on_workers_or_on_how_units_are_sliced(tmp_path,
     files = data.numbered_parquet(tmp_path)
     expected = data.shards_of(run("parquet", files, map_func=uneven, max_shard_size=6000, num_proc=1))
     assert len(expected) > 1
-    monkeypatch.setattr(flow, "_SLICE_SECONDS", 0)
+    monkeypatch.setattr(flow, "_AIMED_SECONDS", 0)
     assert data.shards_of(run("parquet", files, map_func=uneven, max_shard_size=6000, num_proc=3)) == expected
 
 
@@ -106,7 +106,7 @@ def test_a_function_may_retype_a_column_that_has_nulls(tmp_path, run, monkeypatc
             row["n"] = int(row["n"])
         return row
 
-    monkeypatch.setattr(flow, "_SLICE_SECONDS", 0)
+    monkeypatch.setattr(flow, "_AIMED_SECONDS", 0)
     files = data.write(tmp_path, {"a.parquet": data.parquet_bytes({"n": [None, "1", None, "2"]})})
     assert list(open_dataset(run("parquet", files, map_func=parse))["n"]) == [None, 1, None, 2]
 

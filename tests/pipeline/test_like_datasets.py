@@ -178,8 +178,9 @@ def test_a_streaming_transform_gets_the_iterable_kind_and_may_return_either(corp
         assert isinstance(dataset, datasets.IterableDataset)
         return transform(dataset)
 
-    out = run(corpus, opts={"streaming": True}, transform=checked, transform_scope=scope, concurrent=2)
-    assert open_dataset(out)["text"][:] == [f"TRAIN {i}" for i in [*range(7), *range(14, 21), *range(7, 14)]]
+    out = run(corpus, opts={"streaming": True}, transform=checked, transform_scope=scope, concurrent=4)
+    assert open_dataset(out)["text"][:] == [f"TRAIN {i}" for i in range(21)]
+    assert datasets.load_from_disk(str(out / "dataset_shard_3")).column_names == [*FEATURES, "length"]
 
 
 def test_an_earlier_output_is_a_source_and_is_left_untouched(corpus, tmp_path, run):

@@ -85,6 +85,7 @@ def test_tokens_and_signatures_reach_neither_the_cdn_nor_logs_nor_outputs(repo, 
         monkeypatch.setenv("HF_TOKEN", "hf_sesame")
     outs = [run(REPO, opts={"token": "hf_sesame" if how == "option" else None}, retry=QUICK)]
     outs.append(run("webdataset", f"{hub.cdn}/cdn/shard-00.tar?Signature=s3cr3t1"))
+    outs.append(run(repo, map_func=lambda row, token: None, map_opts={"fn_kwargs": {"token": "hf_sesame"}}))
     written = caplog.text.encode() + b"".join(map(everything_in, outs))
     assert b"sesame" not in written and b"s3cr3t" not in written and not hub.counts["token at cdn"]
 

@@ -172,7 +172,7 @@ class OwnShards(ArrowShards):
 
     def _files(self, bucket: int, split: str | None) -> list[SourceFile]:
         try:
-            return self.plan.files(bucket).get(split or "", []) if self.plan else []
+            return list(self.plan.files(bucket).get(split or "", ())) if self.plan else []
         except (OutputError, OSError, ValueError):
             return []
 

@@ -15,7 +15,7 @@ _STYLE = """
 body{font:14px/1.45 system-ui,sans-serif;max-width:1150px;margin:2em auto;padding:0 1em;color:#1c2430}
 h1{font-size:1.3em;margin-bottom:0}h2{font-size:1.05em;margin-top:1.8em}p{margin:.4em 0}.dim{color:#66707d}
 table{border-collapse:collapse;width:100%}th,td{padding:3px 8px;border-bottom:1px solid #e2e6ea;vertical-align:top}
-th{font-weight:600}th,td{text-align:right;white-space:nowrap}.text{text-align:left;white-space:pre-wrap;overflow-wrap:anywhere}
+th{font-weight:600}th,td{text-align:right;white-space:nowrap}.text{min-width:7em;text-align:left;white-space:pre-wrap;overflow-wrap:anywhere}
 .bar{width:110px;height:10px;background:#e2e6ea;margin-top:5px}.bar div{height:100%;background:#8792a0}
 .done .bar div{background:#2c8a5a}.running .bar div{background:#2f6fc4}.failed .bar div{background:#c2372e}
 .failed{color:#a52a22}.charts{display:flex;flex-wrap:wrap;gap:2em}.charts section{flex:1 1 420px}

@@ -14,6 +14,7 @@ from ..audio.value import AudioValue
 from ..columns.cast import conform_table
 from ..columns.features import Features, declared, normal, schema_of
 from ..errors import SpecError
+from ..files import unique
 
 
 def to_features(features: Features) -> datasets.Features:
@@ -22,13 +23,19 @@ def to_features(features: Features) -> datasets.Features:
 
 def in_memory(table: pa.Table, features: Features) -> datasets.Dataset:
     table = conform_table(table, features).replace_schema_metadata(schema_of(features).metadata)
-    return datasets.Dataset(table, fingerprint="0")
+    return datasets.Dataset(table, fingerprint=unique())
 
 
 def memory_mapped(paths: Sequence[Path], split: str | None, fingerprint: str) -> datasets.Dataset:
     tables = [datasets.table.MemoryMappedTable.from_file(str(path)) for path in paths]
     named = datasets.NamedSplit(split) if split and split.isidentifier() else None
     return datasets.Dataset(datasets.table.concat_tables(tables), split=named, fingerprint=fingerprint)
+
+
+def iterable(dataset: datasets.Dataset) -> datasets.IterableDataset:
+    if not len(dataset):  # which to_iterable_dataset refuses
+        return datasets.IterableDataset.from_generator(tuple, features=dataset.features)
+    return dataset.to_iterable_dataset()
 
 
 def features_of_dataset(dataset: datasets.Dataset) -> Features:

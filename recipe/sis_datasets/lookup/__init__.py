@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import DataError, SpecError
-from ..spec import Access, check_choice
+from ..spec import Access, canonical_load_opts, check_choice
 
 if TYPE_CHECKING:
     from .index import Index
@@ -56,11 +56,8 @@ class Lookup:
 
     def __sis_state__(self) -> dict[str, Any]:
         """Defaults stay out of the hash, so that a new field changes no job's id."""
-        return {
-            f.name: getattr(self, f.name)
-            for f in fields(self)
-            if f.default is MISSING or getattr(self, f.name) != f.default
-        }
+        state = {**self.__getstate__(), "table_opts": canonical_load_opts(self.table_opts or {}) or None}
+        return {f.name: state[f.name] for f in fields(self) if f.default is MISSING or state[f.name] != f.default}
 
     def __getstate__(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self)}

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from .. import files
 from ..errors import DataError, OutputError, SisDatasetsError, SourceError, SpecError
+from ..plan.filelist import FileList
 from ..plan.planfile import Plan, client_for
 from ..spec import Spec
 from ..store import layout, manifest, progress
@@ -153,7 +154,7 @@ def _changed_files(state: State, split: str, sources: Iterable[SourceFile]) -> I
                 yield file, now[0] != then[0]
 
 
-def _go_back_to_changed_files(attempt: Attempt, sources: dict[str, list[SourceFile]]) -> None:
+def _go_back_to_changed_files(attempt: Attempt, sources: dict[str, FileList]) -> None:
     """A damaged file that was replaced is read again from its start, and all before its shard stays."""
     state = attempt.state
     for split, listed in sources.items():

@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 from ..columns.features import Features
 from ..columns.rows import Rows, concat
 from ..errors import BadValue, DataError, FunctionError, TypeConflict
-from .stage import Reply, Request, RowFailure, Stage, bad_row
+from .stage import SLICE_SECONDS, Reply, Request, RowFailure, Stage, bad_row
 from .units import Unit
 from .workers import Pool, WorkerDied
 
-_SLICE_SECONDS = 0.2
+_AIMED_SECONDS = 0.2  # for one slice
 _WINDOW_BYTES = 48 << 20
 
 Slices = dict[int, tuple[int, Rows]]  # results by their first input row, with the row after their last
@@ -53,6 +53,7 @@ class Job:
     first_index: int = 0
     mapped: int = 0  # rows that went into the last stage
     last_input: Features = field(default_factory=dict)
+    running: int = 0  # slices in workers
     failure: BaseException | None = None
 
     @property
@@ -102,8 +103,10 @@ class Flow:
                     if self._failure:
                         raise self._failure
                     return
-                if ready and (failure := self._window[0].failure):
-                    raise failure
+                if ready and (head := self._window[0]).failure:
+                    # An earlier row may be failing in another worker, and the first is the one to name.
+                    self._changed.wait_for(lambda: not head.running, SLICE_SECONDS)  # noqa: B023
+                    raise head.failure
                 job = self._window.popleft() if ready else None
                 self._changed.notify_all()
             yield job
@@ -196,6 +199,7 @@ class Flow:
                 if not work.crashes and after < len(job.edges) and job.edges[after] < work.stop:
                     job.todo.insert(0, Work(job.edges[after], work.stop))
                     work = Work(work.start, job.edges[after])
+                job.running += 1
                 return job, work
         return None
 
@@ -223,10 +227,11 @@ class Flow:
             except BaseException as error:
                 outcome = error
             with self._changed:
+                job.running -= 1
                 if isinstance(outcome, Reply):
                     calls = max(bisect_left(edges, outcome.consumed), 1)
                     rate = calls / max(time.monotonic() - started, 1e-6)
-                    self._calls[job.stage] = max(min(rate * _SLICE_SECONDS, 4 * self._calls[job.stage], 1 << 20), 1)
+                    self._calls[job.stage] = max(min(rate * _AIMED_SECONDS, 4 * self._calls[job.stage], 1 << 20), 1)
                     self._record(job, work, outcome)
                 elif isinstance(outcome, WorkerDied):
                     self._crashed(job, work, inner, outcome)

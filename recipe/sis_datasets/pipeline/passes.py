@@ -266,7 +266,9 @@ class Pass:
         except Exception as error:  # only a shortcut, and another release may have written it
             log.info("%s cannot be read (%r), so its rows are worked on again", file, error)
             return {}
-        return saved if (owner, stages) == (name, len(self.stages)) else {}
+        if (owner, stages) != (name, len(self.stages)):
+            return {}
+        return {key: slices for key, slices in saved.items() if key[0] > attempt.state.tracks[name].at.cursor[:3]}
 
     def redo(self, writer: TrackWriter, index: int) -> bool:
         """Make one shard again from its recorded units. False if other rows come out now."""

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any
 from ..columns.features import Features, declared
 from ..columns.rows import Rows
 from ..errors import DataError, FunctionError, SisDatasetsError, SpecError
+from ..plan.filelist import FileList
 from ..plan.planfile import Plan
 from ..spec import MapOptions
 from ..store.model import MAPPED, OUT, SOURCE, Position, Track
 from ..store.writer import TrackWriter, batch_limit
-from ..transport.source import SourceFile
 from .passes import Context, Feed, Pass
 from .source_feed import Reading, SourceFeed
 from .stage import Restage, Stage
 from .staged_feed import StagedFeed, track_feed
 
 if TYPE_CHECKING:
-    from .whole_bucket import WholeBucket
+    from .whole_bucket import Transformed, WholeBucket
 
 log = logging.getLogger("sis_datasets")
 
@@ -39,7 +39,7 @@ class Input:
 
 
 class Route:
-    def __init__(self, context: Context, plan: Plan, bucket: int, sources: dict[str, list[SourceFile]]) -> None:
+    def __init__(self, context: Context, plan: Plan, bucket: int, sources: dict[str, FileList]) -> None:
         self._context, self._plan, self._bucket = context, plan, bucket
         self._spec, self._attempt = context.spec, context.attempt
         self._reading = Reading.of(self._spec, plan.header)
@@ -56,7 +56,7 @@ class Route:
             feed.files_before, before = before, before + len(feed.files)
         self._done = 0.0
 
-    def _source(self, files: list[SourceFile], spool: str, versions: Any = None) -> SourceFeed:
+    def _source(self, files: FileList, spool: str, versions: Any = None) -> SourceFeed:
         return SourceFeed(self._reading, files, self._context.client, self._attempt.store / spool, dict(versions or {}))
 
     def run(self) -> None:
@@ -77,7 +77,7 @@ class Route:
             self._attempt.state.tracks.setdefault(OUT + split, Track(at=given.start))
         counts = {split: self._shard_count(split) for split in inputs}
         left = 1 - self._done
-        weights = {split: _weight(given.feed) for split, given in inputs.items()}
+        weights = {split: 1 + given.feed.size for split, given in inputs.items()}
         for split, given in inputs.items():
             self._finish_split(split, given, counts[split], left * weights[split] / sum(weights.values()))
 
@@ -142,7 +142,7 @@ class Route:
 
     def _stage(self, inputs: dict[str, Input]) -> tuple[dict[str, Input], Callable[[], Any]]:
         """Write the source to disk, and run a bucket-wide transform on it."""
-        weights = {split: _weight(given.feed) for split, given in inputs.items()}
+        weights = {split: 1 + given.feed.size for split, given in inputs.items()}
         tracks = {}
         for split, given in inputs.items():
             self._context.reporter.phase = f"staging {split}"
@@ -159,7 +159,7 @@ class Route:
             notes = self._attempt.state.notes
             if notes.get("transformed") and not notes.get("repaired"):
                 raise Restage("the transform's result is lost")
-            result = self._whole_bucket.run()
+            result = self._whole_bucket.run(self._transform_first_rows)
             self._context.commit()
         self._is_dict = result.is_dict
         feeds = self._whole_bucket.feeds(result)
@@ -240,26 +240,27 @@ class Route:
         except (DataError, FunctionError) as error:
             log.warning("split %s has no rows here, and its columns cannot be learned: %s", split, error)
             rows = Rows.empty()
-        if not len(rows) and hasattr(last, "features_without_rows"):  # as in `datasets`, where the function never runs
+        if not rows.features and hasattr(
+            last, "features_without_rows"
+        ):  # as in `datasets`, where the function never runs
             source = known or (self._first_rows(split, given.stages[:-1]).features if split in self._feeds else {})
             return last.features_without_rows(source)  # type: ignore[union-attr]
         return rows.features
 
-    def _first_transformed(self, split: str, stages: Sequence[Stage]) -> Rows:
+    def _transform_first_rows(self) -> Transformed:
         from ..hf import convert
 
         firsts = {name: self._first_rows(name, []) for name in self._feeds}
-        result = self._whole_bucket.apply(
+        return self._whole_bucket.apply(
             {n: convert.in_memory(r.table, r.features) for n, r in firsts.items()}, quiet=True
         )
+
+    def _first_transformed(self, split: str, stages: Sequence[Stage]) -> Rows:
+        result = self._transform_first_rows()
         if split not in result.splits:
             return Rows.empty()
         feed, _ = self._whole_bucket.feeds(result)[split]
         return Pass(self._context, feed, stages, str).first_rows()
-
-
-def _weight(feed: Feed) -> float:
-    return 1 + (feed.size if isinstance(feed, StagedFeed) else sum(file.size or 1 for file in feed.files))
 
 
 def _carried(at: Position) -> Position:

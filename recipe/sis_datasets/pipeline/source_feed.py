@@ -20,6 +20,7 @@ from ..columns.rows import ROW_BITS, ROW_MASK, Rows, concat
 from ..errors import BadValue, DataError, SourceError, SpecError, TypeConflict
 from ..formats import parquet, registry
 from ..formats.base import Source, sifted, with_bad
+from ..plan.filelist import FileList
 from ..plan.found import WHOLE
 from ..plan.resolve import builder_options
 from ..spec import Spec
@@ -77,7 +78,7 @@ class SourceFeed:
     def __init__(
         self,
         reading: Reading,
-        files: list[SourceFile],
+        files: FileList,
         client: Client,
         spool: Path,
         versions: dict[str, str] | None = None,
@@ -86,8 +87,9 @@ class SourceFeed:
         self.stamps: dict[str, list[Any]] = {}  # local files that differ from the plan, as they were read
         columns = reading.columns_to_read if reading.builder == "parquet" else None
         self._spool = Spool(client, spool, partial(parquet.column_ranges, columns=columns) if columns else None)
-        self._numbers = [file.number for file in files]
-        self._sizes = [0, *accumulate(file.size or 1 for file in files)]
+        self._numbers = files.numbers
+        self._sizes = [0, *accumulate([size or 1 for size in files.sizes])]
+        self.size = self._sizes[-1]
         self._shared: dict[Any, Any] = {}
         self._released = 0
         self.files_before = 0  # in the bucket's earlier splits
@@ -147,9 +149,9 @@ class SourceFeed:
         last = (
             len(self.files) if stop is None else (bisect_right if stop.row else bisect_left)(self._numbers, stop.file)
         )
-        files = self.files[self.index(at) : last]
+        files, coming = (self.files.between(self.index(at), last) for _ in range(2))
         whole = self.reading.builder == WHOLE
-        fetchable = (file._replace(url="") if whole or self._is_referral(file) else file for file in files)
+        fetchable = (file._replace(url="") if whole or self._is_referral(file) else file for file in coming)
         fetching = (
             ((file, partial(self._spool.fetch, file)) for file in fetchable) if lazy else self._spool.ahead(fetchable)
         )

@@ -51,7 +51,7 @@ class TransformStage(Stage):
     def _transformed(self, rows: Rows) -> Any:
         def dataset(part: Rows) -> Any:
             whole = transforms.mark(convert.in_memory(part.table, part.features))
-            return whole.to_iterable_dataset() if self._spec.load_opts.get("streaming") else whole
+            return convert.iterable(whole) if self._spec.load_opts.get("streaming") else whole
 
         given = {
             name: dataset(rows if name == self._split else rows.slice(0, 0)) for name in self._splits or [self._split]

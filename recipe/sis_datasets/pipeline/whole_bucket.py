@@ -69,8 +69,15 @@ class WholeBucket:
             log.warning("the kept result of the transform cannot be read (%r), so it and the map run again", error)
             return None
 
-    def run(self) -> Transformed:
-        result = self.apply(self.staged())
+    def run(self, on_first_rows: Callable[[], Transformed]) -> Transformed:
+        try:
+            result = self.apply(self.staged())
+        except FunctionError:
+            if any(track.rows for track in self._sources.values()):
+                raise
+            # from_generator and select fail without rows, and an empty bucket needs only the columns.
+            result = on_first_rows()
+            result.splits = {split: dataset.select([]) for split, dataset in result.splits.items()}
         name = f"result-{files.unique()}.pickle"
         # Tables on disk pickle as their paths, so a filter or a shuffle costs only its indices.
         files.write_new(self._folder / name, [pickle.dumps((result.splits, result.is_dict))])
@@ -83,7 +90,7 @@ class WholeBucket:
     def apply(self, given: dict[str, datasets.Dataset], *, quiet: bool = False) -> Transformed:
         spec, first = self._spec, next(iter(given))
         if spec.load_opts.get("streaming"):
-            given = {split: dataset.to_iterable_dataset() for split, dataset in given.items()}
+            given = {split: convert.iterable(dataset) for split, dataset in given.items()}
         with self._as_users_code():
             result = transforms.apply(
                 spec.transforms,

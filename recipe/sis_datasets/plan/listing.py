@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -83,8 +84,15 @@ class Lister:
         result = {}
         for name, patterns in expanded.items():
             if empty := next((pattern for pattern in patterns if not found[pattern]), None):
-                raise NotFound(f"{public_name(empty)}: {'no file matches' if is_glob(empty) else 'no such file'}")
-            result[name] = [file for pattern in patterns for file in found[pattern]]
+                cause = (
+                    "the folder holds no files"
+                    if os.path.isdir(empty)
+                    else "no file matches"
+                    if is_glob(empty)
+                    else "no such file"
+                )
+                raise NotFound(f"{public_name(empty)}: {cause}")
+            result[name] = list(chain.from_iterable(found[pattern] for pattern in patterns))
             if len(patterns) > 1 and (repeated := len(result[name]) - len({file.url for file in result[name]})):
                 log.warning("split %s: data_files names %d files more than once, so their rows repeat", name, repeated)
         return result

@@ -11,8 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice, repeat
-from operator import itemgetter
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +23,8 @@ from ..spec import Spec
 from ..store import layout
 from ..store.output import read_plan_header
 from ..transport.client import Client
-from ..transport.source import SourceFile
 from .buckets import assign
+from .filelist import Columns, FileList
 from .found import Found
 from .listing import Lister
 from .patterns import spelled_sources
@@ -45,37 +44,16 @@ class Plan:
     def folder(self, bucket: int) -> Path:
         return self.root / layout.bucket_name(bucket, self.header["concurrent"])
 
-    def files(self, bucket: int) -> dict[str, list[SourceFile]]:
+    def files(self, bucket: int) -> dict[str, FileList]:
         with open(self.root / layout.PLAN, "rb") as stream:
             line = next(islice(stream, bucket + 1, None), b"")
         if not line.endswith(b"\n"):
             raise OutputError(f"{self.root / layout.PLAN}: the plan is cut off before bucket {bucket}")
-        with _without_collection():
-            return {split: _from_columns(columns) for split, columns in json.loads(line).items()}
+        return {split: FileList(columns) for split, columns in json.loads(line).items()}
 
-    def first_files(self, split: str) -> list[SourceFile]:
+    def first_files(self, split: str) -> FileList:
         """From which an empty bucket learns its columns."""
-        return _from_columns(self.header["splits"][split]["first"])
-
-
-def _columns(sources: list[SourceFile], numbers: Any) -> list[Any]:
-    chosen = sources if len(numbers) == len(sources) else [sources[number] for number in numbers]
-    urls, sizes, stamps, extras = (list(map(itemgetter(field), chosen)) for field in (0, 1, 2, 4))
-    prefix = os.path.commonprefix([min(urls), max(urls)]) if urls else ""
-    return [
-        prefix,
-        list(map(itemgetter(slice(len(prefix), None)), urls)),
-        sizes,
-        stamps,
-        list(numbers),
-        extras if any(extras) else None,
-    ]
-
-
-def _from_columns(columns: list[Any]) -> list[SourceFile]:
-    prefix, names, sizes, stamps, numbers, extras = columns
-    rows = zip(map(prefix.__add__, names), sizes, stamps, numbers, extras or repeat(None))
-    return list(map(tuple.__new__, repeat(SourceFile), rows))
+        return FileList(self.header["splits"][split]["first"])
 
 
 @contextmanager
@@ -105,8 +83,8 @@ def encode(spec: Spec, found: Found, client: Client) -> list[bytes]:
     for split, sources in found.splits.items():
         sizes = [source.size for source in sources]
         for bucket, numbers in zip(buckets, assign(sizes, spec.buckets, spec.balance)):
-            bucket[split] = _columns(sources, numbers)
-        first = _columns(sources, range(min(len(sources), _FIRST_FILES)))
+            bucket[split] = Columns.of(sources, numbers)
+        first = Columns.of(sources, range(min(len(sources), _FIRST_FILES)))
         splits[split] = {"files": len(sources), "bytes": sum(filter(None, sizes)), "first": first}
     lines = [json.dumps(bucket, separators=(",", ":")).encode() + b"\n" for bucket in buckets]
     header = {
@@ -117,7 +95,10 @@ def encode(spec: Spec, found: Found, client: Client) -> list[bytes]:
         **{key: getattr(found, key) for key in ("builder", "options", "features", "is_dict", "slices")},
         "splits": splits,
         "buckets": [
-            {"files": sum(len(c[1]) for c in b.values()), "bytes": sum(sum(filter(None, c[2])) for c in b.values())}
+            {
+                "files": sum(len(c.names) for c in b.values()),
+                "bytes": sum(sum(filter(None, c.sizes)) for c in b.values()),
+            }
             for b in buckets
         ],
         "retries": client.meter.retries,

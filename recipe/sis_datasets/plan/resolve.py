@@ -8,6 +8,7 @@ import re
 import tempfile
 from collections.abc import Callable
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +108,7 @@ def _files(spec: Spec, lister: Lister, base: str, config: Config, builder: str |
         splits = lister.find_all(patterns)
     else:
         splits = _whole_folder(lister, base, builder)
-    everything = [file for files in splits.values() for file in files]
+    everything = list(chain.from_iterable(splits.values()))
     chosen = builder or likeliest_builder(everything) or WHOLE
     if chosen == "mds":
         splits = {name: _mds_shards(lister, files) for name, files in splits.items()}
