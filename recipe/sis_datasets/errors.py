@@ -40,6 +40,10 @@ class BadValue(DataError):
     """A value cannot be stored. The row that holds it is a bad row."""
 
 
+class Ambiguous(DataError):
+    """A file can be read in two ways. Not a bad row, since an option settles it."""
+
+
 class TypeConflict(DataError):
     """Two types have no common wider one. Not a bad row, since neither side is known to be the wrong one."""
 

@@ -118,6 +118,11 @@ def test_an_ambiguous_or_damaged_file_is_named_with_the_cause(read, case):
         read(builder, {"a.dat": content})
 
 
+def test_an_ambiguous_file_is_not_skipped(read):
+    with pytest.raises(DataError, match="quoting=3"):
+        read("csv", {"a.tsv": OPEN_QUOTE}, on_error="skip")
+
+
 def test_grouped_numbers_are_read_as_told(read):
     content = "n;x;t\n1.200;1.234,5;a.b\n"
     assert read("csv", {"a.csv": content}, thousands=".", decimal=",") == {"n": [1200], "x": [1234.5], "t": ["a.b"]}

@@ -12,7 +12,7 @@ import pyarrow as pa
 from ..columns import buffers
 from ..columns.features import FLOAT64, INT64, NULL, STRING, Feature, Features, arrow_type, kind, value
 from ..columns.rows import Rows
-from ..errors import BadValue, DataError
+from ..errors import Ambiguous, BadValue, DataError
 from .base import Source, grouped, sifted
 from .csv_layout import QUOTING_HINT, Layout, QuoteError, Record, find_layout, records
 from .text import ENCODING_HINT, lines, open_text, text_array
@@ -89,7 +89,7 @@ def survey(source: Source) -> tuple[Layout, list[Column], Features] | None:
         layout = layout.literal()
         columns, wrapped_line = _scan(source, layout)
     if guessing and wrapped_line and _is_regular(source, layout.literal()):
-        raise DataError(
+        raise Ambiguous(
             f"line {wrapped_line}: a quote joins several lines into one row, though each is a whole row by itself."
             f" {QUOTING_HINT}, or quoting=0 if they do quote"
         )
@@ -179,7 +179,7 @@ def _feature(column: Column, layout: Layout, source: Source) -> Feature:
     unsure = len(marks) > 1 and any(f"grouped by {mark}" in grouped for mark in decimals)
     no_number = not decimals and (not fits & {"comma", "point"} or "grouped by ," in grouped)
     if unsure or (grouped and no_number):
-        raise DataError(
+        raise Ambiguous(
             f"column {column.name!r} holds numbers like 1,234 or 1.234, whose marks may group thousands."
             " Set thousands= and decimal=, or thousands='' if nothing groups them"
         )

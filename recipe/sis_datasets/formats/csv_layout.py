@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from ..errors import DataError
+from ..errors import Ambiguous, DataError
 from .base import MAX_LINE, Source
 from .text import lines, open_text
 
@@ -79,7 +79,7 @@ def find_layout(source: Source) -> Layout | None:
     if len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:]):  # typed as "a, b, c"
         dialect.setdefault("skipinitialspace", True)
     if separator and len(cells) == 1 and (other := _separator(sample, dialect, first_line, "", None)):
-        raise DataError(
+        raise Ambiguous(
             f"line {line}: no {separator!r} separates the header, but {other!r} does. Set delimiter={other!r}"
         )
     return Layout(dialect, list(names or _named(cells)), line + 1 + sum(cell.count("\n") for cell in cells))
@@ -101,7 +101,7 @@ def _separator(sample: list[str], dialect: dict[str, Any], first_line: int, name
     if tabbed and "\t" in best:
         return "\t"
     if len(best) > 1 and default:
-        raise DataError(f"the separator may be {' or '.join(map(repr, best))}. Set delimiter=")
+        raise Ambiguous(f"the separator may be {' or '.join(map(repr, best))}. Set delimiter=")
     if tabbed and best and len(sample) >= first_line and best[0] not in sample[first_line - 1]:
         return "\t"
     return best[0] if best else "\t" if tabbed else default
@@ -112,7 +112,7 @@ def _header_index(rows: list[Record], url: str) -> int:
     filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in rows]
     width = max(filled)
     if filled[0] > 1 and len(rows) > 2 and filled[0] < filled[1] == width and rows[0][1][0] and _are_names(rows[1][1]):
-        raise DataError(
+        raise Ambiguous(
             f"line {rows[0][0]} has gaps, and line {rows[1][0]} looks like a header too. Set skiprows={rows[1][0] - 1}"
             " if that is the header, or skiprows=0"
         )
@@ -129,7 +129,7 @@ def _header_index(rows: list[Record], url: str) -> int:
         if _are_names(cells) and marked and filled[0] <= 2:
             log.info("%s: taking line %d as the header, and what is above it as a title", url, line)
             return at
-        raise DataError(
+        raise Ambiguous(
             f"line {rows[0][0]} fills {filled[0]} of the {width} columns that line {line} has. If it is a title above"
             f" the header, set skiprows={line - 1}; if it is the header, set skiprows=0 and delimiter="
         )

@@ -45,6 +45,8 @@ def _is_lines(stream: TextIO) -> bool:
     first, second, *_ = [line for line in stream.read(1 << 16).lstrip("\ufeff").split("\n") if line.strip()] + ["", ""]
     if first.lstrip().startswith("["):
         return False
+    if not second:
+        return True
     # An indented object opens without closing, and its next line does not open another.
     return not first.lstrip().startswith("{") or first.rstrip()[-1] not in "{[,:" or second.startswith('{"')
 

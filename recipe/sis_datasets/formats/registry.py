@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from ..columns import buffers
 from ..columns.rows import ROW_BITS, BadRow, Rows
-from ..errors import DataError, SisDatasetsError, SourceError, SpecError, TypeConflict
+from ..errors import Ambiguous, DataError, SisDatasetsError, SourceError, SpecError, TypeConflict
 from ..spec import check_choice
 from . import arrow, csv, folder, jsonl, mds, parquet, text, webdataset
 from .base import Source
@@ -136,7 +136,7 @@ def read_file(read: Reader, source: Source) -> Iterator[Rows]:
                     rows = _filtered(rows, filters, url)
                 bad = tuple(replace(bad, place=bad.place + base) for bad in rows.bad)
                 yield Rows(rows.table, rows.features, rows.places + base, None, bad, rows.keys)
-    except TypeConflict as error:
+    except (Ambiguous, TypeConflict) as error:
         raise error.within(url) from None
     except DataError as error:
         yield Rows.empty(bad=[BadRow(base + next_row, str(error), kind="file")])

@@ -38,7 +38,7 @@ Feed = SourceFeed | StagedFeed
 
 # Commits come soon at first, so that even a short attempt gets somewhere.
 FIRST_COMMIT_SECONDS, COMMIT_SECONDS = 0.5, 15.0
-SKIP_ADVICE = "\nWith on_error='skip', a rerun goes on from here and records such rows."
+SKIP_ADVICE = " (With on_error='skip', a rerun goes on from here and records what it leaves out.)"
 _JUDGE_AFTER_ROWS = 1000
 _PROBE_UNITS = 4
 
@@ -120,7 +120,9 @@ class Pass:
             return replace(row, file="the transform's result", position="a row of unknown origin")
         url = self.url_of(row.place >> ROW_BITS)
         where = position(self.context.builder, url, row.place & ROW_MASK)
-        return replace(row, file=url, position=f"from {where} on" if row.kind == "file" else where)
+        if row.kind == "file":
+            where = f"from {where} on" if row.place & ROW_MASK else "from its start"
+        return replace(row, file=url, position=where)
 
     def _result(self, job: Job, before: Position) -> tuple[Rows, Position]:
         context, given, rows = self.context, job.unit.rows, job.rows
