@@ -54,6 +54,16 @@ tk.register_output("report", VerifyDatasetJob(job.out_dirs, deep=True).out_repor
     ]
 
 
+def test_it_runs_when_linked_into_recipe(tmp_path):
+    data.speech_tars(tmp_path / "tars", 2)
+    setup = main_job(tmp_path, 1)
+    os.symlink(data.ROOT / "recipe/sis_datasets", setup.folder / "recipe/sis_datasets")
+    config = setup.folder / "config/main.py"
+    config.write_text(config.read_text().replace("from sis_datasets", "from recipe.sis_datasets"))
+    setup.run()
+    assert json.loads(setup.output("stats").read_text())["rows"] == 20
+
+
 def test_ten_kills_and_then_success(tmp_path, run):
     data.speech_tars(tmp_path / "tars", 2, 50)
     # The manager looks at a task's state every ten seconds, which ten kills would add up.

@@ -13,7 +13,11 @@ import pytest
 from sis_datasets import RetryPolicy, SourceError, open_dataset, open_stream
 from sis_datasets.diagnose.status import status
 from sis_datasets.redact import redact
+from sis_datasets.spec import Access
 from sis_datasets.store import progress
+from sis_datasets.transport.client import Client
+from sis_datasets.transport.source import SourceFile
+from sis_datasets.transport.spool import Spool
 from support import data
 from support.hub import COMMIT, FAULTS, REPO, altered
 
@@ -126,6 +130,15 @@ def test_a_download_survives_a_kill(tmp_path, serve):
     hub.bytes_per_second = None
     data.cli(*arguments)
     assert hub.sent["a.tar"] < 10 << 20 and len(open_dataset(tmp_path / "out")[0]["bin"]) == 8 << 20
+
+
+def test_a_writer_that_was_replaced_spares_its_successors_download(tmp_path, repo, serve):
+    url = serve(repo, bytes_per_second=100_000).plain_urls()[0]
+    with Client(Access()) as client:
+        successor, replaced = (Spool(client, tmp_path / "spool", turn=turn) for turn in (2, 1))
+        ((_, wait),) = successor.ahead([SourceFile(url)])
+        data.wait_for(lambda: list(tmp_path.glob("spool/*/*.part")))
+        assert replaced.fetch(SourceFile(url)) == wait()
 
 
 def test_one_column_of_remote_parquet_costs_few_bytes(tmp_path, serve, run):

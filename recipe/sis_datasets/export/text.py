@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -43,7 +44,7 @@ def extract_text(
     stamps = [local_stamp(file.url) for file in sources if not is_remote(file.url)]  # a mended file is read anew
     identity = [plan.header["spec"], plan.header["sources"], stamps, line_breaks, nulls]
     with disk_errors(target), client_for(spec) as client, Journal(target, identity) as journal, Meter("text") as meter:
-        feed = SourceFeed(Reading.of(spec, plan.header), sources, client, scratch / "spool")
+        feed = SourceFeed(Reading.of(spec, plan.header), sources, client, scratch / "spool", turn=time.time_ns())
         file, row, ordinal, names = journal.steps[-1] if journal.steps else Cursor()
         start = Cursor(file, row, ordinal, tuple(names))
         # Each unit is a gzip member of its own, so they are packed side by side and a rerun can append.

@@ -57,7 +57,14 @@ class Route:
         self._done = 0.0
 
     def _source(self, files: FileList, spool: str, versions: Any = None) -> SourceFeed:
-        return SourceFeed(self._reading, files, self._context.client, self._attempt.store / spool, dict(versions or {}))
+        return SourceFeed(
+            self._reading,
+            files,
+            self._context.client,
+            self._attempt.store / spool,
+            dict(versions or {}),
+            self._attempt.claimed,
+        )
 
     def run(self) -> None:
         spec, notes = self._spec, self._attempt.state.notes

@@ -82,11 +82,12 @@ class SourceFeed:
         client: Client,
         spool: Path,
         versions: dict[str, str] | None = None,
+        turn: int = 0,
     ) -> None:
         self.reading, self.files, self.versions = reading, files, {} if versions is None else versions
         self.stamps: dict[str, list[Any]] = {}  # local files that differ from the plan, as they were read
         columns = reading.columns_to_read if reading.builder == "parquet" else None
-        self._spool = Spool(client, spool, partial(parquet.column_ranges, columns=columns) if columns else None)
+        self._spool = Spool(client, spool, partial(parquet.column_ranges, columns=columns) if columns else None, turn)
         self._numbers = files.numbers
         self._sizes = [0, *accumulate([size or 1 for size in files.sizes])]
         self.size = self._sizes[-1]

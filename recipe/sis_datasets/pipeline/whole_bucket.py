@@ -7,7 +7,7 @@ import os
 import pickle
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,7 +83,8 @@ class WholeBucket:
         files.write_new(self._folder / name, [pickle.dumps((result.splits, result.is_dict))])
         for parent, _, names in os.walk(self._folder):
             for path in (*(os.path.join(parent, name) for name in names), parent):
-                files.sync(path)
+                with suppress(FileNotFoundError):  # a scratch file of a process that we have replaced
+                    files.sync(path)
         self._attempt.state.notes["transformed"] = name
         return result
 

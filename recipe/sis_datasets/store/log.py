@@ -51,7 +51,8 @@ class Attempt:
         self._log = Log(folder)
         self.store = self._log.store
         self.home = self.store / f"attempt-{self.id}"
-        self._files, self.claimed = 0, False
+        self._files = 0
+        self.claimed = 0  # the number of our claim's record
         self._lock = threading.Lock()
         self.state = State()
 
@@ -74,7 +75,7 @@ class Attempt:
             self.state.notes.setdefault("generation", files.unique())
             try:
                 self.commit()
-                self.claimed = True
+                self.claimed = self._log.length
                 return
             except TakenOver:
                 if not self.home.exists():

@@ -43,8 +43,9 @@ class Fetched(NamedTuple):
 
 
 class Spool:
-    def __init__(self, client: Client, folder: Path, ranges: Ranges | None = None) -> None:
-        self._client, self._folder = client, folder
+    def __init__(self, client: Client, folder: Path, ranges: Ranges | None = None, turn: int = 0) -> None:
+        """:param turn: rises from each process that uses the folder to the one that takes over from it"""
+        self._client, self._folder, self._turn = client, folder, turn
         access = client.access
         self._cache = SourceCache(access.cache, access.cache_bytes) if access.cache else None
         self._ranges = None if self._cache else ranges  # only whole files can be cached
@@ -113,7 +114,7 @@ class Spool:
 
     def _download(self, file: SourceFile, target: Path) -> tuple[str | None, bool]:
         for _ in range(_TRIES):
-            part = target.with_name(f"{files.unique()}.part")
+            part = target.with_name(f"{self._turn}-{files.unique()}.part")
             try:
                 if self._ranges and (file.size or 0) > _WORTH_RANGES and self._partly(file, part, self._ranges):
                     os.replace(part, target)
@@ -203,9 +204,13 @@ def _take_over(part: Path, sink: BinaryIO, download: Download) -> Checksum | Non
                 sink.write(chunk)
         _note(part, sink, download)
     for path in part.parent.glob("*.part"):
-        if path != part:
+        if _turn_of(path) < _turn_of(part):  # one who was replaced, and does not know yet, must spare the successor's
             path.unlink(missing_ok=True)
     return checksum
+
+
+def _turn_of(part: Path) -> int:
+    return int(part.name.partition("-")[0])
 
 
 def _in_hub_cache(file: SourceFile) -> str | None:
