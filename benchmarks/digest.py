@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ import soundfile
 from xxhash import xxh3_64_intdigest as hashed
 
 
-def rows(out: Path):
+def rows(out: Path) -> Iterator[dict]:
     for path in out.rglob("*"):
         if path.suffix in (".arrow", ".parquet") and "cache" not in path.relative_to(out).parts:
             for batch in pa.ipc.open_stream(path) if path.suffix == ".arrow" else pq.ParquetFile(path).iter_batches():

@@ -1,15 +1,22 @@
+from __future__ import annotations
+
 import posixpath
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # importing it would slow down every start of the manager
+    from datasets import Dataset
 
 
-def short_enough(duration_ms):
+def short_enough(duration_ms: int) -> bool:
     return duration_ms <= 20_000
 
 
-def drop_long_clips(dataset):
+def drop_long_clips(dataset: Dataset) -> Dataset:
     return dataset.filter(short_enough, input_columns="duration_ms")
 
 
-def row_per_clip(batch):
+def row_per_clip(batch: dict) -> dict:
     """People's Speech has a line per recording, with parallel lists of its clips."""
     clips = batch["training_data"]
     return {
@@ -18,15 +25,15 @@ def row_per_clip(batch):
     }
 
 
-def flac_name(row):
+def flac_name(row: dict) -> str:
     return row["__key__"].removeprefix("./") + ".flac"
 
 
-def mp3_name(row):
+def mp3_name(row: dict) -> str:
     return posixpath.basename(row["__key__"]) + ".mp3"
 
 
-def row_per_recording(dataset):
+def row_per_recording(dataset: Dataset) -> Dataset:
     """A segment list has a row per segment, and `Lookup` needs one per key."""
     recordings = {}
     for segment in dataset:
@@ -34,7 +41,7 @@ def row_per_recording(dataset):
     return type(dataset).from_dict({"recording": list(recordings), "segments": list(recordings.values())})
 
 
-def cut_segments(batch, lookup, transcode):
+def cut_segments(batch: dict, lookup: Callable, transcode: Callable) -> dict:
     rows = {"id": [], "text": [], "audio": [], "seconds": []}
     for key, audio in zip(batch["__key__"], batch["flac"]):
         for number, segment in enumerate(lookup({"__key__": key})["segments"]):
