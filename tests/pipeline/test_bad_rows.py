@@ -60,16 +60,7 @@ def test_only_the_guilty_rows_go(tmp_path, run, arguments):
 
 @pytest.mark.parametrize("batched", [False, True])
 def test_a_row_that_crashes_its_worker_is_found(tmp_path, batched):
-    arguments = [
-        "run",
-        "parquet",
-        "--data-files",
-        *data.numbered_parquet(tmp_path),
-        "--split",
-        "train",
-        "--out",
-        tmp_path / "out",
-    ]
+    arguments = data.parquet_command(data.numbered_parquet(tmp_path), tmp_path / "out")
     arguments += ["--map", "support.functions:segfault_on_3", "--map-opts", json.dumps({"batched": batched})]
     assert "part-000.parquet, row 3, key '3'" in (message := data.cli(*arguments, status=1)) and "SIGSEGV" in message
     data.cli(*arguments, "--on-error", "skip")

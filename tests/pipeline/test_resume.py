@@ -188,20 +188,7 @@ def test_a_restart_never_deletes_its_own_source_or_a_strangers_folder(tmp_path, 
 
 def test_changed_code_keeps_what_is_committed_and_records_both_versions(tmp_path):
     files, out = data.numbered_parquet(tmp_path), tmp_path / "out"
-    arguments = (
-        "run",
-        "parquet",
-        "--data-files",
-        *files,
-        "--split",
-        "train",
-        "--out",
-        out,
-        "--map",
-        "mine:f",
-        "--max-shard-size",
-        3000,
-    )
+    arguments = [*data.parquet_command(files, out), "--map", "mine:f", "--max-shard-size", 3000]
     (tmp_path / "mine.py").write_text("def f(row):\n    return {'v': 1 // (row['id'] < 60)}")
     data.cli(*arguments, status=1, cwd=tmp_path)
     (tmp_path / "mine.py").write_text("def f(row):\n    return {'v': 2}")

@@ -101,6 +101,10 @@ def environment(**more):
     return {**os.environ, "PYTHONPATH": str(ROOT / "tests"), **{key: str(value) for key, value in more.items()}}
 
 
+def parquet_command(files, out):
+    return ["run", "parquet", "--data-files", *files, "--split", "train", "--out", out]
+
+
 def start_cli(*args, env=None, **options):
     return subprocess.Popen(
         [sys.executable, "-m", "sis_datasets", *map(str, args)], env=environment(**env or {}), text=True, **options

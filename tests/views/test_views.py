@@ -16,16 +16,7 @@ from support import data, functions
 
 def test_readers_see_no_wrong_row_while_writers_are_killed_at_random(tmp_path):
     out, rng = tmp_path / "out", random.Random(7)
-    arguments = [
-        "run",
-        "parquet",
-        "--data-files",
-        *data.numbered_parquet(tmp_path, 24, 5000),
-        "--split",
-        "train",
-        "--out",
-        out,
-    ]
+    arguments = data.parquet_command(data.numbered_parquet(tmp_path, 24, 5000), out)
     arguments += [
         "--concurrent",
         3,

@@ -53,10 +53,7 @@ class ArrowShards(ShardSet):
     decode = True
 
     def open(self, entry: Entry, *, mapped: bool = False) -> ShardReader:
-        is_open = getattr(entry.listed, "state", None) == "open"
-        return ShardReader(
-            entry.location.open_arrow(entry.file(), mapped=mapped), entry.listed.size if is_open else None
-        )
+        return ShardReader(entry.location.open_arrow(entry.file(), mapped=mapped), getattr(entry.listed, "limit", None))
 
     def count(self, entry: Entry) -> int:
         with self.open(entry) as reader:

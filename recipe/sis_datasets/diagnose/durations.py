@@ -26,7 +26,7 @@ def sample(out: str | os.PathLike[str]) -> tuple[list[float], str]:
     for folder, shard in shards:
         with (
             suppress(OSError, SisDatasetsError),
-            ShardReader(folder / shard.file, shard.size if shard.state == "open" else None) as reader,
+            ShardReader(folder / shard.file, shard.limit) as reader,
         ):
             if not (column := next((name for name, f in reader.features.items() if kind(f) == "Audio"), None)):
                 continue

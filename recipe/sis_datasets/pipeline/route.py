@@ -83,10 +83,9 @@ class Route:
         for split, given in inputs.items():
             self._attempt.state.tracks.setdefault(OUT + split, Track(at=given.start))
         counts = {split: self._shard_count(split) for split in inputs}
-        left = 1 - self._done
-        weights = {split: 1 + given.feed.size for split, given in inputs.items()}
+        shares = _shares(inputs, 1 - self._done)
         for split, given in inputs.items():
-            self._finish_split(split, given, counts[split], left * weights[split] / sum(weights.values()))
+            self._finish_split(split, given, counts[split], shares[split])
 
     def _expect(self, option: str, names: Any) -> None:
         notes = self._attempt.state.notes
@@ -149,11 +148,11 @@ class Route:
 
     def _stage(self, inputs: dict[str, Input]) -> tuple[dict[str, Input], Callable[[], Any]]:
         """Write the source to disk, and run a bucket-wide transform on it."""
-        weights = {split: 1 + given.feed.size for split, given in inputs.items()}
+        shares = _shares(inputs, 0.5)
         tracks = {}
         for split, given in inputs.items():
             self._context.reporter.phase = f"staging {split}"
-            tracks[split] = self._write(SOURCE + split, given, 0.5 * weights[split] / sum(weights.values()))
+            tracks[split] = self._write(SOURCE + split, given, shares[split])
         self._staged = tracks
         if not self._whole:
             folder = self._attempt.folder
@@ -268,6 +267,13 @@ class Route:
             return Rows.empty()
         feed, _ = self._whole_bucket.feeds(result)[split]
         return Pass(self._context, feed, stages, str).first_rows()
+
+
+def _shares(inputs: dict[str, Input], whole: float) -> dict[str, float]:
+    """Divide a part of the progress among the splits, by size."""
+    weights = {split: 1 + given.feed.size for split, given in inputs.items()}
+    total = sum(weights.values())
+    return {split: whole * weight / total for split, weight in weights.items()}
 
 
 def _carried(at: Position) -> Position:

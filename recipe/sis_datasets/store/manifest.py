@@ -18,7 +18,7 @@ from ..errors import OutputError
 from . import layout
 from .model import OUT, Position, Shard, State, Track
 
-_TRANSIENT_NOTES = ("partial", "failure", "transformed", "versions", "repaired")
+_TRANSIENT_NOTES = ("partial", "transformed", "versions", "repaired")
 
 
 def split_folder(state: State, split: str) -> str:

@@ -51,6 +51,11 @@ class Shard(NamedTuple):
     types: str  # a digest of its features
     state: str = "closed"  # or open, or void once `repair` has set it aside
 
+    @property
+    def limit(self) -> int | None:
+        """Where a reader must stop: an open shard's file may hold more than is committed."""
+        return self.size if self.state == "open" else None
+
     def to_json(self) -> dict[str, Any]:
         return {**self._asdict(), "start": self.start.to_json(), "end": self.end.to_json()}
 

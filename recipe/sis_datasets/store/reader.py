@@ -189,9 +189,7 @@ def places_of(folder: Path, shards: Iterable[Shard]) -> tuple[np.ndarray, np.nda
     """Every row's place in the source, and its span. Mapped, so that no batch's body is read."""
     places, spans = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     for shard in shards:
-        with ShardReader(
-            pa.memory_map(str(folder / shard.file)), shard.size if shard.state == "open" else None
-        ) as reader:
+        with ShardReader(pa.memory_map(str(folder / shard.file)), shard.limit) as reader:
             for slot in reader.slots():
                 if found := reader.batch(slot, check=False).lineage:
                     places.append(found.places)

@@ -89,7 +89,7 @@ class _Follower:
                 # Mapped, so that the rows outlive a rename or removal by the writer.
                 with ExitStack() as stack:
                     mapped = stack.enter_context(pa.memory_map(str(self._folder / shard.file)))
-                    reader = ShardReader(mapped, shard.size if shard.state == "open" else None)
+                    reader = ShardReader(mapped, shard.limit)
                     if reader.size != shard.size or (
                         shard.state == "closed" and getattr(reader.as_shard(""), "digest", None) != shard.digest
                     ):
