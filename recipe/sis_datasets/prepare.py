@@ -39,7 +39,7 @@ def prepare(
     if wrong := [bucket for bucket in chosen or () if bucket not in range(spec.buckets)]:
         raise SpecError(f"there is no bucket {wrong[0]!r}: they run from 0 to {spec.buckets - 1}")
 
-    from .pipeline import job
+    from .engine import job
     from .store.layout import is_finished
 
     root = Path(os.path.abspath(os.path.expanduser(out)))

@@ -59,7 +59,7 @@ def _finished(args: argparse.Namespace, buckets: dict[int, Path]) -> Iterator[tu
 def export_hdf(args: argparse.Namespace) -> None:
     """Write RETURNN HDF files, and a master over the finished buckets"""
     from ..export import hdf
-    from ..export.rows import buckets_of
+    from ..sources.outputs.stored import buckets_of
 
     buckets = buckets_of(args.dir)
     options = {key: getattr(args, key) for key in ("column", "tag_column", "split", "dim")}
@@ -76,9 +76,9 @@ def export_hdf(args: argparse.Namespace) -> None:
 
 def export_oggzip(args: argparse.Namespace) -> None:
     """Write a RETURNN OggZip for each bucket that has rows, and print their paths"""
+    from ..engine.workers import granted_cpus
     from ..export import oggzip
-    from ..export.rows import buckets_of
-    from ..pipeline.workers import granted_cpus
+    from ..sources.outputs.stored import buckets_of
 
     options = {key: getattr(args, key) for key in ("audio_column", "text_column", "name_column", "split")}
     for bucket, folder in _finished(args, buckets_of(args.dir)):

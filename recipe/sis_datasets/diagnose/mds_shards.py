@@ -10,8 +10,8 @@ from typing import Any
 
 from ..columns.features import BINARY
 from ..errors import DataError
-from ..formats import mds
-from ..plan import saved
+from ..sources import saved
+from ..sources.files import mds
 from ..store.reader import Damage
 from ..transport.source import SourceFile
 from . import fields

@@ -11,8 +11,8 @@ from typing import Any
 
 from ..columns.rows import LOST, ROW_BITS, ROW_MASK
 from ..errors import DataError, OutputError
-from ..formats.registry import position
 from ..plan.planfile import Plan
+from ..sources.files.registry import position
 from ..store import layout, manifest
 from ..store.model import OUT, Cursor, Shard, State, Track
 from ..store.output import Watcher

@@ -13,7 +13,7 @@ from typing import Any
 
 from .. import files, jobdir
 from ..errors import DataError, SpecError
-from ..formats import mds
+from ..sources.files import mds
 from ..store import layout, manifest
 from ..store.model import State
 from ..transport.source import is_remote

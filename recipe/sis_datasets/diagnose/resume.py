@@ -8,8 +8,8 @@ from pathlib import Path
 
 from .. import files, jobdir
 from ..errors import OutputError, SpecError
-from ..pipeline.source_feed import local_stamp
 from ..plan.planfile import ADOPTED, Plan, difference, read_plan
+from ..sources.feed import local_stamp
 from ..store import layout, progress
 from ..transport.source import is_remote
 

@@ -8,9 +8,9 @@ from functools import partial
 
 from ..columns.features import AUDIO
 from ..errors import DataError
-from ..formats import compression, members, registry, webdataset
-from ..formats.base import Source
-from ..formats.tar import Tar
+from ..sources.files import compression, members, registry, webdataset
+from ..sources.files.base import Reading
+from ..sources.files.tar import Tar
 from ..transport.reader import Download
 from ..transport.source import SourceFile
 from . import fields
@@ -30,7 +30,7 @@ class TarShards(ShardSet):
                 tar = Tar(stack.enter_context(location.on_disk(file)))
             stack.enter_context(closing(tar))
             with registry.as_damage(file.url):
-                yield tar, webdataset.samples(tar, Source(file.url, file))
+                yield tar, webdataset.samples(tar, Reading(file.url, file))
 
     def count(self, entry: Entry) -> int:
         with self._samples(entry) as (_, samples):

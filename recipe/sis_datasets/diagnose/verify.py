@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..console import Meter
-from ..pipeline.workers import granted_cpus
+from ..engine.workers import granted_cpus
 from . import hdf_master
 from .findings import NEWER, UNCHECKED, Problem, Report
 from .opening import open_shards

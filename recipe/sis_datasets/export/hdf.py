@@ -23,8 +23,8 @@ from ..columns import buffers
 from ..columns.features import Feature, kind, show
 from ..diagnose.hdf_master import MASTER
 from ..errors import DataError, SpecError
+from ..sources.outputs.stored import Finished, name_text, refuse_other
 from .journal import Journal
-from .rows import Finished, name_text, refuse_other
 
 _DATA_AT = 1 << 16
 

@@ -14,8 +14,8 @@ from ..audio.value import AudioValue
 from ..columns.features import AUDIO, Feature, kind
 from ..describe import digest
 from ..errors import DataError
+from ..sources.outputs.stored import Finished, name_text, refuse_other
 from .journal import Journal
-from .rows import Finished, name_text, refuse_other
 
 _TO_OGG = Transcode(format="ogg", duration_column="seconds")
 

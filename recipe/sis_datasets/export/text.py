@@ -16,13 +16,13 @@ from ..columns.cast import conform
 from ..columns.features import NULL, STRING, show, value
 from ..columns.rows import ROW_BITS, ROW_MASK
 from ..console import Meter
+from ..engine import job
+from ..engine.bucket import disk_errors
 from ..errors import DataError, SpecError
-from ..formats.registry import position
-from ..pipeline import job
-from ..pipeline.bucket import disk_errors
-from ..pipeline.source_feed import Reading, SourceFeed, local_stamp
-from ..pipeline.units import Unit
 from ..plan.planfile import client_for
+from ..sources.feed import Reading, SourceFeed, local_stamp
+from ..sources.files.registry import position
+from ..sources.units import Unit
 from ..spec import Spec
 from ..store.model import Cursor
 from ..transport.source import is_remote

@@ -13,8 +13,8 @@ from ..columns.build import build_table
 from ..columns.features import Features, declared, features_of
 from ..columns.rows import Rows
 from ..errors import DataError, SisDatasetsError, SourceError, SpecError
-from ..formats.base import Source, grouped
 from ..redact import redact
+from ..sources.files.base import Reading, grouped
 from ..spec import Spec
 from .convert import audio_without_torch
 from .hub_patch import patch_hf_hub_transient_retries
@@ -37,7 +37,7 @@ def _rough_size(value: Any) -> int:
     return max(len(value), 8) if isinstance(value, str | bytes) else 8 * len(value) if isinstance(value, list) else 8
 
 
-def read_with_datasets(spec: Spec, builder: str, source: Source) -> Iterator[Rows]:
+def read_with_datasets(spec: Spec, builder: str, source: Reading) -> Iterator[Rows]:
     """A reader for one file, or for a whole split where the plan could not tell the files apart."""
     patch_hf_hub_transient_retries()
     options = {key: value for key, value in source.options.items() if key != "filters"}
@@ -71,7 +71,7 @@ def read_with_datasets(spec: Spec, builder: str, source: Source) -> Iterator[Row
         raise _translated(error, source, whole) from error
 
 
-def _translated(error: Exception, source: Source, whole: bool) -> SisDatasetsError:
+def _translated(error: Exception, source: Reading, whole: bool) -> SisDatasetsError:
     cause = redact(f"`datasets` cannot read it: {type(error).__name__}: {error}")
     if isinstance(error, ImportError):
         return SpecError(f"{source.file.url}: {cause}")

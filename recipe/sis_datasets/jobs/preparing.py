@@ -49,13 +49,13 @@ class _BucketJob(BaseJob):
         yield Task("finish", resume="finish", rqmt=SMALL, mini_task=True)
 
     def plan(self) -> None:
-        from ..pipeline import job
+        from ..engine import job
 
         with self._explained():
             job.make_plan(self._spec(), self._output)
 
     def run(self, bucket: int = 0) -> None:
-        from ..pipeline import job
+        from ..engine import job
 
         with self._explained():
             spec = self._spec()
@@ -63,7 +63,7 @@ class _BucketJob(BaseJob):
             job.run(spec, job.make_plan(spec, self._output), [bucket], workers)
 
     def finish(self) -> None:
-        from ..pipeline import job
+        from ..engine import job
 
         with self._explained():
             job.finish(job.make_plan(self._spec(), self._output))

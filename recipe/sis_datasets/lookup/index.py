@@ -17,15 +17,15 @@ from ..columns import buffers
 from ..columns.cast import conform
 from ..columns.features import STRING, Features
 from ..describe import digest
+from ..engine import job
+from ..engine.bucket import run_bucket
+from ..engine.passes import SKIP_ADVICE
 from ..errors import BadValue, DataError, SisDatasetsError, SpecError
-from ..pipeline import job
-from ..pipeline.bucket import run_bucket
-from ..pipeline.passes import SKIP_ADVICE
-from ..pipeline.values import to_python
 from ..plan import local
 from ..plan.found import builder_of
 from ..redact import public_name
 from ..spec import Access, Spec, make_spec
+from ..steps.values import to_python
 from ..store import layout, manifest
 from ..transport.source import is_remote
 

@@ -11,9 +11,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from ..columns.features import Features
-from ..formats.compression import SUFFIXES
-from ..formats.members import MEDIA_KINDS
-from ..formats.registry import FORMATS
+from ..sources.files.compression import SUFFIXES
+from ..sources.files.members import MEDIA_KINDS
+from ..sources.files.registry import FORMATS
 from ..transport.source import SourceFile
 
 WHOLE = "datasets"  # as a builder: the files cannot be told apart, so `load_dataset` reads a whole split

@@ -19,6 +19,7 @@ import xxhash
 
 from .. import files
 from ..errors import OutputError, SpecError
+from ..sources.resolve import resolve
 from ..spec import Spec
 from ..store import layout
 from ..store.output import read_plan_header
@@ -28,7 +29,6 @@ from .filelist import Columns, FileList
 from .found import Found
 from .listing import Lister
 from .patterns import spelled_sources
-from .resolve import resolve
 
 log = logging.getLogger("sis_datasets")
 ADOPTED = ".adopted"  # this plan was moved here, and must be checked against the sources once

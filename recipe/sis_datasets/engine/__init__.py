@@ -1,0 +1,1 @@
+"""The loop that fills a bucket, its workers, and the judge of stored work."""

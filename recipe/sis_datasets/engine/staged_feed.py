@@ -1,0 +1,89 @@
+"""The units of rows that an earlier pass has staged."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from ..columns.features import Features
+from ..columns.rows import Rows, concat
+from ..sources.units import CALL_BYTES, Unit
+from ..store.model import Cursor, Track
+from ..store.reader import ShardReader, Slot
+
+
+@dataclass
+class StagedFeed:
+    count: int
+    size: int
+    features: Features
+    rows: Callable[[int, int], Rows]
+    unit_bytes: int
+    exact: bool = False  # batches keep their size, whatever their bytes
+
+    def units(
+        self, start: Cursor, stop: Cursor | None = None, batch_size: int = 1, *, lazy: bool = False
+    ) -> Iterator[Unit]:
+        row_size = self.size // max(self.count, 1) + 1
+        step = min(max(self.unit_bytes // row_size, 1), 65_536)
+        if step >= batch_size or self.exact or batch_size * row_size <= CALL_BYTES:
+            step = max(step - step % batch_size, batch_size)
+        else:
+            step = max(CALL_BYTES // row_size, 1)
+        for at in range(start.row, self.count if stop is None else stop.row, step):
+            rows = self.rows(at, end := min(at + step, self.count))
+            yield Unit(rows, len(rows) * row_size, Cursor(row=end), end / self.count)
+
+    def holds_much(self, cursor: Cursor) -> bool:
+        return False
+
+    def committed(self, cursor: Cursor) -> None:
+        pass
+
+
+class TrackRows:
+    """Any range of a finished track's rows, with their lineage."""
+
+    def __init__(self, folder: Path, track: Track) -> None:
+        self._slots: list[tuple[Path, Slot]] = []
+        self._firsts: list[int] = []
+        for shard in track.shards:
+            with ShardReader(folder / shard.file) as reader:
+                for slot in reader.slots():
+                    self._slots.append((folder / shard.file, slot))
+                    self._firsts.append(shard.first_row + slot.first_row)
+        self._features = track.features or {}
+        self._last: tuple[int, Rows] | None = None
+
+    def __call__(self, start: int, stop: int) -> Rows:
+        parts = []
+        for index in range(bisect_right(self._firsts, start) - 1, bisect_right(self._firsts, stop - 1)):
+            rows, first = self._batch(index), self._firsts[index]
+            parts.append(rows.slice(max(start - first, 0), min(stop - first, len(rows))))
+        return concat(parts)
+
+    def _batch(self, index: int) -> Rows:
+        if not self._last or self._last[0] != index:
+            path, slot = self._slots[index]
+            with ShardReader(path) as reader:
+                batch = reader.batch(slot)
+            lineage = batch.lineage
+            assert lineage
+            table = pa.Table.from_batches([batch.data])
+            self._last = (
+                index,
+                Rows(table, self._features, lineage.places, lineage.spans, keys=lineage.keys or keys_in(table)),
+            )
+        return self._last[1]
+
+
+def keys_in(table: pa.Table) -> list[str] | None:
+    return table["__key__"].to_pylist() if "__key__" in table.column_names and not table["__key__"].null_count else None
+
+
+def track_feed(folder: Path, track: Track, unit_bytes: int) -> StagedFeed:
+    return StagedFeed(track.rows, track.size, track.features or {}, TrackRows(folder, track), unit_bytes)

@@ -1,1 +1,0 @@
-"""Units through the transform and the map in workers, into the bucket's writer."""

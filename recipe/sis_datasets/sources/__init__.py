@@ -1,0 +1,1 @@
+"""What is read: a file or folder for each kind of source, and the feed that they share."""

@@ -1,0 +1,91 @@
+"""Compression, recognised from the bytes."""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import re
+import zipfile
+from typing import Any, BinaryIO, cast
+
+import pyarrow as pa
+
+from ...errors import BadValue, DataError
+from .base import MAX_RATIO, MAX_UNPACKED_MEMBER, RATIO_FREE_BYTES
+
+SUFFIXES = ("gz", "gzip", "bz2", "xz", "lzma", "zst", "zstd", "lz4", "zip")
+_MAGIC = re.compile(
+    rb"(?P<gzip>\x1f\x8b\x08)|(?P<bz2>BZh[1-9](?:1AY&SY|\x17rE8P))|(?P<xz>\xfd7zXZ\0|\]\0\0.\0\xff{8})"
+    rb"|(?P<zstd>\(\xb5/\xfd|[P-_]\*M\x18..\0\0)|(?P<lz4>\x04\"M\x18)|(?P<zip>PK\x03\x04)",
+    re.DOTALL,
+)
+
+
+def codec_of(head: bytes) -> str | None:
+    found = _MAGIC.match(head)
+    return found.lastgroup if found else None
+
+
+def is_compressed(path: str) -> bool:
+    with open(path, "rb", buffering=0) as stream:
+        return codec_of(stream.read(16)) is not None
+
+
+def open_plain(path: str) -> BinaryIO:
+    """The file's bytes, unpacked if they are compressed."""
+    stream = open(path, "rb")
+    if not (codec := codec_of(stream.peek(16))):
+        return stream
+    limit = max(RATIO_FREE_BYTES, MAX_RATIO * os.fstat(stream.fileno()).st_size)
+    return cast(BinaryIO, io.BufferedReader(_Bounded(stream, unpacking(stream, codec), limit), 1 << 18))
+
+
+def unpacking(stream: Any, codec: str) -> Any:
+    if codec == "gzip":
+        return gzip.GzipFile(fileobj=stream)
+    if codec == "bz2":
+        return bz2.BZ2File(stream)
+    if codec == "xz":
+        return lzma.LZMAFile(stream)
+    if codec != "zip":
+        return pa.CompressedInputStream(stream, codec)
+    archive = zipfile.ZipFile(stream)
+    members = [m for m in archive.infolist() if not m.is_dir() and not re.search(r"(^|/)(\.|__MACOSX/)", m.filename)]
+    if len(members) != 1:
+        raise DataError(f"this zip archive holds {len(members)} files, and only one can be read. Unpack it first")
+    return archive.open(members[0])
+
+
+def unpack_member(data: bytes) -> bytes:
+    if not (codec := codec_of(data)):
+        return data
+    parts, size, stream = [], 0, unpacking(io.BytesIO(data), codec)
+    while part := stream.read(1 << 20):
+        parts.append(part)
+        if (size := size + len(part)) > MAX_UNPACKED_MEMBER:
+            raise BadValue(f"it unpacks to more than the limit of {MAX_UNPACKED_MEMBER >> 20} MiB")
+    return b"".join(parts)
+
+
+class _Bounded(io.RawIOBase):
+    def __init__(self, file: BinaryIO, stream: Any, limit: int) -> None:
+        self._file, self._stream, self._left = file, stream, limit
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        # read1 hands over what precedes a cut; read would drop it with the error.
+        data = (self._stream.read if isinstance(self._stream, pa.NativeFile) else self._stream.read1)(len(buffer))
+        self._left -= len(data)
+        if self._left < 0:
+            raise DataError(f"it unpacks to more than {MAX_RATIO} times its size, which is the limit")
+        buffer[: len(data)] = data
+        return len(data)
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()

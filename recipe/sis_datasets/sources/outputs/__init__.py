@@ -1,0 +1,1 @@
+"""Earlier outputs, views and `save_to_disk` folders."""
