@@ -33,10 +33,13 @@ setup(
     extras_require={
         "s3": ["s3fs"],
         "gs": ["gcsfs"],
+        "av": ["av>=13"],
         "hdf": ["h5py>=3.8"],
         # ipython and psutil are what a clone of Sisyphus needs.
         "test": [
+            "av>=13",
             "dm-tree",
+            "gcsfs",
             "h5py>=3.8",
             "hypothesis",
             "ipython",

@@ -9,6 +9,7 @@ from .errors import DataError, FunctionError, OutputError, SisDatasetsError, Sou
 from .lookup import Lookup
 from .prepare import prepare
 from .spec import RetryPolicy
+from .steps.filter import Filter
 
 if TYPE_CHECKING:
     from .diagnose.verify import verify
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "DataError",
+    "Filter",
     "FunctionError",
     "Lookup",
     "OutputError",
@@ -35,7 +37,7 @@ __all__ = [
 ]
 
 # Pickled jobs name these classes by module, so the private layout must not show.
-Lookup.__module__ = RetryPolicy.__module__ = __name__
+Filter.__module__ = Lookup.__module__ = RetryPolicy.__module__ = __name__
 
 # Loaded on first use, so that reading a Sisyphus config imports neither pyarrow nor httpx.
 _LAZY = {
@@ -43,6 +45,8 @@ _LAZY = {
     "open_dataset": ".views.dataset",
     "open_stream": ".transport.stream",
     "patch_hf_hub_transient_retries": ".hf.hub_patch",
+    "report": ".diagnose.report",
+    "select": ".views.select",
     "verify": ".diagnose.verify",
 }
 

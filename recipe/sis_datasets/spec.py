@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Set
 from dataclasses import astuple, dataclass, field, fields
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from .describe import Description, is_features
 from .errors import SpecError
@@ -18,6 +18,7 @@ DEFAULT_BAD_FRACTION = 0.01
 
 # These say how to reach the data or how fast to go, and never change the rows.
 ACCESS_OPTS = ("token", "storage_options", "num_proc", "cache_dir", "keep_in_memory", "trust_remote_code")
+_GENERAL_OPTS = ("data_files", "data_dir", "split", "revision", "features", "columns", "streaming")
 _MAP_TUNING = ("num_proc", "desc", "writer_batch_size", "keep_in_memory", "load_from_cache_file")
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
@@ -50,6 +51,7 @@ class Access:
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     cache: str | None = None
     cache_bytes: int | None = None
+    connections: int | None = None  # parallel requests of one task; None leaves it to the transport
 
 
 @dataclass(frozen=True)
@@ -94,9 +96,18 @@ class MapOptions:
         return self.batched and (self.batch_size is None or self.drop_last_batch)
 
 
+@runtime_checkable
+class ReadsAudio(Protocol):
+    """A function such as `Transcode`."""
+
+    column: str
+    duration_column: str | None
+
+
 @dataclass(frozen=True, repr=False)  # it may hold signed URLs, and Sisyphus prints variables with a traceback
 class Spec:
     path: str
+    more_paths: tuple[str, ...]  # where `path` is the first of several outputs or buckets
     name: str | None
     load_opts: Mapping[str, Any]
     transforms: tuple[Callable[..., Any], ...]
@@ -118,11 +129,25 @@ class Spec:
     def buckets(self) -> int:
         return self.concurrent or 1
 
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return self.path, *self.more_paths
+
+    @property
+    def source_options(self) -> dict[str, Any]:
+        """Those of `load_dataset_opts` that belong to one kind of source."""
+        return {key: value for key, value in self.load_opts.items() if key not in _GENERAL_OPTS}
+
+    @cached_property
+    def path_columns(self) -> list[str]:
+        """The columns that a function will open as files if they hold text."""
+        return [function.column for function in self.callables if isinstance(function, ReadsAudio)]
+
     @cached_property
     def _described(self) -> tuple[dict[str, str], Description]:
         description = Description()
         options: dict[str, Any] = {
-            "path": self.path,
+            "path": self.paths if self.more_paths else self.path,
             "name": self.name,
             **{f"load_dataset_opts[{key!r}]": value for key, value in self.load_opts.items()},
             "transform": self.transforms or None,
@@ -185,6 +210,7 @@ def make_spec(
     retry: RetryPolicy | None = None,
     source_cache: Any = None,
     source_cache_size: int | str | None = None,
+    connections: int | None = None,
     **unknown: Any,
 ) -> Spec:
     """Check the job's arguments. Nothing is read, so this also runs when a config is loaded."""
@@ -195,14 +221,16 @@ def make_spec(
         )
     if num_shards is not None and max_shard_size is not None:
         raise SpecError("give either num_shards or max_shard_size, not both")
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise SpecError(f"path must be a repo, a builder's name or a local path, not {path!r}")
+    paths = [path[key] for key in sorted(path)] if isinstance(path, Mapping) else _listed(path)
+    if not paths or not all(isinstance(each, str | os.PathLike) and os.fspath(each) for each in paths):
+        raise SpecError(f"path must be a repo, a builder's name, a local path or a job's out_dirs, not {path!r}")
     for count in num_shards.values() if isinstance(num_shards, Mapping) else [num_shards]:
         check_count("num_shards", count)
     check_count("concurrent", concurrent)
     check_count("max_files", max_files)
+    check_count("connections", connections)
     check_choice("transform_scope", transform_scope, "bucket", "rows")
-    check_choice("balance", balance, "round_robin", "size")
+    check_choice("balance", balance, "round_robin", "size", "even")
     check_choice("on_error", on_error, "fail", "skip")
     if source_cache_size is not None and source_cache is None:
         raise SpecError("source_cache_size needs a source_cache")
@@ -225,7 +253,8 @@ def make_spec(
     num_proc = unhashed.get("num_proc") or fixed.get("num_proc") or reach["num_proc"]
     check_count("num_proc", num_proc)
     spec = Spec(
-        path=os.fspath(path),
+        path=os.fspath(paths[0]),
+        more_paths=tuple(map(os.fspath, paths[1:])),
         name=name,
         load_opts=load,
         transforms=functions("transform", transform),
@@ -245,6 +274,7 @@ def make_spec(
             storage_options=reach["storage_options"] or {},
             cache=None if source_cache is None else os.path.abspath(os.path.expanduser(source_cache)),
             cache_bytes=None if source_cache_size is None else byte_count("source_cache_size", source_cache_size),
+            connections=connections,
         ),
         num_proc=num_proc,
         unhashed_map_opts={key: value for key, value in unhashed.items() if key not in _MAP_TUNING},

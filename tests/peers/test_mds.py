@@ -17,8 +17,9 @@ from PIL import Image
 from sis_datasets import DataError, open_dataset, verify
 from sis_datasets.diagnose.peek import peek
 from sis_datasets.diagnose.repair import repair
-from sis_datasets.sources.files import mds, registry
-from sis_datasets.sources.files.base import Reading
+from sis_datasets.sources.base import Reading
+from sis_datasets.sources.items import read_item
+from sis_datasets.sources.registry import SOURCES
 from sis_datasets.transport.source import SourceFile
 from support import data
 from support.damage import DAMAGE, OF_THE_INDEX, flip
@@ -177,7 +178,7 @@ def test_a_mangled_shard_gives_rows_or_bad_rows(tmp_path, changes, end):
         content[at % len(content)] = byte
     (path,) = data.write(tmp_path, {"a.mds": bytes(content[:end])})
     try:
-        pieces = list(registry.read_file(mds.read, Reading(path, SourceFile(path))))
+        pieces = list(read_item(SOURCES["mds"], Reading(path, SourceFile(path))))
     except DataError as conflict:
         assert "No type holds both" in str(conflict)
     else:

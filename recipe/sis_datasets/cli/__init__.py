@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import SisDatasetsError, SpecError
-from . import exporting, inspecting, running
+from . import adding, exporting, inspecting, reporting, running, selecting
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="sis-datasets", description="Prepare large Hugging Face datasets in resumable, concurrent buckets."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (running, inspecting, exporting):
+    for module in (running, selecting, adding, inspecting, reporting, exporting):
         module.add_commands(commands)
     args = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -28,6 +28,7 @@ _PLAIN = (
     "max_bad_rows",
     "source_cache",
     "source_cache_size",
+    "connections",
 )
 
 
@@ -64,13 +65,14 @@ def _add_job_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-bad-rows", type=_count_or_fraction, metavar="N", help="a count, or a fraction (default: 0.01)")
     add = parser.add_argument_group("output").add_argument
     add("--concurrent", type=int, metavar="N", help="the number of buckets")
-    add("--balance", choices=("round_robin", "size"))
+    add("--balance", choices=("round_robin", "size", "even"))
     add("--num-shards", type=int, metavar="N")
     add("--max-shard-size", metavar="SIZE", help="default: 500MB")
     add = parser.add_argument_group("network").add_argument
     for name, default in vars(RetryPolicy()).items():
         add(f"--{name.replace('_', '-')}", type=float, default=default, metavar="SECONDS", help=f"default: {default:g}")
     add("--storage-options", type=json_object, metavar="JSON")
+    add("--connections", type=int, metavar="N", help="parallel requests of one task")
     add("--source-cache", metavar="DIR")
     add("--source-cache-size", metavar="SIZE")
 
@@ -147,7 +149,7 @@ def run(args: argparse.Namespace) -> None:
 
 def plan(args: argparse.Namespace) -> None:
     """Count files and bytes by split and bucket, and write nothing"""
-    from ..plan.planfile import find_sources
+    from ..engine.planning import find_sources
     from ..plan.summary import summarise
 
     spec = make_spec(args.path, args.name, **_job_arguments(args))

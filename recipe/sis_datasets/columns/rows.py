@@ -31,6 +31,7 @@ class BadRow:
     kind: str = "data"  # data, function, crash, or file for the unread rest of a damaged file
     file: str = ""
     position: str = ""
+    unread: int = 0  # for the kind `file`: the source bytes that are lost with it
 
     def __str__(self) -> str:
         key = "" if self.key is None else f", key {self.key!r}"

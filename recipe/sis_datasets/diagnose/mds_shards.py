@@ -10,8 +10,7 @@ from typing import Any
 
 from ..columns.features import BINARY
 from ..errors import DataError
-from ..sources import saved
-from ..sources.files import mds
+from ..sources.files import mds, saved
 from ..store.reader import Damage
 from ..transport.source import SourceFile
 from . import fields

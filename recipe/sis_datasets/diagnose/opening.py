@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import NotFound, OutputError, SpecError
-from ..plan.found import builder_of
 from ..plan.listing import Lister, join
 from ..plan.patterns import spelled_sources
 from ..plan.planfile import Plan
 from ..redact import public_name
+from ..sources.files.builders import builder_of
 from ..spec import Access, RetryPolicy
 from ..store import layout
 from ..store.output import find_output

@@ -12,9 +12,10 @@ from typing import Any
 from ..columns.rows import LOST, ROW_BITS, ROW_MASK
 from ..errors import DataError, OutputError
 from ..plan.planfile import Plan
-from ..sources.files.registry import position
+from ..sources.registry import source_of
 from ..store import layout, manifest
 from ..store.model import OUT, Cursor, Shard, State, Track
+from ..store.notes import Notes
 from ..store.output import Watcher
 from ..store.reader import Batch, Damage, ShardReader
 from ..transport.source import SourceFile
@@ -86,11 +87,13 @@ class OwnShards(ArrowShards):
 
     def _rebuild(self, bucket: OwnBucket) -> None:
         """The state that the shards' trailers add up to."""
-        location, header = bucket.location, self.plan.header if self.plan else {}
+        location, header = bucket.location, self.plan.header if self.plan else None
         folders = {
             name.rpartition("/")[0] for name in location.names if layout.SHARD_NAME.fullmatch(name.rpartition("/")[2])
         }
-        listed = (read_index(location, layout.DATASET_DICT, []) or {}).get("splits") or header.get("splits", ())
+        listed = (read_index(location, layout.DATASET_DICT, []) or {}).get("splits") or (
+            header.splits if header else ()
+        )
         prefixes = (
             [""]
             if "" in folders
@@ -98,7 +101,7 @@ class OwnShards(ArrowShards):
                 f"{n}/" for n in dict.fromkeys([*(n for n in listed if n in folders or not header), *sorted(folders)])
             ]
         )
-        state = State(notes={"is_dict": prefixes != [""], "sealed": True, "builder": header.get("builder")})
+        state = State(notes=Notes(is_dict=prefixes != [""], sealed=True, builder=header.builder if header else None))
         whole, entries = True, []
         for prefix in prefixes:
             track, split = Track(done=True), prefix[:-1]
@@ -115,7 +118,7 @@ class OwnShards(ArrowShards):
                 if shard and fits and (not whole or shard.first_row == track.rows):
                     track.shards.append(shard)
                     track.at, track.features, split = shard.end, trailer["features"], split or trailer["split"]
-                    state.notes |= {key: trailer[key] for key in ("bucket", "concurrent")}
+                    state.notes.bucket, state.notes.concurrent = trailer["bucket"], trailer["concurrent"]
                     entry.rows, entry.listed = shard.rows, shard
                 else:
                     whole, entry.rows = False, shard and shard.rows
@@ -156,7 +159,7 @@ class OwnShards(ArrowShards):
             )
             expected |= {prefix + name: value for name, value in files.items()}
             bucket.problems += strays(location, prefix, names, split=split, bucket=bucket.number)
-        if state.notes["is_dict"]:
+        if state.notes.is_dict:
             expected[layout.DATASET_DICT] = {"splits": list(state.splits)}
         for name, value in expected.items():
             found = read_index(location, name, bucket.problems, bucket=bucket.number)
@@ -178,7 +181,7 @@ class OwnShards(ArrowShards):
 
     def _lacking(self, bucket: OwnBucket) -> list[str]:
         tracks, lacking = (bucket.state or State()).tracks, []
-        for split in self.plan.header["splits"] if self.plan else ():
+        for split in self.plan.header.splits if self.plan else ():
             track = next((t for name, t in tracks.items() if name.partition("/")[2] == split), Track())
             void = [s for s in track.shards if s.state == "void"]
             lacking += [url for shard in void for url in self.sources(bucket.number, split, shard)]
@@ -258,13 +261,13 @@ class OwnShards(ArrowShards):
             url = lineage.files[place >> ROW_BITS]
         except (ValueError, LookupError, TypeError):
             return "unknown: the batch's lineage is damaged"
-        notes = (self.buckets[entry.bucket or 0].state or State()).notes if entry.bucket in self.buckets else {}
-        origin = notes.get("origins", {}).get(entry.split, entry.split)
+        notes = (self.buckets[entry.bucket or 0].state or State()).notes if entry.bucket in self.buckets else Notes()
+        origin = notes.origins.get(entry.split, entry.split)
         url = next(
             (f.url for f in self._files(entry.bucket or 0, origin) if f.number == place >> ROW_BITS and f.name == url),
             url,
         )
-        where = position(notes.get("builder") or "", url, place & ROW_MASK)
+        where = source_of(notes.builder or "").position(url, place & ROW_MASK)
         if span:
             return f"{url}, one of {where} to {(place & ROW_MASK) + span}: a batched function hides which"
         key = (
@@ -275,5 +278,5 @@ class OwnShards(ArrowShards):
             else None
         )
         return f"{url}, {where}" + (
-            f", members {key}.*" if key is not None and notes.get("builder") == "webdataset" else ""
+            f", members {key}.*" if key is not None and source_of(notes.builder or "").has_members else ""
         )

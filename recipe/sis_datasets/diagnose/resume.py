@@ -9,7 +9,7 @@ from pathlib import Path
 from .. import files, jobdir
 from ..errors import OutputError, SpecError
 from ..plan.planfile import ADOPTED, Plan, difference, read_plan
-from ..sources.feed import local_stamp
+from ..sources.base import local_stamp
 from ..store import layout, progress
 from ..transport.source import is_remote
 
@@ -36,7 +36,7 @@ def adopt(job: Path, cleared: Path) -> list[int]:
     root = job / "output"
     new = read_plan(root)
     _check_same(old, new, job, cleared)
-    pairs = {i: (old.folder(i), root / old.folder(i).name) for i in range(old.header["concurrent"] or 1)}
+    pairs = {i: (old.folder(i), root / old.folder(i).name) for i in range(old.header.concurrent or 1)}
     for folder in (folder for pair in pairs.values() for folder in pair):
         if progress.state_of(folder, progress.read(folder)) == "running":
             raise OutputError(f"{folder} is being written. Stop the manager and its tasks first")
@@ -58,16 +58,16 @@ def adopt(job: Path, cleared: Path) -> list[int]:
 
 
 def _check_same(old: Plan, new: Plan | None, job: Path, cleared: Path) -> None:
-    if new and (changed := difference(old.header["spec"], new.header["spec"])):
+    if new and (changed := difference(old.header.spec, new.header.spec)):
         raise OutputError(f"{cleared} was made with other options: {changed}")
     if not new and re.sub(r"\.cleared\.\d+$", "", cleared.name) != job.name:
         raise OutputError(f"{cleared} is not a cleared copy of {job}")
-    for bucket in range(old.header["concurrent"] or 1):
+    for bucket in range(old.header.concurrent or 1):
         now = {file[:3] for listed in new.files(bucket).values() for file in listed} if new else None
         for listed in old.files(bucket).values():
             for url, size, stamp, *_ in listed:
                 moved = now is not None and (url, size, stamp) not in now
                 if moved or (not is_remote(url) and size is not None and local_stamp(url) != [size, stamp]):
                     raise OutputError(f"the sources have changed since {cleared} was made, such as {url}")
-    if new and new.header["sources"] != old.header["sources"]:
+    if new and new.header.sources != old.header.sources:
         raise OutputError(f"the sources have changed since {cleared} was made: files were added")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from itertools import islice
 from pathlib import Path
@@ -10,9 +9,10 @@ from typing import Any
 
 from .. import jobdir
 from ..errors import OutputError
-from ..store import layout, progress, totals
+from ..store import layout, progress, records, totals
 from ..store.manifest import read_manifest
-from ..store.output import Output, Watcher, open_output
+from ..store.model import BAD
+from ..store.output import Output, open_output
 
 LISTED_BAD_ROWS = 200
 
@@ -32,7 +32,7 @@ def status(out: str | os.PathLike[str], *, bad_rows: int = LISTED_BAD_ROWS) -> d
     total["rows_per_second"], total["bytes_per_second"] = (
         sum(row[key] for row in rows if row["state"] == "running") for key in summed[-2:]
     )
-    total["retries"] += (output.header or {}).get("retries", 0)  # while listing
+    total["retries"] += output.header.retries if output.header else 0  # while listing
     hours = [row["hours"] for row in rows if row["hours"] is not None]
     total |= {"hours": sum(hours) if hours else None, "fraction": sum(row["fraction"] for row in rows) / len(rows)}
     states = {state: sum(row["state"] == state for row in rows) for state in progress.STATES}
@@ -49,7 +49,7 @@ def status(out: str | os.PathLike[str], *, bad_rows: int = LISTED_BAD_ROWS) -> d
 def _bucket(output: Output, number: int, folder: Path, marked: bool) -> dict[str, Any]:
     beat = progress.read(folder)
     state = progress.state_of(folder, beat)
-    files = output.header["buckets"][number]["files"] if output.header else None
+    files = output.header.buckets[number].files if output.header else None
     if state == "done":
         try:
             beat = _from_manifest(folder, files)
@@ -75,16 +75,13 @@ def _bucket(output: Output, number: int, folder: Path, marked: bool) -> dict[str
 def _from_manifest(folder: Path, files: int | None) -> dict[str, Any]:
     if not (state := read_manifest(folder)):
         raise OutputError(f"{folder / layout.MANIFEST} is missing. `sis-datasets repair` rebuilds it")
-    beat = {**state.notes.get("history", {}), **totals.of_bucket(state), "fraction": 1.0, "files_done": files}
+    beat = {**state.notes.history, **totals.of_bucket(state), "fraction": 1.0, "files_done": files}
     seconds = beat.get("seconds") or float("inf")
     return {**beat, "rows_per_second": beat["rows"] / seconds, "bytes_per_second": beat["bytes"] / seconds}
 
 
 def _bad_rows(folder: Path, count: int) -> list[dict[str, Any]]:
-    if not layout.is_finished(folder):
-        return [{"split": split, **vars(row)} for split, row in Watcher(folder).state().bad_rows[:count]]
     try:
-        with open(folder / layout.BAD_ROWS, "rb") as lines:
-            return [json.loads(line) for line in islice(lines, count)]
-    except (OSError, ValueError):
+        return list(islice(records.read(folder, BAD), count))
+    except (OSError, OutputError):  # its writer has just finished, or the file is damaged
         return []

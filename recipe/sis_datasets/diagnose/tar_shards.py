@@ -8,9 +8,10 @@ from functools import partial
 
 from ..columns.features import AUDIO
 from ..errors import DataError
-from ..sources.files import compression, members, registry, webdataset
-from ..sources.files.base import Reading
+from ..sources.base import Reading
+from ..sources.files import compression, members, webdataset
 from ..sources.files.tar import Tar
+from ..sources.items import as_damage
 from ..transport.reader import Download
 from ..transport.source import SourceFile
 from . import fields
@@ -29,7 +30,7 @@ class TarShards(ShardSet):
             else:
                 tar = Tar(stack.enter_context(location.on_disk(file)))
             stack.enter_context(closing(tar))
-            with registry.as_damage(file.url):
+            with as_damage(file.url):
                 yield tar, webdataset.samples(tar, Reading(file.url, file))
 
     def count(self, entry: Entry) -> int:

@@ -14,17 +14,19 @@ from pathlib import Path
 from .. import files
 from ..errors import DataError, OutputError, SisDatasetsError, SourceError, SpecError
 from ..plan.filelist import FileList
-from ..plan.planfile import Plan, client_for
-from ..sources.feed import local_stamp
+from ..plan.planfile import Plan
+from ..sources.base import local_stamp
 from ..spec import Spec
 from ..steps.base import Restage
-from ..store import layout, manifest, progress
+from ..store import layout, manifest, progress, records
 from ..store.log import Attempt, TakenOver
-from ..store.model import OUT, TRACK_KINDS, Cursor, State, Track
+from ..store.model import BAD, OUT, TRACK_KINDS, Cursor, State, Track
+from ..store.notes import Code
 from ..store.reader import ShardReader
 from ..transport.source import SourceFile, is_remote
 from .flow import Workers
 from .passes import Context
+from .planning import client_for
 from .reporter import Reporter
 from .route import Route
 
@@ -68,11 +70,11 @@ def _work(spec: Spec, plan: Plan, bucket: int, workers: Workers, attempt: Attemp
     ):
         state, sources = attempt.state, plan.files(bucket)
         attempt.sweep()
-        _refuse_skipped_rows(spec, len(state.bad_rows))
+        _refuse_skipped_rows(spec, sum(len(track.entries[BAD]) for track in state.tracks.values()))
         _note_code(spec, state)
-        context = Context(spec, plan.header["builder"], attempt, client, workers, reporter)
-        if not state.sealed:
-            if not state.notes.get("repaired"):
+        context = Context(spec, plan.header.builder, attempt, client, workers, reporter)
+        if not state.notes.sealed:
+            if not state.notes.repaired:
                 _go_back_to_changed_files(attempt, sources)
             context.check_budget(final=False)
             while True:
@@ -86,10 +88,14 @@ def _work(spec: Spec, plan: Plan, bucket: int, workers: Workers, attempt: Attemp
             context.check_budget(final=True)
             if spec.buckets == 1:
                 check_columns([state])
-            state.notes.update(sealed=True, bucket=bucket, concurrent=spec.concurrent, builder=context.builder)
-            if not state.notes.get("repaired"):
-                state.notes["history"] = reporter.history()
+            state.notes.apply(
+                {"sealed": True, "bucket": bucket, "concurrent": spec.concurrent, "builder": context.builder}
+            )
+            if not state.notes.repaired:
+                state.notes.history = reporter.history()
             attempt.commit()
+        if not state.notes.repaired:
+            records.write(attempt.folder, BAD, records.with_splits(attempt.entries(BAD)))
         manifest.publish(attempt.folder, state)
 
 
@@ -123,18 +129,18 @@ def _refuse_skipped_rows(spec: Spec, count: int) -> None:
 
 
 def _note_code(spec: Spec, state: State) -> None:
-    versions = state.notes.get("code", [])
-    if versions and versions[-1]["functions"] == spec.code:
+    versions = state.notes.code
+    if versions and versions[-1].functions == spec.code:
         return
     if versions:
         _warn_of_new_code(spec, state)
-        state.notes["partial"] = None
+        state.notes.partial = None
     rows = {split: track.rows for split, track in state.splits.items()}
-    state.notes["code"] = [*versions, {"functions": spec.code, "from_row": rows}]
+    state.notes.code = [*versions, Code(spec.code, rows)]
 
 
 def _warn_of_new_code(spec: Spec, state: State) -> None:
-    old = state.notes["code"][-1]["functions"]
+    old = state.notes.code[-1].functions
     if changed := [name for name, digest in spec.code.items() if old.get(name) != digest]:
         rows = sum(track.rows for track in state.splits.values())
         log.warning(
@@ -146,7 +152,7 @@ def _warn_of_new_code(spec: Spec, state: State) -> None:
 
 def _changed_files(state: State, split: str, sources: Iterable[SourceFile]) -> Iterator[tuple[SourceFile, bool]]:
     """Local files that are no longer as they were read, and whether their size differs."""
-    stamps = state.notes.get("stamps", {}).get(split, {})
+    stamps = state.notes.stamps.get(split, {})
     for file in sources:
         if not is_remote(file.url) and file.size is not None:
             then, now = stamps.get(str(file.number), [file.size, file.stamp]), local_stamp(file.url)
@@ -161,8 +167,8 @@ def _go_back_to_changed_files(attempt: Attempt, sources: dict[str, FileList]) ->
         name = next((kind + split for kind in TRACK_KINDS if kind + split in state.tracks), None)
         cursor = state.tracks[name].at.cursor if name else Cursor()
         begun = takewhile(lambda file: file.number < cursor.file + bool(cursor.row), listed)  # noqa: B023
-        if state.notes.get("partial") and any(_changed_files(state, split, listed)):
-            state.notes["partial"] = None
+        if state.notes.partial and any(_changed_files(state, split, listed)):
+            state.notes.partial = None
         if not name or not (changed := next(_changed_files(state, split, begun), None)):
             continue
         log.warning("%s has changed since it was read, so the shards from there on are made again", changed[0].url)
@@ -171,7 +177,7 @@ def _go_back_to_changed_files(attempt: Attempt, sources: dict[str, FileList]) ->
         track = state.tracks[name]
         before = [i for i, s in enumerate(track.shards) if not s.skip and s.start.cursor[:2] <= (changed[0].number, 0)]
         state.tracks[name] = _up_to(attempt.folder, track, before[-1] if before else 0)
-        state.notes["generation"] = files.unique()
+        state.notes.generation = files.unique()
 
 
 def _up_to(folder: Path, track: Track, count: int) -> Track:
@@ -179,20 +185,27 @@ def _up_to(folder: Path, track: Track, count: int) -> Track:
         return Track()
     with ShardReader(folder / track.shards[count - 1].file) as reader:
         at = track.shards[count].start
-        return Track(track.shards[:count], track.bad[: at.bad], at, reader.features, track.origins)
+        return Track(
+            track.shards[:count],
+            {k: e.first(at.bad) for k, e in track.entries.items()},
+            at,
+            reader.features,
+            track.origins,
+        )
 
 
 def _reset(state: State, staged: bool) -> None:
     state.tracks.clear()
-    state.notes.update(generation=files.unique(), staged=staged or state.notes.get("staged"), unseen={}, stamps={})
-    state.notes.update(partial=None, transformed=None, repaired=None, code=state.notes["code"][-1:])
+    notes = state.notes
+    notes.generation, notes.staged, notes.unseen, notes.stamps = files.unique(), staged or notes.staged, {}, {}
+    notes.partial, notes.transformed, notes.repaired, notes.code = None, None, False, notes.code[-1:]
 
 
 def check_columns(states: Sequence[State]) -> None:
     """An option that names a column is wrong if no bucket has met that column."""
     filled = [state for state in states if any(track.at.rows_in for track in state.tracks.values())]
     for option, message in _OPTION_NAMES.items():
-        lists = [state.notes.get("unseen", {}).get(option, []) for state in filled]
+        lists = [state.notes.unseen.get(option, []) for state in filled]
         has_rows = option == "source" or any(track.rows for state in filled for track in state.splits.values())
         if lists and has_rows and (names := [name for name in lists[0] if all(name in other for other in lists)]):
             raise SpecError(message.format(names))
@@ -205,7 +218,7 @@ def _checked_result(spec: Spec, plan: Plan, bucket: int) -> State:
             f"{folder} holds a dataset without {layout.MANIFEST}. If it is ours, run `sis-datasets repair`"
         )
     _refuse_skipped_rows(spec, sum(track.at.bad for track in state.splits.values()))
-    if state.notes.get("code"):
+    if state.notes.code:
         _warn_of_new_code(spec, state)
     manifest.check_sizes(folder, state)
     return state

@@ -14,6 +14,7 @@ from ..plan import planfile
 from ..plan.planfile import Plan
 from ..spec import Spec
 from ..store import layout, manifest, totals
+from . import planning
 from .bucket import check_columns, check_sources, disk_errors, run_bucket
 from .flow import Workers
 from .workers import granted_cpus
@@ -26,7 +27,7 @@ def make_plan(spec: Spec, root: Path) -> Plan:
     with Meter("listing", counts="files") as meter, disk_errors(root):
         if not (root / layout.PLAN).exists():
             _refuse_foreign(root)
-        plan = planfile.ensure_plan(spec, root, meter.add)
+        plan = planning.ensure_plan(spec, root, meter.add)
     if not all(layout.is_finished(plan.folder(bucket)) for bucket in range(spec.buckets)):
         for function in spec.callables:
             if hasattr(function, "_get_ready"):
@@ -52,12 +53,12 @@ def restart(spec: Spec, root: Path, buckets: list[int] | None) -> None:
     if buckets is None:
         # Planned first, so that a typing error costs nothing.
         with Meter("listing", counts="files") as meter:
-            found, client = planfile.find_sources(spec, meter.add, root)
+            found, retries = planning.find_sources(spec, meter.add, root)
         inside = tuple(f"{path}{os.sep}" for folder in _buckets_in(root) for path in (folder, folder.resolve()))
         if own := next((f.url for listed in found.splits.values() for f in listed if f.url.startswith(inside)), None):
             raise SpecError(f"{own} is a source, and a restart would delete it. Use another output folder")
-        lines = planfile.encode(spec, found, client)
-    elif changed := planfile.difference(plan.header["spec"], spec.identity):
+        lines = planfile.encode(spec, found, retries)
+    elif changed := planfile.difference(plan.header.spec, spec.identity):
         raise SpecError(f"{root} was prepared with other options: {changed}. That needs a restart of all buckets")
     (root / layout.STATS).unlink(missing_ok=True)
     for folder in _buckets_in(root) if buckets is None else map(plan.folder, buckets):
@@ -92,7 +93,7 @@ def run(spec: Spec, plan: Plan, buckets: Iterable[int], workers: Workers) -> Non
 def finish(plan: Plan) -> None:
     """Check every bucket's seal, and write the totals."""
     states = {}
-    for bucket in range(plan.header["concurrent"] or 1):
+    for bucket in range(plan.header.concurrent or 1):
         folder = plan.folder(bucket)
         if not layout.is_finished(folder) or not (state := manifest.read_manifest(folder)):
             raise OutputError(f"bucket {bucket}: {folder} is not finished")

@@ -19,14 +19,14 @@ from ..columns.features import FLOAT64, NULL, Features
 from ..columns.rows import LOST, ROW_BITS, ROW_MASK, BadRow, Rows, concat
 from ..errors import DataError, SisDatasetsError, SourceError
 from ..sources.feed import SourceFeed
-from ..sources.files.registry import position
+from ..sources.registry import source_of
 from ..sources.units import Unit
 from ..spec import Spec
 from ..steps.base import RowFailure, Stage
 from ..steps.embed import embedded
 from ..store import totals
 from ..store.log import Attempt
-from ..store.model import TRACK_KINDS, Cursor, Position, Track
+from ..store.model import BAD, TRACK_KINDS, Cursor, Position, Track
 from ..store.writer import TrackWriter
 from ..transport.client import Client
 from .flow import Flow, Job, Saved, Workers
@@ -62,14 +62,14 @@ class Context:
     def saw(self, option: str, names: Any) -> None:
         """Options that name columns are checked at the end, since a column may turn up in any file."""
         notes = self.attempt.state.notes
-        if unseen := notes.get("unseen", {}).get(option):
-            notes["unseen"] = {**notes["unseen"], option: [name for name in unseen if name not in names]}
+        if unseen := notes.unseen.get(option):
+            notes.unseen = {**notes.unseen, option: [name for name in unseen if name not in names]}
 
     def check_budget(self, *, final: bool) -> None:
         state, budget = self.attempt.state, self.spec.max_bad_rows
-        if state.notes.get("repaired") or not any(track.bad for track in state.tracks.values()):
+        if state.notes.repaired or not any(track.entries[BAD] for track in state.tracks.values()):
             return
-        count = sum(len(track.bad) for track in state.tracks.values())
+        count = sum(len(track.entries[BAD]) for track in state.tracks.values())
         rows = max(
             sum(t.at.rows_in for name, t in state.tracks.items() if name.startswith(kind)) for kind in TRACK_KINDS
         )
@@ -78,9 +78,10 @@ class Context:
                 return
             budget *= rows
         if count > budget:
+            last = BadRow(**list(self.attempt.entries(BAD))[-1][1])
             raise DataError(
                 f"{count:,} of {rows:,} rows are bad, more than max_bad_rows={self.spec.max_bad_rows}. `sis-datasets"
-                f" status` lists them; raise the limit to go on. The last: {state.bad_rows[-1][1]}"
+                f" status` lists them; raise the limit to go on. The last: {last}"
             )
 
 
@@ -93,7 +94,7 @@ class Pass:
 
     def _units(self, start: Cursor, stop: Cursor | None = None, *, lazy: bool = False) -> Iterator[Unit]:
         batch_size = self.stages[-1].batch_size if self.stages and self.stages[-1].fills_batches else 1
-        open_ended = isinstance(self.feed, SourceFeed) and not (self.feed.reading.features or self.feed.reading.columns)
+        open_ended = isinstance(self.feed, SourceFeed) and not (self.feed.shape.features or self.feed.shape.columns)
         for unit in self.feed.units(start, stop, batch_size, lazy=lazy):
             rows = unit.rows
             if self.stages and len(rows) and open_ended and any(name not in rows.features for name in unit.end.names):
@@ -119,7 +120,7 @@ class Pass:
         if row.place == LOST:
             return replace(row, file="the transform's result", position="a row of unknown origin")
         url = self.url_of(row.place >> ROW_BITS)
-        where = position(self.context.builder, url, row.place & ROW_MASK)
+        where = source_of(self.context.builder).position(url, row.place & ROW_MASK)
         if row.kind == "file":
             where = f"from {where} on" if row.place & ROW_MASK else "from its start"
         return replace(row, file=url, position=where)
@@ -211,7 +212,7 @@ class Pass:
                         self._commit(name, writer, flow.unwritten() if keep else {}, last)
                     raise
             writer.finish(if_empty)
-            context.attempt.state.notes["partial"] = None
+            context.attempt.state.notes.partial = None
             self._note_sources(name)
             self._report(track, writer, share[1])
             context.commit()
@@ -225,7 +226,7 @@ class Pass:
         staging = not any(track is out for out in state.splits.values())
         reporter.advance(fraction, totals.summed([totals.of_track(track)]) if staging else totals.of_bucket(state))
         if isinstance(self.feed, SourceFeed):
-            reporter.files_done = self.feed.files_before + self.feed.index(track.at.cursor)
+            reporter.files_done = self.feed.index(track.at.cursor)
 
     def _commit(self, name: str, writer: TrackWriter, unwritten: Saved | None, last: Any) -> Any:
         """Returns a summary of what is committed, so that a commit without news can be left out."""
@@ -244,24 +245,24 @@ class Pass:
     def _note_sources(self, name: str) -> None:
         if isinstance(self.feed, SourceFeed):
             notes, split = self.context.attempt.state.notes, name.partition("/")[2]
-            notes["versions"] = {**notes.get("versions", {}), split: self.feed.open_versions()}
-            if stamps := dict(self.feed.stamps):
-                notes["stamps"] = {
-                    **notes.get("stamps", {}),
-                    split: {**notes.get("stamps", {}).get(split, {}), **stamps},
+            notes.versions = {**notes.versions, split: self.feed.open_versions()}
+            if stamps := dict(self.feed.chunker.stamps):
+                notes.stamps = {
+                    **notes.stamps,
+                    split: {**notes.stamps.get(split, {}), **stamps},
                 }
 
     def _save(self, name: str, unwritten: Saved) -> None:
         attempt = self.context.attempt
-        attempt.state.notes["partial"] = None
+        attempt.state.notes.partial = None
         if unwritten:
             path = attempt.new_file(".partial")
             files.write_new(path, [pickle.dumps((name, len(self.stages), unwritten), 5)])
-            attempt.state.notes["partial"] = attempt.relative(path)
+            attempt.state.notes.partial = attempt.relative(path)
 
     def _load_saved(self, name: str) -> Saved:
         attempt = self.context.attempt
-        if not (file := attempt.state.notes.get("partial")):
+        if not (file := attempt.state.notes.partial):
             return {}
         try:
             owner, stages, saved = pickle.loads((attempt.folder / file).read_bytes())
@@ -297,7 +298,9 @@ class Pass:
             return True
         # A function that is not deterministic gives other bytes for the same rows.
         same_rows = new.rows == old.rows and at.rows_out == old.end.rows_out and at.rows_in <= old.end.rows_in
-        if accepted := bool(same_rows and self.stages and isinstance(self.feed, SourceFeed) and not self.feed.stamps):
+        if accepted := bool(
+            same_rows and self.stages and isinstance(self.feed, SourceFeed) and not self.feed.chunker.stamps
+        ):
             log.warning("%s was made again from the same rows, but its bytes differ", old.file)
         return accepted
 

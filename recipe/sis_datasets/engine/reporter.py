@@ -20,7 +20,7 @@ class Reporter:
 
     def __init__(self, attempt: Attempt, title: str, network: Meter) -> None:
         self._attempt, self._network = attempt, network
-        self._before = {**attempt.state.notes.get("history", {}), **progress.read(attempt.folder)}
+        self._before = {**attempt.state.notes.history, **progress.read(attempt.folder)}
         self._started = time.time()
         self._timeline: list[list[float]] = list(self._before.get("timeline", []))
         self._first_fraction: float | None = None

@@ -13,7 +13,9 @@ from ..columns.rows import Rows
 from ..errors import DataError, FunctionError, SisDatasetsError, SpecError
 from ..plan.filelist import FileList
 from ..plan.planfile import Plan
-from ..sources.feed import Reading, SourceFeed
+from ..sources.chunks import Chunker
+from ..sources.feed import SourceFeed
+from ..sources.shaping import Shape
 from ..spec import MapOptions
 from ..steps.base import Restage, Stage
 from ..store.model import MAPPED, OUT, SOURCE, Position, Track
@@ -42,29 +44,21 @@ class Route:
     def __init__(self, context: Context, plan: Plan, bucket: int, sources: dict[str, FileList]) -> None:
         self._context, self._plan, self._bucket = context, plan, bucket
         self._spec, self._attempt = context.spec, context.attempt
-        self._reading = Reading.of(self._spec, plan.header)
-        self._is_dict = plan.header["is_dict"]
+        self._reading = Shape.of(self._spec, plan, context.workers.processes)
+        self._is_dict = plan.header.is_dict
         self._whole = bool(self._spec.transforms) and self._spec.transform_scope == "bucket"
         self._unit_bytes = batch_limit(self._spec.shard_bytes)
-        versions = self._attempt.state.notes.get("versions", {})
+        versions = self._attempt.state.notes.versions
         self._feeds = {
             split: self._source(files, f"spool-{i}", versions.get(split))
             for i, (split, files) in enumerate(sources.items())
         }
-        before = 0
-        for feed in self._feeds.values():
-            feed.files_before, before = before, before + len(feed.files)
         self._done = 0.0
 
     def _source(self, files: FileList, spool: str, versions: Any = None) -> SourceFeed:
-        return SourceFeed(
-            self._reading,
-            files,
-            self._context.client,
-            self._attempt.store / spool,
-            dict(versions or {}),
-            self._attempt.claimed,
-        )
+        chunker = Chunker(self._reading, self._context.client, self._attempt.store / spool, self._attempt.claimed)
+        chunker.versions = dict(versions or {})
+        return SourceFeed(chunker, files)
 
     def run(self) -> None:
         spec, notes = self._spec, self._attempt.state.notes
@@ -72,14 +66,14 @@ class Route:
             "source", spec.load_opts.get("columns") or (self._reading.features if "features" in spec.load_opts else ())
         )
         inputs = {split: Input(feed, self._row_stages(split), split) for split, feed in self._feeds.items()}
-        options = None if self._whole or notes.get("staged") else self._options_from_columns(inputs)
+        options = None if self._whole or notes.staged else self._options_from_columns(inputs)
         if staged := options is None or options.exact_batches:
             inputs, dataset = self._stage(inputs)
             options = self._call_map_opts(dataset)
         assert options is not None
         if spec.map_funcs or options.remove_columns or options.features:
             self._add_map(inputs, options, staged)
-        notes.update(is_dict=self._is_dict, origins={split: given.origin for split, given in inputs.items()})
+        notes.is_dict, notes.origins = self._is_dict, {split: given.origin for split, given in inputs.items()}
         for split, given in inputs.items():
             self._attempt.state.tracks.setdefault(OUT + split, Track(at=given.start))
         counts = {split: self._shard_count(split) for split in inputs}
@@ -89,14 +83,14 @@ class Route:
 
     def _expect(self, option: str, names: Any) -> None:
         notes = self._attempt.state.notes
-        notes["unseen"] = {option: list(names or ()), **notes.get("unseen", {})}
+        notes.unseen = {option: list(names or ()), **notes.unseen}
 
     def _row_stages(self, split: str) -> list[Stage]:
         if not self._spec.transforms or self._whole:
             return []
         from ..steps.transform import TransformStage
 
-        return [TransformStage(self._spec, split, list(self._feeds) if self._plan.header["is_dict"] else None)]
+        return [TransformStage(self._spec, split, list(self._feeds) if self._plan.header.is_dict else None)]
 
     def _add_map(self, inputs: dict[str, Input], options: MapOptions, staged: bool) -> None:
         from ..steps.map import MapStage
@@ -163,7 +157,7 @@ class Route:
         self._context.reporter.phase = "transforming"
         if not (result := self._whole_bucket.load()):
             notes = self._attempt.state.notes
-            if notes.get("transformed") and not notes.get("repaired"):
+            if notes.transformed and not notes.repaired:
                 raise Restage("the transform's result is lost")
             result = self._whole_bucket.run(self._transform_first_rows)
             self._context.commit()
@@ -185,7 +179,7 @@ class Route:
     def _whole_bucket(self) -> WholeBucket:
         from .whole_bucket import WholeBucket
 
-        return WholeBucket(self._spec, self._attempt, self._staged, self._plan.header["is_dict"])
+        return WholeBucket(self._spec, self._attempt, self._staged, self._plan.header.is_dict)
 
     def _finish_split(self, split: str, given: Input, count: int | None, share: float) -> None:
         self._context.reporter.phase = f"writing {split}"
@@ -226,7 +220,7 @@ class Route:
         """From our own files, or for an empty bucket from the split's first."""
         feed = self._feeds[split]
         rows = Pass(self._context, feed, stages, feed.url_of).first_rows()
-        if len(rows) or (feed.files and feed.files[0].number == 0):
+        if len(rows) or (feed.items and feed.items[0].number == 0):
             return rows
         feed = self._source(self._plan.first_files(split), f"probe-{list(self._feeds).index(split)}")
         return Pass(self._context, feed, stages, feed.url_of).first_rows()

@@ -61,7 +61,7 @@ class WholeBucket:
         return found
 
     def load(self) -> Transformed | None:
-        if not (name := self._attempt.state.notes.get("transformed")):
+        if not (name := self._attempt.state.notes.transformed):
             return None
         try:
             return Transformed(*pickle.loads((self._folder / name).read_bytes()))
@@ -85,7 +85,7 @@ class WholeBucket:
             for path in (*(os.path.join(parent, name) for name in names), parent):
                 with suppress(FileNotFoundError):  # a scratch file of a process that we have replaced
                     files.sync(path)
-        self._attempt.state.notes["transformed"] = name
+        self._attempt.state.notes.transformed = name
         return result
 
     def apply(self, given: dict[str, datasets.Dataset], *, quiet: bool = False) -> Transformed:

@@ -23,8 +23,9 @@ from ..columns import buffers
 from ..columns.features import Feature, kind, show
 from ..diagnose.hdf_master import MASTER
 from ..errors import DataError, SpecError
-from ..sources.outputs.stored import Finished, name_text, refuse_other
+from ..sources.outputs.stored import Stored
 from .journal import Journal
+from .names import name_text, refuse_other
 
 _DATA_AT = 1 << 16
 
@@ -44,9 +45,9 @@ def bucket_file(bucket: int) -> str:
 def export_bucket(
     folder: Path, target: Path, *, column: str | None, tag_column: str | None, split: str | None, dim: int | None
 ) -> None:
-    h5py, source = _h5py(), Finished(folder, split)
-    column = source.column("column", column, ["audio"], "Audio")
-    tag_column = source.column("tag_column", tag_column, ["id", "__key__"])
+    h5py, source = _h5py(), Stored(folder, split)
+    column = source.column("audio", "column", column)
+    tag_column = source.column("name", "tag_column", tag_column)
     identity = json.dumps([source.fingerprint, column, tag_column, dim])
     if target.exists():
         with h5py.File(target, "r", locking=False) as file:

@@ -14,8 +14,9 @@ from ..audio.value import AudioValue
 from ..columns.features import AUDIO, Feature, kind
 from ..describe import digest
 from ..errors import DataError
-from ..sources.outputs.stored import Finished, name_text, refuse_other
+from ..sources.outputs.stored import Stored
 from .journal import Journal
+from .names import name_text, refuse_other
 
 _TO_OGG = Transcode(format="ogg", duration_column="seconds")
 
@@ -35,12 +36,12 @@ def export_bucket(
     threads: int,
 ) -> bool:
     """False for a bucket without rows, which gets no zip since RETURNN refuses an empty one."""
-    source = Finished(folder, split)
+    source = Stored(folder, split)
     if next(source.batches(0), None) is None:
         return False
-    audio = source.column("audio_column", audio_column, ["audio"], "Audio")
-    text = source.column("text_column", text_column, ["text", "txt", "sentence"])
-    name = source.column("name_column", name_column, ["id", "__key__"])
+    audio = source.column("audio", "audio_column", audio_column)
+    text = source.column("text", "text_column", text_column)
+    name = source.column("name", "name_column", name_column)
     feature = source.features[audio] if kind(source.features[audio]) == "Audio" else AUDIO
     identity = digest(json.dumps([source.fingerprint, audio, text, name]).encode())
     if target.exists():

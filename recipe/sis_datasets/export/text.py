@@ -18,10 +18,12 @@ from ..columns.rows import ROW_BITS, ROW_MASK
 from ..console import Meter
 from ..engine import job
 from ..engine.bucket import disk_errors
+from ..engine.planning import client_for
 from ..errors import DataError, SpecError
-from ..plan.planfile import client_for
-from ..sources.feed import Reading, SourceFeed, local_stamp
-from ..sources.files.registry import position
+from ..sources.base import local_stamp
+from ..sources.chunks import Chunker
+from ..sources.feed import SourceFeed
+from ..sources.shaping import Shape
 from ..sources.units import Unit
 from ..spec import Spec
 from ..store.model import Cursor
@@ -38,13 +40,13 @@ def extract_text(
     (column,) = spec.load_opts["columns"]
     scratch = target.with_name(f".{target.name}.plan")
     plan, threads = job.make_plan(spec, scratch), job.workers_for(spec, cpus=cpus).processes
-    if len(plan.header["splits"]) != 1:
-        raise SpecError(f"choose one of the splits {list(plan.header['splits'])}")
+    if len(plan.header.splits) != 1:
+        raise SpecError(f"choose one of the splits {list(plan.header.splits)}")
     (sources,) = plan.files(0).values()
     stamps = [local_stamp(file.url) for file in sources if not is_remote(file.url)]  # a mended file is read anew
-    identity = [plan.header["spec"], plan.header["sources"], stamps, line_breaks, nulls]
+    identity = [plan.header.spec, plan.header.sources, stamps, line_breaks, nulls]
     with disk_errors(target), client_for(spec) as client, Journal(target, identity) as journal, Meter("text") as meter:
-        feed = SourceFeed(Reading.of(spec, plan.header), sources, client, scratch / "spool", turn=time.time_ns())
+        feed = SourceFeed(Chunker(Shape.of(spec, plan, threads), client, scratch / "spool", time.time_ns()), sources)
         file, row, ordinal, names = journal.steps[-1] if journal.steps else Cursor()
         start = Cursor(file, row, ordinal, tuple(names))
         # Each unit is a gzip member of its own, so they are packed side by side and a rerun can append.
@@ -79,7 +81,7 @@ class _Lines:
 
     def _error(self, place: int, cause: str) -> DataError:
         url = self._feed.url_of(int(place) >> ROW_BITS)
-        return DataError(f"{url}, {position(self._feed.reading.builder, url, int(place) & ROW_MASK)}: {cause}")
+        return DataError(f"{url}, {self._feed.shape.source.position(url, int(place) & ROW_MASK)}: {cause}")
 
     def data(self) -> bytes | memoryview:
         rows, column = self._unit.rows, self._column

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import os
+from importlib.util import find_spec
 from typing import Any
 
 from ..transport import settings
@@ -23,16 +24,21 @@ def refresh_settings() -> None:
         constants.HF_HUB_OFFLINE = datasets.config.HF_HUB_OFFLINE = True
 
 
+def is_packaged(path: str) -> bool:
+    """Whether `datasets` has a builder of this name."""
+    package = find_spec("datasets")  # found, not imported
+    folder = os.path.join(os.path.dirname((package and package.origin) or ""), "packaged_modules")
+    return path.isalnum() and os.path.isdir(os.path.join(folder, path))
+
+
 def load_hf_dataset(path: Any, **opts: Any) -> Any:
     import datasets
     import huggingface_hub
 
-    from ..plan.found import is_builder
-
     patch_hf_hub_transient_retries()
     refresh_settings()
     path = os.fspath(path)
-    if settings.offline() and not os.path.exists(path) and not is_builder(path):
+    if settings.offline() and not os.path.exists(path) and not is_packaged(path):
         # load_dataset would ask the Hub for the repo's metadata.
         where = {"revision": opts.pop("revision", None), "cache_dir": settings.hub_cache()}
         path = huggingface_hub.snapshot_download(path, repo_type="dataset", local_files_only=True, **where)

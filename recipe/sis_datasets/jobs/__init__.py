@@ -42,3 +42,20 @@ def load_hf_dataset(path: Any, **opts: Any) -> Any:
     from ..hf.loading import load_hf_dataset
 
     return load_hf_dataset(path, **opts)
+
+
+_LAZY = {
+    **dict.fromkeys(("ExportBlissJob", "ExportTranscriptsJob", "ExportParquetJob", "ExportWebDatasetJob"), ".exports"),
+    "SelectJob": ".selecting",
+    "ReportJob": ".reporting",
+}
+
+
+def __getattr__(name: str) -> Any:
+    from importlib import import_module
+
+    if name not in _LAZY:
+        raise AttributeError(name)
+    found = getattr(import_module(_LAZY[name], __name__), name)
+    found.__module__ = __name__
+    return found

@@ -21,7 +21,7 @@ from ..spec import (
     make_spec,
 )
 from ..store import layout, progress
-from .arguments import check_importable, hashable, known_early, resolved, thawed
+from .arguments import as_buckets, check_importable, hashable, known_early, resolved, thawed
 from .base import SMALL, BaseJob
 
 _AS_GIVEN = ("transform", "map_func", "map_opts", "non_hashed_map_opts")  # a function gets its tk.Path as such
@@ -105,7 +105,10 @@ class TransformAndMapHuggingFaceDatasetJob(_BucketJob):
         "retry",
         "source_cache",
         "source_cache_size",
+        "connections",
     )
+
+    connections: int | None = None  # for a job that was pickled without it
 
     # Every option that is added later belongs here, with the value that keeps the earlier behaviour.
     __sis_hash_exclude__: dict[str, Any] = {
@@ -124,7 +127,7 @@ class TransformAndMapHuggingFaceDatasetJob(_BucketJob):
 
     def __init__(
         self,
-        path: str | Path,
+        path: Any,
         name: str | None = None,
         *,
         load_dataset_opts: Mapping[str, Any] | None = None,
@@ -144,9 +147,11 @@ class TransformAndMapHuggingFaceDatasetJob(_BucketJob):
         retry: RetryPolicy | None = None,
         source_cache: str | Path | None = None,
         source_cache_size: int | str | None = None,
+        connections: int | None = None,
     ) -> None:
         """
-        :param path: a Hub repo, a builder's name with ``data_files``, a folder, a saved dataset, a file or a URL
+        :param path: a Hub repo, a builder's name with ``data_files``, a folder, a file, a URL, a saved dataset,
+            or an earlier job's `out_dirs` or `out_dir`
         :param name: the dataset's config
         :param load_dataset_opts: as for `datasets.load_dataset`; ``features`` may be a function
         :param non_hashed_load_dataset_opts: the same, for ``token``, ``storage_options`` and the like
@@ -158,13 +163,15 @@ class TransformAndMapHuggingFaceDatasetJob(_BucketJob):
         :param num_shards: per bucket and split, or a dict by split
         :param max_shard_size: instead of `num_shards`; 500MB by default
         :param concurrent: the number of buckets. With None there is one, in `out_dir`
-        :param balance: ``"round_robin"`` for ``files[i::concurrent]``, or ``"size"`` for near-equal bytes
+        :param balance: ``"round_robin"`` for ``files[i::concurrent]``, ``"size"`` for near-equal bytes, or ``"even"``,
+            which also cuts inside files
         :param max_files: for a trial run, the first files of each split
         :param on_error: ``"fail"``, or ``"skip"`` to record bad rows and go on
         :param max_bad_rows: a count, or a fraction (0.01 by default), past which a bucket fails
         :param retry: how long to ride out network faults
         :param source_cache: a folder of checked source files, which jobs and colleagues can share
         :param source_cache_size: its limit, such as ``"2TB"``
+        :param connections: the parallel requests of one task
         """
         super().__init__()
         self.path = path
@@ -186,6 +193,7 @@ class TransformAndMapHuggingFaceDatasetJob(_BucketJob):
         self.retry = retry
         self.source_cache = source_cache
         self.source_cache_size = source_cache_size
+        self.connections = connections
         check_count("concurrent", concurrent)
         self._check()
 
@@ -208,6 +216,8 @@ class TransformAndMapHuggingFaceDatasetJob(_BucketJob):
     @classmethod
     def hash(cls, parsed_args: dict[str, Any]) -> str:
         args = {key: value for key, value in parsed_args.items() if key not in cls._unhashed}
+        if isinstance(args["path"], Mapping):
+            args["path"] = as_buckets(args["path"])
         for option in ("transform", "map_func"):
             args[option] = functions(option, args.get(option))
             for function in args[option]:

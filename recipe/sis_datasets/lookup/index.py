@@ -22,8 +22,8 @@ from ..engine.bucket import run_bucket
 from ..engine.passes import SKIP_ADVICE
 from ..errors import BadValue, DataError, SisDatasetsError, SpecError
 from ..plan import local
-from ..plan.found import builder_of
 from ..redact import public_name
+from ..sources.files.builders import builder_of
 from ..spec import Access, Spec, make_spec
 from ..steps.values import to_python
 from ..store import layout, manifest

@@ -14,7 +14,7 @@ def assign(sizes: Sequence[int | None], buckets: int, balance: str) -> list[Sequ
         return [range(bucket, len(sizes), buckets) for bucket in range(buckets)]
     known = [size for size in sizes if size is not None]
     if len(known) < len(sizes):
-        raise SpecError("balance='size' needs every file's size, which a pipe: or this server does not tell")
+        raise SpecError(f"balance={balance!r} needs every file's size, which a pipe: or this server does not tell")
     # The largest file goes to the lightest bucket. Ties go to the lower file number, fewer files, the lower bucket.
     loads = [(0, 0, bucket) for bucket in range(buckets)]
     numbers: list[list[int]] = [[] for _ in range(buckets)]

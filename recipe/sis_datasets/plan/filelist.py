@@ -32,6 +32,10 @@ class FileList:
         self._columns = Columns(*columns)
         self.numbers, self.sizes = self._columns.numbers, self._columns.sizes
 
+    def weights(self) -> list[int | None]:
+        extras = self._columns.extras
+        return [(extra or {}).get("weight", size) for size, extra in zip(self.sizes, extras)] if extras else self.sizes
+
     def __len__(self) -> int:
         return len(self.numbers)
 

@@ -1,35 +1,15 @@
-"""What resolving a spec gives, and which builder reads which files."""
+"""What a source lists: its items by split, and what all tasks must know of them."""
 
 from __future__ import annotations
 
-import os
-from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
-from importlib.util import find_spec
 from typing import Any
 
 from ..columns.features import Features
-from ..sources.files.compression import SUFFIXES
-from ..sources.files.members import MEDIA_KINDS
-from ..sources.files.registry import FORMATS
 from ..transport.source import SourceFile
 
-WHOLE = "datasets"  # as a builder: the files cannot be told apart, so `load_dataset` reads a whole split
-
-_BUILDERS = {
-    **{extension: f"{kind.lower()}folder" for extension, kind in MEDIA_KINDS.items()},
-    **dict.fromkeys(("tar", "tgz", "tbz2", "txz"), "webdataset"),
-    **dict.fromkeys(("parquet", "geoparquet", "gpq"), "parquet"),
-    **dict.fromkeys(("json", "jsonl", "ndjson"), "json"),
-    **dict.fromkeys(("arrow", "feather"), "arrow"),
-    **dict.fromkeys(("h5", "hdf5"), "hdf5"),
-    **{"csv": "csv", "tsv": "csv", "txt": "text", "mds": "mds", "xml": "xml", "conll": "conll"},
-    **dict.fromkeys(("zip", "pdf", "lance", "nii"), WHOLE),
-}
-# Among kinds with equally many files, the later one wins.
-_RANK = ("text", "csv", "json", "arrow", "parquet", "webdataset", "imagefolder", "videofolder", "audiofolder", "mds")
+# What the plan gives to a bucket. A range of a file keeps the file's size and stamp, and has ``extra["range"]``.
+Item = SourceFile
 
 
 @dataclass
@@ -40,39 +20,11 @@ class Found:
     features: Features | None = None
     is_dict: bool = True
     slices: list[list[int | None]] | None = None  # first file, end file, first row, end row
+    inputs: list[SourceFile] = field(default_factory=list)  # manifests that were read, and that no task reads again
+    parents: list[str] = field(default_factory=list)  # the earlier outputs that the rows come from
+    duration_column: str | None = None  # where the source knows it, and the shared rule may not
 
 
-def is_builder(path: str) -> bool:
-    if path in FORMATS:
-        return True
-    package = find_spec("datasets")  # found, not imported
-    folder = os.path.join(os.path.dirname((package and package.origin) or ""), "packaged_modules")
-    return path.isalnum() and os.path.isdir(os.path.join(folder, path))
-
-
-def builder_of(url: str) -> str | None:
-    if url.startswith("pipe:"):
-        return "webdataset"
-    return _by_suffixes(url.rpartition("/")[2].partition(".")[2])
-
-
-@lru_cache(maxsize=1024)
-def _by_suffixes(text: str) -> str | None:
-    suffixes = text.partition("?")[0].lower().split(".")
-    plain = [suffix for suffix in suffixes if suffix not in (*SUFFIXES, "br", "snappy")]
-    return (_BUILDERS.get(plain[-1]) if plain else None) or _BUILDERS.get(suffixes[-1])
-
-
-def is_metadata(url: str) -> bool:
-    return url.rpartition("/")[2].lower() in ("metadata.csv", "metadata.tsv", "metadata.jsonl", "metadata.parquet")
-
-
-def likeliest_builder(files: Iterable[SourceFile]) -> str | None:
-    files = list(files)
-    counts = Counter(builder_of(file.url) for file in files)
-    counts.pop(None, None)
-    if counts["mds"] and any(file.name == "index.json" for file in files):
-        return "mds"  # nested indexes can outnumber their shards
-    if len(counts) > 1:
-        counts.subtract(builder_of(file.url) for file in files if is_metadata(file.url))
-    return max(counts, key=lambda b: (counts[b], _RANK.index(b) if b in _RANK else -1), default=None)
+def weight_of(item: Item) -> int | None:
+    """The item's share of the work, in bytes."""
+    return item.extra.get("weight", item.size) if item.extra else item.size

@@ -7,15 +7,15 @@ from typing import Any
 from ..spec import Spec
 from ..transport.source import is_remote
 from .buckets import assign
-from .found import Found
+from .found import Found, weight_of
 
 _SPOOLED_FILES = 4  # those that download, and the one that is being read
 
 
 def summarise(spec: Spec, found: Found) -> dict[str, Any]:
     everything = [file for files in found.splits.values() for file in files]
-    total = sum(file.size or 0 for file in everything)
-    sized = all(file.size is not None for file in everything)
+    total = sum(weight_of(file) or 0 for file in everything)
+    sized = all(weight_of(file) is not None for file in everything)
     choices = {balance: _buckets(spec, found, balance) for balance in {spec.balance, "round_robin", *["size"] * sized}}
     largest = {balance: max(bucket["bytes"] for bucket in buckets) for balance, buckets in choices.items()}
     remote = sorted(file.size or 0 for file in everything if is_remote(file.url))
@@ -26,12 +26,13 @@ def summarise(spec: Spec, found: Found) -> dict[str, Any]:
         "files": len(everything),
         "bytes": total,
         "splits": {
-            name: {"files": len(files), "bytes": sum(f.size or 0 for f in files)}
+            name: {"files": len(files), "bytes": sum(weight_of(f) or 0 for f in files)}
             for name, files in found.splits.items()
         },
         "buckets": choices[spec.balance],
         "skew": {
-            b: largest[b] * spec.buckets / total - 1 if sized and total else None for b in ("round_robin", "size")
+            b: largest[b] * spec.buckets / total - 1 if sized and total else None
+            for b in dict.fromkeys(["round_robin", "size", spec.balance])
         },
         "disk": {
             "output": total,
@@ -44,7 +45,10 @@ def summarise(spec: Spec, found: Found) -> dict[str, Any]:
 def _buckets(spec: Spec, found: Found, balance: str) -> list[dict[str, Any]]:
     buckets: list[dict[str, Any]] = [{"bucket": i, "files": 0, "bytes": 0, "splits": {}} for i in range(spec.buckets)]
     for split, files in found.splits.items():
-        for bucket, numbers in zip(buckets, assign([file.size for file in files], spec.buckets, balance)):
-            bucket["splits"][split] = part = {"files": len(numbers), "bytes": sum(files[n].size or 0 for n in numbers)}
+        for bucket, numbers in zip(buckets, assign(list(map(weight_of, files)), spec.buckets, balance)):
+            bucket["splits"][split] = part = {
+                "files": len(numbers),
+                "bytes": sum(weight_of(files[n]) or 0 for n in numbers),
+            }
             bucket.update({key: bucket[key] + count for key, count in part.items()})
     return buckets

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..columns import buffers
 from ..columns.features import Features
@@ -12,6 +14,7 @@ from ..columns.rows import ROW_BITS, ROW_MASK, Rows
 from ..columns.widen import widen_all
 from ..errors import TypeConflict
 from ..store.model import Cursor
+from .base import WEIGHT
 
 CALL_BYTES = 16 << 20  # the byte limit of a batched function's batch
 _MAX_FILES = 128
@@ -19,8 +22,8 @@ _MAX_ROWS = 65_536
 _BAD_ROW_BYTES = 256
 
 
-class Part(NamedTuple):
-    """Rows of one file."""
+class Chunk(NamedTuple):
+    """Consecutive rows of one item."""
 
     rows: Rows
     size: int
@@ -28,21 +31,21 @@ class Part(NamedTuple):
     end: Cursor
 
     @classmethod
-    def of(cls, rows: Rows, start: Cursor, end: Cursor) -> Part:
-        return cls(rows, rows.table.nbytes + _BAD_ROW_BYTES * len(rows.bad), start, end)
+    def of(cls, rows: Rows, start: Cursor, end: Cursor) -> Chunk:
+        return cls(rows, _size(rows) + _BAD_ROW_BYTES * len(rows.bad), start, end)
 
     @property
     def is_empty(self) -> bool:
         return not len(self.rows) and not self.rows.bad
 
-    def split(self, at: int) -> tuple[Part, Part]:
+    def split(self, at: int) -> tuple[Chunk, Chunk]:
         first, rest = self.rows.split(at)
         place = int(rest.places[0])
         middle = Cursor(place >> ROW_BITS, place & ROW_MASK, self.start.ordinal + at, self.end.names)
-        return Part.of(first, self.start, middle), Part.of(rest, middle, self.end)
+        return Chunk.of(first, self.start, middle), Chunk.of(rest, middle, self.end)
 
     @property
-    def ends_file(self) -> bool:
+    def ends_item(self) -> bool:
         return self.end.file != self.start.file
 
 
@@ -53,42 +56,50 @@ class Unit(NamedTuple):
     fraction: float  # of its feed, roughly
 
 
+def _weights(rows: Rows) -> Any:
+    return buffers.values_of(buffers.one_chunk(rows.table[WEIGHT]), np.int64) if WEIGHT in rows.features else 0
+
+
+def _size(rows: Rows) -> int:
+    return rows.table.nbytes + (int(_weights(rows).sum()) if WEIGHT in rows.features else 0)
+
+
 def subdivided(rows: Rows, limit: int) -> Iterator[Rows]:
-    """A piece in parts of at most about `limit` bytes."""
-    if 2 * rows.table.nbytes > 3 * limit:
-        edges = buffers.cuts(buffers.row_bytes(rows.table), limit)
+    """A piece in chunks of at most about `limit` bytes."""
+    if 2 * _size(rows) > 3 * limit:
+        edges = buffers.cuts(buffers.row_bytes(rows.table) + _weights(rows), limit)
         for start, stop in zip(edges, edges[1:-1]):
             first, rows = rows.split(stop - start)
             yield first
     yield rows
 
 
-def whole_batches(parts: Iterable[Part], batch_size: int) -> Iterator[list[Part]]:
+def whole_batches(chunks: Iterable[Chunk], batch_size: int) -> Iterator[list[Chunk]]:
     """Groups of a multiple of `batch_size` rows, except at a file's end or the byte limit."""
-    group: list[Part] = []
+    group: list[Chunk] = []
     rows = size = 0
-    for part in parts:
-        group.append(part)
-        rows, size = rows + len(part.rows), size + part.size
-        if rows >= batch_size and rows % batch_size and not part.ends_file:
-            group[-1], rest = part.split(len(part.rows) - rows % batch_size)
+    for chunk in chunks:
+        group.append(chunk)
+        rows, size = rows + len(chunk.rows), size + chunk.size
+        if rows >= batch_size and rows % batch_size and not chunk.ends_item:
+            group[-1], rest = chunk.split(len(chunk.rows) - rows % batch_size)
             yield group
             group, rows, size = [rest], len(rest.rows), rest.size
-        elif not rows % batch_size or part.ends_file or size >= CALL_BYTES:
+        elif not rows % batch_size or chunk.ends_item or size >= CALL_BYTES:
             yield group
             group, rows, size = [], 0, 0
     if group:
         yield group
 
 
-def gathered(groups: Iterable[list[Part]], limit: int) -> Iterator[list[Part]]:
+def gathered(groups: Iterable[list[Chunk]], limit: int) -> Iterator[list[Chunk]]:
     """Small groups share a unit, as long as their types can be widened into one."""
-    unit: list[Part] = []
+    unit: list[Chunk] = []
     features: Features = {}
     rows = size = 0
     for group in groups:
-        more = sum(part.size for part in group)
-        if unit and unit[-1].ends_file and size + more > limit:  # so that a shard seldom needs its neighbour's file
+        more = sum(chunk.size for chunk in group)
+        if unit and unit[-1].ends_item and size + more > limit:  # so that a shard seldom needs its neighbour's file
             yield unit
             unit, features, rows, size = [], {}, 0, 0
         try:
@@ -100,7 +111,7 @@ def gathered(groups: Iterable[list[Part]], limit: int) -> Iterator[list[Part]]:
             with suppress(TypeConflict):  # within one file: joining the unit reports it
                 features = _widened({}, group)
         unit += group
-        rows, size = rows + sum(len(part.rows) for part in group), size + more
+        rows, size = rows + sum(len(chunk.rows) for chunk in group), size + more
         if 2 * size >= limit or len(unit) >= _MAX_FILES or rows >= _MAX_ROWS:
             yield unit
             unit, features, rows, size = [], {}, 0, 0
@@ -108,8 +119,8 @@ def gathered(groups: Iterable[list[Part]], limit: int) -> Iterator[list[Part]]:
         yield unit
 
 
-def _widened(features: Features, group: list[Part]) -> Features:
-    for part in group:
-        if len(part.rows) and part.rows.features != features:
-            features = widen_all(features, part.rows.features)
+def _widened(features: Features, group: list[Chunk]) -> Features:
+    for chunk in group:
+        if len(chunk.rows) and chunk.rows.features != features:
+            features = widen_all(features, chunk.rows.features)
     return features

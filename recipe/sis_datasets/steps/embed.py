@@ -8,15 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
-from ..columns import buffers
 from ..columns.build import build
 from ..columns.features import LISTS, MEDIA, Feature, holds, kind
+from ..columns.media import lacks_bytes
 from ..columns.rows import Rows
+from ..columns.sift import sifted, with_bad
 from ..errors import BadValue
 from ..redact import public_name
-from ..sources.files.base import sifted, with_bad
 from ..transport.client import Client
 from ..transport.reader import read_small
 from ..transport.source import SourceFile, is_remote
@@ -26,7 +24,7 @@ def embedded(rows: Rows, client: Client) -> Rows:
     names = [
         name
         for name, feature in rows.features.items()
-        if holds(feature, MEDIA) and any(_lacks_bytes(chunk, feature) for chunk in rows.table[name].chunks)
+        if holds(feature, MEDIA) and any(lacks_bytes(chunk, feature) for chunk in rows.table[name].chunks)
     ]
     if not names:
         return rows
@@ -48,22 +46,6 @@ def embedded(rows: Rows, client: Client) -> Rows:
         return replace(part, table=table)
 
     return with_bad(sifted(make, rows.places, rows.key), rows.bad)
-
-
-def _lacks_bytes(array: pa.Array, feature: Feature) -> bool:
-    name = kind(feature)
-    if name in LISTS and buffers.is_list(array.type):
-        return _lacks_bytes(array.flatten(), feature["feature"])
-    if not pa.types.is_struct(array.type):
-        return False
-    if name in MEDIA and array.type.get_field_index("bytes") >= 0 and not array.field("bytes").null_count:
-        return False
-    children = dict(zip((field.name for field in array.type), array.flatten()))
-    if name in MEDIA:
-        return "bytes" not in children or children["bytes"].null_count > array.null_count
-    return name == "struct" and any(
-        _lacks_bytes(children[key], item) for key, item in feature.items() if key in children
-    )
 
 
 def _filled(value: Any, feature: Feature, load: Callable[[str], bytes]) -> Any:

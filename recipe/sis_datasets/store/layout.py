@@ -8,13 +8,17 @@ from pathlib import Path
 
 from ..errors import OutputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # of plans, log records and manifests. Format 2 only adds to format 1, so both are read alike
+SHARD_VERSION = 1
 
 PLAN = "plan.jsonl"
 STATS = "stats.json"
 STORE = ".store"
 MANIFEST = "manifest.json"
 BAD_ROWS = "bad_rows.jsonl"
+DROPPED = "dropped.jsonl"
+UNITS = "units.jsonl"
+TABLES = "tables"
 STATE = "state.json"
 INFO = "dataset_info.json"
 DATASET_DICT = "dataset_dict.json"

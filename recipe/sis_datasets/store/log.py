@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import json
 import threading
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from .. import files
 from ..errors import OutputError
+from .entries import Entry
 from .layout import FORMAT_VERSION, STORE, check_version
 from .manifest import read_manifest
 from .model import State
@@ -39,8 +42,16 @@ class Log:
             if record is None:
                 return self.length > before
             check_version(record["format"], path)
-            self.state.apply(record)
             self.length += 1
+            self.state.apply(record, self.length)
+
+    def entries(self, state: State, kind: str) -> Iterator[tuple[str, Entry]]:
+        """All tracks' entries of one kind, each with its track's name. One record is in memory at a time."""
+        for name, track in state.tracks.items():
+            for run in track.entries[kind].runs:
+                record = json.loads(self.record_path(run.record).read_bytes())
+                yield from ((name, entry) for entry in record["tracks"][name][kind]["add"][: run.length])
+            yield from ((name, entry) for entry in track.entries[kind].pending)
 
 
 class Attempt:
@@ -68,11 +79,11 @@ class Attempt:
         while True:
             self._log.refresh()
             # A manifest without a log is a finished bucket that `repair` has opened again.
-            reopened = None if self._log.length else read_manifest(self.folder, bad_rows=True)
+            reopened = None if self._log.length else read_manifest(self.folder)
             if reopened and any(shard.state == "void" for track in reopened.tracks.values() for shard in track.shards):
-                reopened.notes.update(sealed=False, repaired=True)
+                reopened.notes.sealed, reopened.notes.repaired = False, True
             self.state = reopened or self._log.state.copy()
-            self.state.notes.setdefault("generation", files.unique())
+            self.state.notes.generation = self.state.notes.generation or files.unique()
             try:
                 self.commit()
                 self.claimed = self._log.length
@@ -90,6 +101,9 @@ class Attempt:
         with self._lock:  # the heartbeat asks too, and must not take our own new record for a rival's
             return self._log.record_path(self._log.length + 1).exists() or not self.home.exists()
 
+    def entries(self, kind: str) -> Iterator[tuple[str, Entry]]:
+        return self._log.entries(self.state, kind)
+
     def new_file(self, suffix: str) -> Path:
         self._files += 1
         return self.home / f"{self._files:06d}{suffix}"
@@ -104,19 +118,22 @@ class Attempt:
 
     def _commit(self) -> None:
         by = {**files.this_process(), "attempt": self.id}
-        record = {"format": FORMAT_VERSION, "by": by, **self.state.changes_since(self._log.state)}
+        record: dict[str, Any] = {"format": FORMAT_VERSION, "by": by, **self.state.changes_since(self._log.state)}
         try:
             files.sync(self.home)
-            # The draft lies in our own folder, which is gone if the store was removed and made anew.
-            won = files.publish_once(
-                self._log.record_path(self._log.length + 1), [json.dumps(record).encode()], self.home
-            )
+            # The draft starts in our own folder, which is gone if the store was removed and made anew.
+            path = self._log.record_path(self._log.length + 1)
+            won = files.publish_once(path, [json.dumps(record).encode()], self.home)
         except FileNotFoundError:
             won = False
         if not won:
             raise TakenOver
         dropped = _named_files(self._log.state) - _named_files(self.state)
-        self._log.state, self._log.length = self.state.copy(), self._log.length + 1
+        self._log.length += 1
+        for name, changes in record["tracks"].items():
+            entries = self.state.tracks[name].entries
+            entries |= {kind: entries[kind].after(changes[kind], self._log.length) for kind in entries.keys() & changes}
+        self._log.state = self.state.copy()
         for name in dropped:
             if name.startswith(STORE):
                 (self.folder / name).unlink(missing_ok=True)
@@ -134,4 +151,4 @@ class Attempt:
 
 def _named_files(state: State) -> set[str]:
     names = {shard.file for track in state.tracks.values() for shard in track.shards}
-    return names | {state.notes.get("partial") or ""} - {""}
+    return names | {state.notes.partial or ""} - {""}

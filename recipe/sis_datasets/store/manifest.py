@@ -13,7 +13,6 @@ import xxhash
 
 from .. import files
 from ..columns.features import Features
-from ..columns.rows import BadRow
 from ..errors import OutputError
 from . import layout
 from .model import OUT, Position, Shard, State, Track
@@ -23,7 +22,7 @@ _TRANSIENT_NOTES = ("partial", "transformed", "versions", "repaired")
 
 def split_folder(state: State, split: str) -> str:
     """Relative to the bucket, with a slash if not empty."""
-    return f"{split}/" if state.notes["is_dict"] else ""
+    return f"{split}/" if state.notes.is_dict else ""
 
 
 def publish(folder: Path, state: State) -> None:
@@ -43,16 +42,13 @@ def write_manifest(folder: Path, state: State) -> None:
 
 def write_index(folder: Path, state: State) -> None:
     """All files but the shards. The one that `load_from_disk` looks for comes last."""
-    if state.bad_rows:
-        lines = (json.dumps({"split": split, **vars(row)}) + "\n" for split, row in state.bad_rows)
-        files.replace(folder / layout.BAD_ROWS, "".join(lines).encode())
     write_manifest(folder, state)
     for split, track in state.splits.items():
         assert track.features is not None
         names = [shard.file.rpartition("/")[2] for shard in track.shards]
         digests = (shard.digest for shard in track.shards)
         write_dataset_files(folder / split_folder(state, split), split, track.features, names, digests)
-    if state.notes["is_dict"]:
+    if state.notes.is_dict:
         write_dict_file(folder, list(state.splits))
 
 
@@ -99,7 +95,7 @@ def _manifest_bytes(state: State) -> bytes:
         split: {"features": track.features, "at": track.at.to_json(), "shards": [s.to_json() for s in track.shards]}
         for split, track in state.splits.items()
     }
-    notes = {key: note for key, note in state.notes.items() if key not in _TRANSIENT_NOTES}
+    notes = {key: note for key, note in state.notes.to_json().items() if key not in _TRANSIENT_NOTES}
     body = {"format": layout.FORMAT_VERSION, "notes": notes, "splits": splits}
     return json.dumps({**body, "digest": _digest(body)}).encode() + b"\n"
 
@@ -114,16 +110,12 @@ class BrokenManifest(OutputError):
         self.cause, self.detail = cause, detail
 
 
-def read_manifest(folder: Path, *, bad_rows: bool = False) -> State | None:
+def read_manifest(folder: Path) -> State | None:
     path = folder / layout.MANIFEST
     try:
-        data = path.read_bytes()
+        return parse_manifest(path.read_bytes(), path)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    state = parse_manifest(data, path)
-    if bad_rows:
-        attach_bad_rows(folder, state)
-    return state
 
 
 def parse_manifest(data: bytes, path: Path) -> State:
@@ -134,10 +126,13 @@ def parse_manifest(data: bytes, path: Path) -> State:
     if not isinstance(body, dict) or body.pop("digest", None) != _digest(body):
         raise BrokenManifest(path, "index edited by hand", "the index does not match its own hash")
     layout.check_version(body["format"], path)
-    state = State(notes=body["notes"])
+    state = State()
+    state.notes.apply(body["notes"])
     for split, track in body["splits"].items():
         shards = [Shard.from_json(shard) for shard in track["shards"]]
-        state.tracks[OUT + split] = Track(shards, [], Position.from_json(track["at"]), track["features"], done=True)
+        state.tracks[OUT + split] = Track(
+            shards, at=Position.from_json(track["at"]), features=track["features"], done=True
+        )
     return state
 
 
@@ -147,21 +142,3 @@ def check_sizes(folder: Path, state: State) -> None:
         path = os.path.join(folder, shard.file)
         if not os.path.exists(path) or os.path.getsize(path) != shard.size:
             raise OutputError(f"{path} is missing or has another size. Run `sis-datasets verify`, then `repair`")
-
-
-def attach_bad_rows(folder: Path, state: State) -> None:
-    if not os.path.exists(folder / layout.BAD_ROWS):
-        return
-    with open(folder / layout.BAD_ROWS, "rb") as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                row = json.loads(line)
-                split = row.pop("split")
-                # A transform may have dropped or renamed the split that the row was in.
-                state.tracks.setdefault(
-                    OUT + split if split in state.splits else f"source/{split}", Track()
-                ).bad.append(BadRow(**row))
-            except (ValueError, KeyError, TypeError) as error:
-                raise OutputError(
-                    f"{folder / layout.BAD_ROWS}, line {number}: not a bad row's record ({error})"
-                ) from None

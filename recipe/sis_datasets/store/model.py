@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ..columns.features import Features
-from ..columns.rows import LOST, BadRow
+from .entries import Entries
+from .notes import Notes
 
 
 class Cursor(NamedTuple):
@@ -28,9 +29,11 @@ class Position(NamedTuple):
     dropped: int = 0
     bad: int = 0
     microseconds: int | None = None
+    unread: int = 0  # source bytes that damaged files have cost
 
     def to_json(self) -> dict[str, Any]:
-        return {**self._asdict(), "cursor": self.cursor._asdict()}
+        record = {**self._asdict(), "cursor": self.cursor._asdict()}
+        return {key: value for key, value in record.items() if value or key != "unread"}
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> Position:
@@ -64,12 +67,16 @@ class Shard(NamedTuple):
         return cls(**{**value, "start": Position.from_json(value["start"]), "end": Position.from_json(value["end"])})
 
 
+# Bad rows, the rows that steps have dropped, and how each unit was cut. A finished bucket has a file of each.
+ENTRY_KINDS = BAD, DROPPED, UNITS = "bad", "dropped", "units"
+
+
 @dataclass
 class Track:
     """The shards that one pass over one split has written."""
 
     shards: list[Shard] = field(default_factory=list)
-    bad: list[BadRow] = field(default_factory=list)
+    entries: dict[str, Entries] = field(default_factory=lambda: {name: Entries() for name in ENTRY_KINDS})
     at: Position = Position()
     features: Features | None = None
     origins: dict[str, str] = field(default_factory=dict)
@@ -84,28 +91,28 @@ class Track:
         return sum(shard.size for shard in self.shards)
 
     def copy(self) -> Track:
-        return replace(self, shards=list(self.shards), bad=list(self.bad))
+        return replace(self, shards=list(self.shards), entries={k: e.first(len(e)) for k, e in self.entries.items()})
 
     def changes_since(self, old: Track) -> dict[str, Any]:
         changes: dict[str, Any] = {}
         if self.shards != old.shards:
             changed = {i: s for i, s in enumerate(self.shards) if i >= len(old.shards) or s != old.shards[i]}
             changes["shards"] = {"count": len(self.shards), "put": {i: s.to_json() for i, s in changed.items()}}
-        if self.bad != old.bad:
-            keep = len(old.bad) if self.bad[: len(old.bad)] == old.bad else 0
-            changes["bad"] = {"keep": keep, "add": [vars(row) for row in self.bad[keep:]]}
+        for name, entries in self.entries.items():
+            if changed_entries := entries.changes_since(old.entries[name]):
+                changes[name] = changed_entries
         if self.at != old.at:
             changes["at"] = self.at.to_json()
         return changes | {
             k: getattr(self, k) for k in ("features", "origins", "done") if getattr(self, k) != getattr(old, k)
         }
 
-    def apply(self, changes: dict[str, Any]) -> None:
+    def apply(self, changes: dict[str, Any], record: int) -> None:
         if shards := changes.get("shards"):
             put = {int(index): Shard.from_json(shard) for index, shard in shards["put"].items()}
             self.shards = [put.get(i) or self.shards[i] for i in range(shards["count"])]
-        if bad := changes.get("bad"):
-            self.bad[bad["keep"] :] = [BadRow(**row) for row in bad["add"]]
+        for name in changes.keys() & ENTRY_KINDS:
+            self.entries[name] = self.entries[name].after(changes[name], record)
         if "at" in changes:
             self.at = Position.from_json(changes["at"])
         for key in changes.keys() & {"features", "origins", "done"}:
@@ -117,45 +124,30 @@ TRACK_KINDS = SOURCE, MAPPED, OUT = "source/", "mapped/", "out/"
 
 @dataclass
 class State:
-    """
-    All that is committed in a bucket. Tracks named ``out/SPLIT`` are the output; the others are staging.
-    `notes` holds the rest: see docs/storage.md.
-    """
+    """All that is committed in a bucket. Tracks named ``out/SPLIT`` are the output; the others are staging."""
 
     tracks: dict[str, Track] = field(default_factory=dict)
-    notes: dict[str, Any] = field(default_factory=dict)
+    notes: Notes = field(default_factory=Notes)
 
     @property
     def splits(self) -> dict[str, Track]:
         return {name.removeprefix(OUT): track for name, track in self.tracks.items() if name.startswith(OUT)}
 
-    @property
-    def bad_rows(self) -> list[tuple[str, BadRow]]:
-        rows = [(name.partition("/")[2], row) for name, track in self.tracks.items() for row in track.bad]
-        # A repair stages the bucket again, and meets the rows that the manifest already holds.
-        redone = {(split, row.place) for split, row in rows if row.place != LOST} if self.notes.get("repaired") else ()
-        return list(
-            {(s, row.place if (s, row.place) in redone else i): (s, row) for i, (s, row) in enumerate(rows)}.values()
-        )
-
-    @property
-    def sealed(self) -> bool:
-        return bool(self.notes.get("sealed"))
-
     def copy(self) -> State:
-        return State({name: track.copy() for name, track in self.tracks.items()}, dict(self.notes))
+        return State({name: track.copy() for name, track in self.tracks.items()}, replace(self.notes))
 
     def changes_since(self, old: State) -> dict[str, Any]:
         tracks = {name: track.changes_since(old.tracks.get(name, Track())) for name, track in self.tracks.items()}
+        before = old.notes.to_json()
         return {
             "tracks": {name: changes for name, changes in tracks.items() if changes or name not in old.tracks},
             "removed": [name for name in old.tracks if name not in self.tracks],
-            "notes": {key: note for key, note in self.notes.items() if note != old.notes.get(key)},
+            "notes": {key: note for key, note in self.notes.to_json().items() if note != before[key]},
         }
 
-    def apply(self, changes: dict[str, Any]) -> None:
+    def apply(self, changes: dict[str, Any], record: int) -> None:
         for name in changes["removed"]:
             del self.tracks[name]
         for name, track in changes["tracks"].items():
-            self.tracks.setdefault(name, Track()).apply(track)
-        self.notes.update(changes["notes"])
+            self.tracks.setdefault(name, Track()).apply(track, record)
+        self.notes.apply(changes["notes"])

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import errno
-import json
 import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from ..errors import OutputError
+from ..errors import OutputError, SpecError
 from . import layout
+from .header import Header, read_header
 from .log import Log
 from .manifest import read_manifest
 from .model import State
@@ -24,38 +24,25 @@ T = TypeVar("T")
 class Output:
     root: Path
     buckets: dict[int, Path]
-    header: dict[str, Any] | None  # of the plan, if it is there
-
-
-def read_plan_header(root: Path) -> dict[str, Any] | None:
-    path = root / layout.PLAN
-    try:
-        with open(path, "rb") as stream:
-            header = json.loads(stream.readline())
-        layout.check_version(header["format"], path)
-        return header
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (ValueError, KeyError, TypeError) as error:
-        raise OutputError(f"{path}: the plan is damaged ({error})") from None
+    header: Header | None  # of the plan, if it is there
 
 
 def find_output(path: str | os.PathLike[str]) -> Output | None:
     """`path` is an output folder, a Sisyphus job's folder or one bucket's folder."""
     path = Path(os.path.realpath(path))
     for root in (path, path / "output"):
-        if header := read_plan_header(root):
-            concurrent = header["concurrent"]
+        if header := read_header(root):
+            concurrent = header.concurrent
             return Output(root, {i: root / layout.bucket_name(i, concurrent) for i in range(concurrent or 1)}, header)
     named = layout.BUCKET_NAME.fullmatch(path.name)
-    header = read_plan_header(path.parent) if named else None
+    header = read_header(path.parent) if named else None
     if header or is_bucket(path):
         return Output(path.parent, {int(named[1] or 0) if named else 0: path}, header)
     for root in (path, path / "output"):
         names = filter(None, map(layout.BUCKET_NAME.fullmatch, os.listdir(root) if root.is_dir() else ()))
         if buckets := {int(name[1] or 0): root / name[0] for name in names if is_bucket(root / name[0])}:
             # Without the plan, a finished bucket tells how many there are.
-            concurrent = next((s.notes["concurrent"] for s in map(_manifest_or_none, buckets.values()) if s), None)
+            concurrent = next((s.notes.concurrent for s in map(_manifest_or_none, buckets.values()) if s), None)
             buckets |= {i: root / layout.bucket_name(i, concurrent) for i in range(concurrent or 0)}
             return Output(root, dict(sorted(buckets.items())), None)
     return None
@@ -127,3 +114,10 @@ def looking_again(action: Callable[[], T]) -> T:
         return action()
     except FileNotFoundError as error:
         raise OutputError(f"a committed shard is missing: {error}. Run `sis-datasets verify`") from None
+
+
+def one_split(split: str | None, available: list[str], where: Path) -> str:
+    if split in available or (split is None and len(available) == 1):
+        return split or available[0]
+    problem = "choose a split" if split is None else f"there is no split {split!r}"
+    raise SpecError(f"{where}: {problem}. The splits are {available}")

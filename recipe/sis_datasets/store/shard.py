@@ -18,7 +18,7 @@ import pyarrow as pa
 import xxhash
 
 from ..columns.features import Features, schema_of
-from .layout import FORMAT_VERSION
+from .layout import SHARD_VERSION
 
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 MAGIC = b"SISSHARD"
@@ -123,7 +123,7 @@ class ShardWriter:
 
     def close(self, place: dict[str, Any]) -> None:
         """End the stream, write the trailer and sync. `place` says where the shard belongs."""
-        record = {"format": FORMAT_VERSION, **place, "features": self.encoder.features, "messages": self.messages}
+        record = {"format": SHARD_VERSION, **place, "features": self.encoder.features, "messages": self.messages}
         trailer = json.dumps(record, separators=(",", ":")).encode()
         self._write([END_OF_STREAM, trailer, FOOTER.pack(len(trailer), xxhash.xxh3_64_intdigest(trailer), MAGIC)])
         self.sync()

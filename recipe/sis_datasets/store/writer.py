@@ -17,7 +17,7 @@ from ..columns.widen import Origins
 from ..errors import BadValue, DataError, OutputError
 from . import lineage
 from .log import Attempt
-from .model import Position, Shard, Track
+from .model import BAD, Position, Shard, Track
 from .reader import Damage, ShardReader
 from .shard import Encoder, ShardWriter, digest_of, message_of
 
@@ -118,7 +118,7 @@ class TrackWriter:
             self.track.shards[-1] = self.track.shards[-1]._replace(end=after)
             first_row += len(part)
         self.track.at = after
-        self.track.bad.extend(rows.bad)
+        self.track.entries[BAD].pending += map(vars, rows.bad)
 
     def batches(self, rows: Rows, first_row: int) -> Iterator[Rows]:
         borders = np.cumsum(self._shard_rows or [0]) - first_row

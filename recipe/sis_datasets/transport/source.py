@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+from ..errors import SourceError
+
 
 class SourceFile(NamedTuple):
     url: str  # a local path, or a URL without its secrets
@@ -50,6 +52,24 @@ class Reply:
     version: str | None = None
     checksum: str | None = None
     framed: bool = True  # whether a clean end proves that nothing is missing
+
+
+class Withdrawn(SourceError):
+    """Bytes that were handed out before their file's checksum was known are wrong."""
+
+
+class Arriving(Protocol):
+    """A download that is read while it goes on. Nothing made of its bytes may be committed until it is `checked`."""
+
+    @property
+    def checked(self) -> bool:
+        """Whether all of it has arrived, and what was handed out is right. Never waits."""
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        """Waits for these bytes. Fewer only at the file's end."""
+
+    def confirm(self) -> None:
+        """Waits until it is `checked`. Raises `Withdrawn`, or the download's own error."""
 
 
 class Origin(Protocol):

@@ -23,7 +23,7 @@ from . import settings
 from .cache import SourceCache, checksum_of
 from .client import Client
 from .reader import Changed, Download
-from .source import Checksum, SourceFile, is_remote
+from .source import Arriving, Checksum, SourceFile, is_remote
 from .stream import RangeFile
 
 log = logging.getLogger("sis_datasets")
@@ -40,6 +40,7 @@ _WORTH_RANGES = 128 << 10
 class Fetched(NamedTuple):
     path: str
     version: str | None = None  # of a remote file without a listed checksum
+    arriving: Arriving | None = None  # if `path` is not whole yet
 
 
 class Spool:
@@ -50,7 +51,9 @@ class Spool:
         self._cache = SourceCache(access.cache, access.cache_bytes) if access.cache else None
         self._ranges = None if self._cache else ranges  # only whole files can be cached
 
-    def ahead(self, sources: Iterable[SourceFile]) -> Iterator[tuple[SourceFile, Callable[[], Fetched]]]:
+    def ahead(
+        self, sources: Iterable[SourceFile], *, early: bool = False
+    ) -> Iterator[tuple[SourceFile, Callable[[], Fetched]]]:
         """The files in order, each with a call that waits for it, while the next few download."""
         started: deque[tuple[SourceFile, Callable[[], Fetched]]] = deque()
         for file in sources:

@@ -12,6 +12,7 @@ from ..columns.widen import Origins
 from ..errors import OutputError, SpecError
 from ..store import layout, manifest
 from ..store.model import OUT, Position, Shard, State, Track
+from ..store.notes import Notes
 from ..store.output import open_output
 from ..store.reader import ShardReader
 from ..store.shard import Encoder, ShardWriter
@@ -26,17 +27,18 @@ def combine(sources: Sequence[str | os.PathLike[str]], out: str | os.PathLike[st
     if not buckets:
         raise SpecError("there is nothing to combine")
     require_finished(buckets)
-    if len({bucket.state.notes["is_dict"] for bucket in buckets}) > 1:
+    if len({bucket.state.notes.is_dict for bucket in buckets}) > 1:
         raise SpecError("a Dataset cannot be combined with a DatasetDict")
-    if buckets[0].state.notes["is_dict"]:
+    if buckets[0].state.notes.is_dict:
         names = dict.fromkeys(split for bucket in buckets for split in bucket.state.splits)
         splits = {name: [(b, b.state.splits[name]) for b in buckets if name in b.state.splits] for name in names}
     else:
         splits = {next(iter(buckets[0].state.splits)): [(b, t) for b in buckets for t in b.state.splits.values()]}
     features = {split: _widest(parts) for split, parts in splits.items()}
     _clear(out, buckets)
-    state = State(notes={"is_dict": buckets[0].state.notes["is_dict"], "sealed": True, "concurrent": None})
-    state.notes |= {"builder": buckets[0].state.notes.get("builder"), "combined": [str(b.folder) for b in buckets]}
+    first = buckets[0].state.notes
+    notes = Notes(is_dict=first.is_dict, sealed=True, builder=first.builder, combined=[str(b.folder) for b in buckets])
+    state = State(notes=notes)
     for split, parts in splits.items():
         state.tracks[OUT + split] = _join(parts, features[split], out, manifest.split_folder(state, split))
     manifest.write_index(out, state)

@@ -15,9 +15,9 @@ from ..plan.planfile import Plan
 from ..spec import check_choice
 from ..store.manifest import fingerprint_of
 from ..store.model import Cursor, Shard, Track
-from ..store.output import Output, looking_again, open_output
+from ..store.output import Output, looking_again, one_split, open_output
 from ..store.reader import places_of
-from .snapshot import Bucket, one_split, require_finished, snapshot, splits_of
+from .snapshot import Bucket, require_finished, snapshot, splits_of
 
 _END = np.iinfo(np.int64).max
 

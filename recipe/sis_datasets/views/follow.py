@@ -13,9 +13,8 @@ import pyarrow as pa
 
 from ..errors import OutputError
 from ..store import progress
-from ..store.output import Watcher, find_output, looking_again
+from ..store.output import Watcher, find_output, looking_again, one_split
 from ..store.reader import ShardReader
-from .snapshot import one_split
 
 _POLL_SECONDS = 0.1, 2.0
 
@@ -77,9 +76,9 @@ class _Follower:
 
     def _open_next(self) -> tuple[str, int, ShardReader] | None:
         state = self._watcher.state()
-        if self._given and state.notes.get("generation") != self._generation:
+        if self._given and state.notes.generation != self._generation:
             raise OutputError(f"{self._folder}: bucket {self.number} was restarted, so rows that you got are void")
-        self._generation = state.notes.get("generation")
+        self._generation = state.notes.generation
         splits = state.splits
         if self._split is not None and splits:
             splits = {self._split: splits[one_split(self._split, list(splits), self._folder)]}

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import OutputError, SpecError
+from ..errors import OutputError
 from ..store.manifest import check_sizes
 from ..store.model import State
 from ..store.output import Output, Watcher
@@ -42,13 +42,5 @@ def splits_of(output: Output, buckets: list[Bucket]) -> tuple[list[str], bool]:
     """The output's splits, and whether they make a `DatasetDict`. A transform may differ from the plan in both."""
     known = [bucket.state for bucket in buckets if bucket.state.splits]
     if known:
-        return list(dict.fromkeys(split for state in known for split in state.splits)), known[0].notes["is_dict"]
-    header = output.header or {"splits": ["train"], "is_dict": False}
-    return list(header["splits"]), header["is_dict"]
-
-
-def one_split(split: str | None, available: list[str], where: Path) -> str:
-    if split in available or (split is None and len(available) == 1):
-        return split or available[0]
-    problem = "choose a split" if split is None else f"there is no split {split!r}"
-    raise SpecError(f"{where}: {problem}. The splits are {available}")
+        return list(dict.fromkeys(split for state in known for split in state.splits)), known[0].notes.is_dict
+    return (list(output.header.splits), output.header.is_dict) if output.header else (["train"], False)

@@ -15,8 +15,9 @@ import atheris
 
 with atheris.instrument_imports(include=["sis_datasets"]):
     from sis_datasets import DataError
-    from sis_datasets.sources.files import registry
-    from sis_datasets.sources.files.base import Reading
+    from sis_datasets.sources.base import Reading
+    from sis_datasets.sources.items import read_item
+    from sis_datasets.sources.registry import SOURCES
     from sis_datasets.transport.source import SourceFile
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -47,9 +48,9 @@ def with_checksums(data):
 
 def one(data):
     target.write_bytes(with_checksums(data) if kind == "tar" else data)
-    read = registry.FORMATS["webdataset" if kind == "tar" else "mds"].read
+    source = SOURCES["webdataset" if kind == "tar" else "mds"]
     with suppress(DataError):
-        for rows in registry.read_file(read, Reading(str(target), SourceFile(target.name))):
+        for rows in read_item(source, Reading(str(target), SourceFile(target.name))):
             rows.table.validate(full=True)
 
 

@@ -15,8 +15,9 @@ from hypothesis import strategies as st
 
 from sis_datasets import DataError
 from sis_datasets.columns.rows import concat
-from sis_datasets.sources.files import registry, webdataset
-from sis_datasets.sources.files.base import Reading
+from sis_datasets.sources.base import Reading
+from sis_datasets.sources.items import read_item
+from sis_datasets.sources.registry import SOURCES
 from sis_datasets.transport.source import SourceFile
 from support.data import clip, tar_bytes
 
@@ -36,7 +37,7 @@ def texts(*keys):
 def parsed(data):
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "a.tar").write_bytes(data)
-        return concat(list(registry.read_file(webdataset.read, Reading(f"{folder}/a.tar", SourceFile("a.tar")))))
+        return concat(list(read_item(SOURCES["webdataset"], Reading(f"{folder}/a.tar", SourceFile("a.tar")))))
 
 
 def npy(array):

@@ -12,7 +12,7 @@ from ...columns.rows import Rows
 from ...errors import DataError
 from ...store.reader import ShardReader
 from ...store.shard import END_OF_STREAM
-from .base import Reading
+from ..base import Reading
 from .parquet import seekable, selected_features
 
 

@@ -12,8 +12,9 @@ import pyarrow as pa
 from ...columns import buffers
 from ...columns.features import FLOAT64, INT64, NULL, STRING, Feature, Features, arrow_type, kind, value
 from ...columns.rows import Rows
+from ...columns.sift import grouped, sifted
 from ...errors import Ambiguous, BadValue, DataError
-from .base import Reading, grouped, sifted
+from ..base import Reading
 from .csv_layout import QUOTING_HINT, Layout, QuoteError, Record, find_layout, records
 from .text import ENCODING_HINT, lines, open_text, text_array
 

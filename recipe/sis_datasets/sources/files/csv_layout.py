@@ -11,7 +11,8 @@ from itertools import islice
 from typing import Any
 
 from ...errors import Ambiguous, DataError
-from .base import MAX_LINE, Reading
+from ..base import Reading
+from .base import MAX_LINE
 from .text import lines, open_text
 
 log = logging.getLogger("sis_datasets")

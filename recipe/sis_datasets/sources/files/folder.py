@@ -16,8 +16,9 @@ from ...columns.features import Feature, list_of
 from ...columns.rows import Rows, concat
 from ...errors import DataError, NotFound
 from ...transport.source import SourceFile
+from ..base import Reading
 from . import csv, jsonl, parquet
-from .base import MAX_MEMBER, Reading
+from .base import MAX_MEMBER
 
 METADATA_READERS = {"csv": csv.read, "tsv": csv.read, "jsonl": jsonl.read, "parquet": parquet.read}
 

@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...errors import DataError
-from ...plan.found import Found, is_metadata
+from ...plan.found import Found
 from ...transport.source import SourceFile, is_remote
+from .builders import is_metadata
 from .folder import media_column, read_metadata
-from .registry import MEDIA_FOLDERS
 
 log = logging.getLogger("sis_datasets")
+MEDIA_FOLDERS = {"audiofolder": "Audio", "imagefolder": "Image", "videofolder": "Video"}
 
 
 def attach(found: Found, options: Mapping[str, Any], fetch: Callable[[SourceFile], str]) -> None:

@@ -9,8 +9,10 @@ from dataclasses import replace
 from typing import Any, TextIO
 
 from ...columns.rows import BadRow, Rows
+from ...columns.sift import grouped
 from ...errors import DataError
-from .base import MAX_JSON_VALUE, Reading, from_records, grouped
+from ..base import Reading
+from .base import MAX_JSON_VALUE, from_records
 from .text import ENCODING_HINT, lines, open_text
 
 _SPACE = re.compile(r"[\s\ufeff]*")

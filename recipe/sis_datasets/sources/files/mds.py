@@ -15,10 +15,12 @@ import pyarrow as pa
 import xxhash
 
 from ...columns.rows import BadRow, Rows
+from ...columns.sift import grouped
 from ...errors import BadValue, DataError, SpecError
 from ...store.reader import Damage
+from ..base import Reading
 from . import compression, mds_encodings
-from .base import MAX_MEMBER, Reading, from_records, grouped
+from .base import MAX_MEMBER, from_records
 
 # Brotli and Snappy have no magic bytes, so only the file's name tells.
 _BY_SUFFIX = {".br": "brotli", ".snappy": "snappy"}

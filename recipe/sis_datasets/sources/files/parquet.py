@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -13,11 +12,11 @@ import pyarrow as pa
 
 from ...columns.features import Features, features_of
 from ...columns.rows import Rows
+from ...columns.sift import PIECE_BYTES, PIECE_ROWS
+from ..base import Reading
 from . import compression
-from .base import PIECE_BYTES, PIECE_ROWS, Reading
 
 _PROBE_ROWS = 64
-_GAP = 4096
 
 
 @contextmanager
@@ -78,34 +77,6 @@ def _batches(file: Any, group: int, names: list[str] | None, count: int) -> Iter
         if batch.num_rows < count:
             size = max(min(PIECE_BYTES * batch.num_rows // (batch.nbytes + 1), 128 * size, PIECE_ROWS), 1)
             file.reader.set_batch_size(size)
-
-
-def column_ranges(stream: io.RawIOBase, columns: Sequence[str]) -> list[tuple[int, int]] | None:
-    """The byte ranges of these columns, or None if the file had better be fetched whole."""
-    import pyarrow.parquet as pq
-
-    size = stream.seek(-8, io.SEEK_END) + 8
-    tail = stream.read(8) or b""
-    length = int.from_bytes(tail[:4], "little")
-    if tail[4:] != b"PAR1" or length > size - 12:
-        return None
-    stream.seek(-8 - length, io.SEEK_END)
-    try:
-        metadata = pq.read_metadata(pa.BufferReader(b"PAR1" + (stream.read(length) or b"") + tail))
-    except (pa.ArrowException, OSError):
-        return None
-    spans = []
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        for chunk in map(group.column, range(group.num_columns)):
-            if any(f"{chunk.path_in_schema}.".startswith(f"{name}.") for name in columns):
-                start = min(at for at in (chunk.dictionary_page_offset, chunk.data_page_offset, size) if at)
-                spans.append((start, min(start + chunk.total_compressed_size, size)))
-    ranges: list[tuple[int, int]] = []
-    for start, end in sorted(spans):
-        if ranges and start - ranges[-1][1] <= _GAP:
-            start = ranges.pop()[0]
-        ranges.append((start, end))
-    return ranges if 2 * sum(end - start for start, end in ranges) < size else None
 
 
 def count_rows(stream: Any) -> int:

@@ -13,8 +13,10 @@ import pyarrow as pa
 from ...columns.build import strings
 from ...columns.features import STRING
 from ...columns.rows import Rows
+from ...columns.sift import grouped, sifted
 from ...errors import BadValue, DataError
-from .base import MAX_JSON_VALUE, MAX_LINE, Reading, grouped, sifted
+from ..base import Reading
+from .base import MAX_JSON_VALUE, MAX_LINE
 from .compression import open_plain
 
 ENCODING_HINT = "the bytes are not valid in this encoding. Set encoding=, for example 'cp1252' or 'utf-16'"

@@ -15,9 +15,10 @@ from ...columns import buffers
 from ...columns.build import Built, build, strings
 from ...columns.features import BINARY, STRING, kind
 from ...columns.rows import BadRow, Rows
+from ...columns.sift import grouped, sifted
 from ...errors import BadValue, DataError
+from ..base import Reading
 from . import members
-from .base import Reading, grouped, sifted
 from .tar import Member, Tar
 
 log = logging.getLogger("sis_datasets")

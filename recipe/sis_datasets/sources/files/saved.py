@@ -7,13 +7,13 @@ import posixpath
 from pathlib import Path
 from typing import Any
 
-from ..errors import DataError, NotFound, OutputError
-from ..plan.found import Found
-from ..plan.listing import Lister, join
-from ..store import layout
-from ..store.manifest import read_manifest
-from ..store.output import find_output, is_bucket
-from ..transport.source import SourceFile, is_remote
+from ...errors import DataError, NotFound, OutputError
+from ...plan.found import Found
+from ...plan.listing import Lister, join
+from ...store import layout
+from ...store.manifest import read_manifest
+from ...store.output import find_output, is_bucket
+from ...transport.source import SourceFile, is_remote
 
 
 def read_index(lister: Lister, url: str) -> Any:
@@ -63,7 +63,7 @@ def _own_output(lister: Lister, base: str) -> Found | None:
             raise OutputError(f"{folder} is not finished, so it cannot be a source yet")
         if not (state := read_manifest(folder)):
             return None
-        found.is_dict = state.notes["is_dict"]
+        found.is_dict = state.notes.is_dict
         for split, track in state.splits.items():
             files = lister.find_all({"": [str(folder / shard.file) for shard in track.shards]})[""]
             extras = ({"digest": shard.digest, "samples": shard.rows} for shard in track.shards)

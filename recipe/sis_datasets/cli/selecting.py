@@ -1,0 +1,9 @@
+"""`select`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def add_commands(commands: Any) -> None:
+    pass

@@ -1,0 +1,144 @@
+"""Items to chunks: fetched ahead, read from a cursor, and shaped as the spec asks."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import tee
+from pathlib import Path
+
+from ..columns.rows import ROW_BITS, ROW_MASK, Rows
+from ..errors import SourceError
+from ..plan.found import Item
+from ..store.model import Cursor
+from ..transport.client import Client
+from ..transport.source import Arriving
+from ..transport.spool import Fetched, Spool
+from .base import LOAD, WEIGHT, Reading, Stamp
+from .items import read_item
+from .shaping import Shape
+from .units import Chunk, subdivided
+
+log = logging.getLogger("sis_datasets")
+
+
+class Chunker:
+    """
+    :param folder: for downloads and the source's scratch files
+    :param turn: rises from each process that uses `folder` to the one that takes over from it
+    """
+
+    def __init__(self, shape: Shape, client: Client, folder: Path, turn: int = 0) -> None:
+        self.shape, self._source, self._folder = shape, shape.source, folder
+        self.spool = Spool(client, folder, self._source.ranges(shape.options, shape.columns_to_read), turn)
+        self.versions: dict[str, str] = {}  # of the begun remote files without a checksum, by number
+        self.stamps: dict[str, Stamp] = {}  # local files that differ from the plan, as they were read
+        self.arriving: dict[int, Arriving] = {}  # files whose rows came before their checksum, by number
+        self.early = False  # whether the caller can take such rows back
+        self._shared: dict[object, object] = {}
+
+    def chunks(self, items: Iterable[Item], at: Cursor, *, lazy: bool = False) -> Iterator[Chunk]:
+        """With `lazy`, no file is fetched before its rows are asked for."""
+        shape = self.shape
+        items, coming = tee(items)
+        wanted = (self._source.file_of(item) or item._replace(url="") for item in coming)
+        if lazy or shape.slices:
+            fetching: Iterator[tuple[Item, Callable[[], Fetched]]] = ((f, partial(self.spool.fetch, f)) for f in wanted)
+        else:
+            fetching = self.spool.ahead(wanted, early=self.early and self._source.reads_early and not at.row)
+        spellings = {name.lower(): name for name in (*at.names, *(shape.features or ()), *(shape.columns or ()))}
+        for item, (_, fetch) in zip(items, fetching):
+            if item.number < at.file:  # a slice has ended
+                continue
+            at = at if item.number == at.file else at._replace(file=item.number, row=0)
+            for chunk in self._item_chunks(item, fetch(), at, dict(spellings)):
+                yield chunk
+                at = chunk.end
+            spellings = {name.lower(): name for name in at.names} | spellings
+
+    def _reading(self, item: Item, fetched: Fetched, at: Cursor, spellings: dict[str, str]) -> Reading:
+        shape = self.shape
+        reading = Reading(fetched.path, item, shape.options, shape.features, shape.columns_to_read, at.row, spellings)
+        reading.fetch = lambda other: self.spool.fetch(other._replace(number=item.number)).path
+        reading.shared, reading.scratch = self._shared, self._folder
+        reading.spec, reading.threads, reading.tables = shape.spec, shape.threads, shape.tables
+        reading.piece_bytes = max(reading.piece_bytes, shape.unit_bytes)
+        reading.read_at = fetched.arriving.read_at if fetched.arriving else None
+        return reading
+
+    def _item_chunks(self, item: Item, fetched: Fetched, at: Cursor, spellings: dict[str, str]) -> Iterator[Chunk]:
+        """Each chunk is held until the next is read, so that the last can end the item."""
+        shape = self.shape
+        _, end_file, first, last = next((s for s in shape.slices or () if s[0] <= item.number < s[1]), (0, 0, 0, None))
+        stamp = self._begin(item, fetched, at)
+        held = Chunk(Rows.empty(), 0, at, at)
+        for piece in read_item(self._source, self._reading(item, fetched, at, spellings), shape.usual_size):
+            names = at.names
+            if len(piece):
+                names = tuple(name for name in dict.fromkeys([*names, *piece.features]) if name not in (WEIGHT, LOAD))
+            for rows in subdivided(shape.apply(piece, item), shape.unit_bytes):
+                rows = _from(rows, (item.number << ROW_BITS) + at.row)
+                ordinal = at.ordinal + len(rows) if shape.slices else 0
+                after = max([*rows.places[-1:].tolist(), *(bad.place for bad in rows.bad[-1:])], default=None)
+                end = Cursor(item.number, at.row if after is None else (after & ROW_MASK) + 1, ordinal, names)
+                if shape.slices:
+                    rows, at = _within(rows, at, first, last)
+                chunk, at = Chunk.of(rows, at, end), end
+                if held.is_empty:
+                    held = chunk  # also an empty one, for the columns of an item without rows
+                elif chunk.is_empty:
+                    held = held._replace(end=end)
+                else:
+                    self._check_unchanged(item, stamp)
+                    yield held
+                    held = chunk
+                if last is not None and at.ordinal >= last:
+                    yield held._replace(end=Cursor(end_file, 0, 0, at.names))
+                    return
+        if fetched.arriving:
+            fetched.arriving.confirm()
+            del self.arriving[item.number]
+        self._check_unchanged(item, stamp)
+        yield held._replace(end=Cursor(item.number + 1, 0, 0 if item.number + 1 == end_file else at.ordinal, at.names))
+
+    def _begin(self, item: Item, fetched: Fetched, at: Cursor) -> Stamp | None:
+        """Note which version of the item is read."""
+        key = str(item.number)
+        if fetched.arriving:
+            self.arriving[item.number] = fetched.arriving
+        if fetched.version:
+            if at.row and self.versions.get(key, fetched.version) != fetched.version:
+                raise SourceError(
+                    f"{item.url}: the file has changed since its first rows were committed. Restart the bucket"
+                )
+            self.versions[key] = fetched.version
+        stamp = self._source.stamp(item)
+        if stamp is None and fetched.path == item.url:
+            raise SourceError(f"{item.url}: the file is in the plan, but no longer exists")
+        if stamp not in (None, [item.size, item.stamp]):
+            if "range" in (item.extra or {}):
+                raise SourceError(f"{item.url} has changed since the plan cut it into ranges. Restart to cut it anew")
+            log.warning("%s has changed since the plan was made, and is read as it is now", item.url)
+            self.stamps[key] = stamp or []
+        return stamp
+
+    def _check_unchanged(self, item: Item, stamp: Stamp | None) -> None:
+        if stamp and self._source.stamp(item) != stamp:
+            raise SourceError(f"{item.url} changed while it was read. Run again, and it is read anew from its start")
+
+
+def _from(rows: Rows, place: int) -> Rows:
+    if (not len(rows) or rows.places[0] >= place) and not (rows.bad and rows.bad[0].place < place):
+        return rows
+    kept = rows.slice(int(rows.places.searchsorted(place)), len(rows))
+    return replace(kept, bad=tuple(bad for bad in rows.bad if bad.place >= place))
+
+
+def _within(rows: Rows, at: Cursor, first: int, last: int | None) -> tuple[Rows, Cursor]:
+    """The rows inside a slice of the split, and the cursor moved past those before it."""
+    if last is not None and last - at.ordinal < len(rows):
+        rows = rows.split(max(last - at.ordinal, 0))[0]
+    skipped = min(max(first - at.ordinal, 0), len(rows))
+    return replace(rows.slice(skipped, len(rows)), bad=rows.bad), at._replace(ordinal=at.ordinal + skipped)

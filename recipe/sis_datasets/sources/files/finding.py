@@ -1,0 +1,155 @@
+"""A spec's `path`, `name` and `load_dataset_opts` to files by split, as `load_dataset` would find them."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+from itertools import chain
+
+from ...errors import NotFound, SpecError
+from ...plan import selection
+from ...plan.card import Config, read_config
+from ...plan.found import Found
+from ...plan.listing import Lister, join
+from ...plan.patterns import by_split, infer_splits, is_glob
+from ...spec import Spec
+from ...transport.source import SourceFile, is_remote
+from ..base import Planning
+from . import saved
+from .builders import WHOLE, builder_of, is_builder, is_metadata, likeliest_builder
+from .folder_plan import MEDIA_FOLDERS
+from .formats import SOURCES
+
+log = logging.getLogger("sis_datasets")
+
+
+def find(planning: Planning) -> Found:
+    spec, lister = planning.spec, planning.lister
+    path, options = spec.path, spec.load_opts
+    data_files, data_dir = options.get("data_files"), options.get("data_dir")
+    if is_builder(path):
+        if data_files is None and data_dir is None:
+            raise SpecError(f"the builder {path!r} needs data_files or data_dir")
+        base = lister.pinned(join(os.getcwd(), data_dir or "."))
+        return _files(spec, lister, base, Config(data_files and by_split(data_files)), path)
+    location = join(os.getcwd(), path)
+    is_folder = os.path.isdir(location) or (is_remote(path) and not builder_of(path) and not re.search("[*{]", path))
+    if not is_remote(path) and not os.path.exists(location) and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", path):
+        if builder_of(path) and os.path.isdir(os.path.dirname(location)):
+            raise NotFound(f"{location}: no such file")
+        location, is_folder = f"hf://datasets/{path}/", True
+    if not is_folder:
+        if data_files or data_dir or spec.name:
+            raise SpecError(f"{path} is not a folder or a repo, so name, data_files and data_dir do not apply")
+        found = _files(spec, lister, "", Config({"train": [location]}), None)
+        found.is_dict = not (found.builder == "arrow" and not is_glob(path))
+        return found
+    base = lister.pinned(location)
+    if data_files is not None:
+        return _files(spec, lister, join(base, data_dir or ""), Config(by_split(data_files)), None)
+    if not data_dir and not base.startswith("hf://") and (stored := saved.find_saved(lister, base)):
+        if spec.name:
+            raise SpecError(f"{path} is a saved dataset, which has no config {spec.name!r}")
+        return stored
+    card = join(base, "README.md")
+    config = Config() if data_dir and not spec.name else read_config(lister.text(card), spec.name, card)
+    config = config._replace(data_files=None) if data_dir else config
+    return _files(spec, lister, join(base, data_dir or config.data_dir or ""), config, None)
+
+
+def _files(spec: Spec, lister: Lister, base: str, config: Config, builder: str | None) -> Found:
+    if config.data_files:
+        names = selection.needed(spec.load_opts.get("split"), list(config.data_files), spec.path)
+        patterns = {name: [join(base, pattern) for pattern in config.data_files[name]] for name in names}
+        if builder in (None, "arrow") and (found := _saved_folders(lister, patterns)):
+            return found
+        if builder == "mds":
+            patterns = {name: [_index_pattern(p) for p in given] for name, given in patterns.items()}
+        splits = lister.find_all(patterns)
+    else:
+        splits = _whole_folder(lister, base, builder)
+    everything = list(chain.from_iterable(splits.values()))
+    chosen = builder or likeliest_builder(everything) or WHOLE
+    if chosen == "mds":
+        splits = {name: _mds_shards(lister, files) for name, files in splits.items()}
+    elif builder is None or not config.data_files or chosen in MEDIA_FOLDERS:
+        if chosen in MEDIA_FOLDERS and any(file.url.lower().endswith(".zip") for file in everything):
+            chosen = WHOLE
+        splits = {name: _of_builder(files, chosen) for name, files in splits.items()}
+    if chosen == WHOLE or (chosen not in SOURCES and chosen.endswith(("folder", "lance"))):
+        return _whole(spec, base, list(splits))
+    if empty := [name for name, files in splits.items() if not files and chosen != "mds"]:
+        raise NotFound(f"{spec.path}: the split {empty[0]} has no {chosen} file")
+    known = SOURCES[chosen].options if chosen in SOURCES else ()
+    if unused := sorted(config.options.keys() - {*known, "description", "version"}):
+        log.warning("%s: the card's options %s do not apply here", spec.path, unused)
+    return Found(chosen, splits, {k: v for k, v in config.options.items() if k in known}, config.features)
+
+
+def _saved_folders(lister: Lister, patterns: dict[str, list[str]]) -> Found | None:
+    """`data_files` that lists earlier outputs, such as the buckets of another job."""
+    splits: dict[str, list[SourceFile]] = {}
+    for name, given in patterns.items():
+        for folder in given:
+            if not os.path.isdir(folder) or not (found := saved.find_saved(lister, folder)):
+                return None
+            if len(found.splits) > 1:
+                raise SpecError(f"{folder} holds the splits {list(found.splits)}. Name the folder of one")
+            splits.setdefault(name, []).extend(*found.splits.values())
+    return Found("arrow", splits)
+
+
+def _whole_folder(lister: Lister, base: str, builder: str | None) -> dict[str, list[SourceFile]]:
+    if base.startswith(("http://", "https://")):
+        return {"train": saved.mds_files(lister, join(base, "index.json"))}  # HTTP cannot list
+    pattern = join(base, "**") if is_remote(base) else base
+    files = lister.find_all({"": [pattern]})[""]
+    chosen = builder or likeliest_builder(files)
+    if chosen == "mds":
+        files = _mds_shards(lister, files)
+    elif chosen in SOURCES and not any(file.url.lower().endswith(".zip") for file in files):
+        files = _of_builder(files, chosen)  # first, so that an eval.py makes no split
+    skip = len(base.rstrip("/")) + 1
+    splits = infer_splits([file.url[skip:] for file in files])
+    shared = [file for file in files if is_metadata(file.url) and "/" not in file.url[skip:]] if len(splits) > 1 else []
+    if shared:
+        raise SpecError(
+            f"{shared[0].url} lies above the splits {list(splits)}. Give data_files='**', or a file per split"
+        )
+    if (left := len(files) - len({i for found in splits.values() for i in found})) > 0:
+        log.warning("%s: %d files belong to none of the splits %s and are left out", base, left, list(splits))
+    return {name: [files[i] for i in indices] for name, indices in splits.items()}
+
+
+def _index_pattern(pattern: str) -> str:
+    return pattern if not is_remote(pattern) or builder_of(pattern) or is_glob(pattern) else join(pattern, "index.json")
+
+
+def _mds_shards(lister: Lister, files: list[SourceFile]) -> list[SourceFile]:
+    indexes = saved.outermost([file.url for file in files if file.name == "index.json"])
+    if indexes:
+        return [shard for index in indexes for shard in saved.mds_files(lister, index)]
+    return [file for file in files if file.extra or builder_of(file.url) == "mds"]
+
+
+def _of_builder(files: list[SourceFile], builder: str) -> list[SourceFile]:
+    if builder not in SOURCES:
+        return [file for file in files if builder_of(file.url) in (builder, None)] or files
+    folder = builder in MEDIA_FOLDERS
+    kept = [file for file in files if builder_of(file.url) == builder or (folder and is_metadata(file.url))]
+    unread = {file.url for file in files} - {file.url for file in kept} if len(kept) < len(files) else ()
+    if others := sorted(filter(builder_of, unread)):
+        log.warning("%d files are not %s files and are left out, such as %s", len(others), builder, others[0])
+    return kept
+
+
+def _whole(spec: Spec, base: str, splits: list[str]) -> Found:
+    if spec.buckets > 1 or spec.max_files:
+        raise SpecError(
+            f"{spec.path}: only `datasets` can read these files, and only all at once. Leave out concurrent and"
+            " max_files, or name a builder with data_files"
+        )
+    commit = re.match(r"hf://datasets/[^@]+@(\w+)", base)
+    options = {"revision": commit[1]} if commit else {}
+    return Found(WHOLE, {name: [SourceFile(base or spec.path, extra={"split": name})] for name in splits}, options)

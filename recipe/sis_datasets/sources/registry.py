@@ -1,0 +1,14 @@
+"""Every kind of source, by the name that a plan stores as its builder."""
+
+from __future__ import annotations
+
+from . import outputs, speech
+from .base import Source
+from .files import fallback, formats
+
+# Asked in this order whether a path is theirs.
+SOURCES: dict[str, Source] = {**outputs.SOURCES, **speech.SOURCES, **formats.SOURCES}
+
+
+def source_of(builder: str) -> Source:
+    return SOURCES.get(builder) or fallback.DatasetsSource(builder)

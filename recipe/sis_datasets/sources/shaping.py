@@ -1,0 +1,106 @@
+"""The form in which a plan's rows are wanted: which columns, which types, and in units of what size."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ..columns import buffers, conditions
+from ..columns.cast import conform_table
+from ..columns.features import INT64, NULL, Features, declared
+from ..columns.rows import Rows
+from ..columns.sift import sifted, with_bad
+from ..errors import DataError, SpecError
+from ..plan.found import Item
+from ..plan.planfile import Plan
+from ..spec import Spec
+from ..store import layout
+from ..store.writer import BATCH_BYTES, COPY_BYTES, batch_limit
+from .base import LOAD, WEIGHT, Source
+from .registry import source_of
+from .weights import sizes_behind_paths
+
+_OPTIONAL = ("__key__", "__url__", WEIGHT, LOAD)  # need not be declared
+
+
+@dataclass(frozen=True)
+class Shape:
+    spec: Spec
+    source: Source
+    options: dict[str, Any]
+    features: Features | None
+    columns: list[str] | None
+    slices: list[list[Any]] | None
+    unit_bytes: int
+    tables: Path
+    usual_size: int  # of an item, from which to guess how much a cut one has lost
+    threads: int = 1
+
+    @classmethod
+    def of(cls, spec: Spec, plan: Plan, threads: int = 1) -> Shape:
+        header, columns = plan.header, spec.load_opts.get("columns")
+        source, features = source_of(header.builder), declared(spec.load_opts.get("features")) or header.features
+        if features and columns:
+            if lacking := [name for name in columns if name not in features]:
+                raise SpecError(f"columns names {lacking}, but the features are {list(features)}")
+            features = {name: features[name] for name in columns}
+        copying = source.has_members and not spec.map_funcs and not spec.transforms
+        unit_bytes = batch_limit(spec.shard_bytes, COPY_BYTES if copying else BATCH_BYTES)
+        options, tables = {**header.options, **spec.source_options}, plan.root / layout.TABLES
+        usual = sum(b.bytes for b in header.buckets) // max(sum(b.files for b in header.buckets), 1)
+        return cls(
+            spec,
+            source,
+            options,
+            features,
+            columns and list(columns),
+            header.slices,
+            unit_bytes,
+            tables,
+            usual,
+            threads,
+        )
+
+    @cached_property
+    def columns_to_read(self) -> list[str] | None:
+        filtered = conditions.columns_of(self.options.get("filters"))
+        return None if self.columns is None or filtered is None else [*self.columns, *filtered]
+
+    def apply(self, rows: Rows, item: Item) -> Rows:
+        """With exactly the asked columns in the declared types, and with the weight of media that is only a path."""
+        rows = self._typed(self._chosen(rows), item)
+        sizes = None if WEIGHT in rows.features else sizes_behind_paths(rows, self.spec.path_columns)
+        if sizes is None:
+            return rows
+        table = rows.table.append_column(WEIGHT, buffers.numbers(sizes))
+        return replace(rows, table=table, features={**rows.features, WEIGHT: INT64})
+
+    def _chosen(self, rows: Rows) -> Rows:
+        if self.columns is None or list(rows.features) == self.columns:
+            return rows
+        names = [*self.columns, *(name for name in (WEIGHT, LOAD) if name in rows.features)]
+        arrays = [rows.table[name] if name in rows.features else pa.nulls(len(rows)) for name in names]
+        table = pa.Table.from_arrays(arrays, names=names)
+        return replace(rows, table=table, features={name: rows.features.get(name, NULL) for name in names})
+
+    def _typed(self, rows: Rows, item: Item) -> Rows:
+        if self.features is None:
+            return rows
+        if not len(rows):
+            return Rows.empty(self.features, rows.bad)
+        if extra := [name for name in rows.features if name not in self.features and name not in _OPTIONAL]:
+            raise DataError(
+                f"{item.url}: its columns {extra} are not among the features {list(self.features)}."
+                " Declare them, or choose with columns=[...]"
+            )
+        features = self.features | {name: rows.features[name] for name in (WEIGHT, LOAD) if name in rows.features}
+
+        def make(start: int, stop: int) -> Rows:
+            part = rows.slice(start, stop)
+            return replace(part, table=conform_table(part.table, features, declared=True), features=features)
+
+        return with_bad(sifted(make, rows.places, rows.key), rows.bad)

@@ -1,0 +1,51 @@
+"""What a bucket records beside its tracks. Values are replaced and never changed in place, so copies are shallow."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+class Code(NamedTuple):
+    """One version of the user's functions, and where in the bucket it began to apply."""
+
+    functions: dict[str, str]  # a digest of each one's own code
+    from_row: dict[str, int]  # by split
+    details: dict[str, str] | None = None  # for `transform` and `map_func`: defaults, helpers and tables too
+    from_input: int | None = None  # source rows that had been through the functions
+
+
+@dataclass
+class Notes:
+    generation: str | None = None  # changes when committed rows are discarded, which `follow` reports
+    plan: str | None = None  # the id of the plan that the rows were made under
+    bucket: int | None = None
+    concurrent: int | None = None
+    builder: str | None = None
+    is_dict: bool = False
+    origins: dict[str, str | None] = field(default_factory=dict)  # the source split that a split's lineage counts in
+    code: list[Code] = field(default_factory=list)
+    stamps: dict[str, dict[str, list[Any]]] = field(default_factory=dict)  # local files that differ from the plan
+    versions: dict[str, dict[str, str]] = field(default_factory=dict)  # of begun remote files without a checksum
+    unseen: dict[str, list[str]] = field(default_factory=dict)  # columns that an option names and no row has had yet
+    partial: str | None = None  # a file of finished calls whose unit is not written yet
+    transformed: str | None = None  # the kept result of a bucket-wide transform
+    staged: bool = False  # the source must be staged, whatever its first rows suggest
+    repaired: bool = False  # finished once, and opened again to redo damaged shards
+    sealed: bool = False
+    history: dict[str, Any] = field(default_factory=dict)  # retries, seconds and a timeline, for `status`
+    duration_column: str | None = None  # the column that the hours were summed from
+    dropped: dict[str, dict[str, list[Any]]] = field(default_factory=dict)  # by split and step: rows, microseconds
+    parents: list[str] = field(default_factory=list)  # the earlier outputs that the rows come from
+    combined: list[str] | None = None  # the buckets that a combined folder links to
+    view: dict[str, Any] | None = None  # what a view's rows refer to
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "code": [version._asdict() for version in self.code]}
+
+    def apply(self, changes: dict[str, Any]) -> None:
+        defaults = vars(Notes())
+        for name, value in changes.items():
+            if name == "code":
+                value = [Code(**version) for version in value or ()]
+            setattr(self, name, defaults[name] if value is None else value)
