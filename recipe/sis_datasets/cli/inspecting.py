@@ -57,7 +57,7 @@ def status(args: argparse.Namespace) -> int:
     while True:
         report = status(args.dir)
         if args.html:
-            from ..diagnose import durations, page
+            from ..diagnose.status import durations, page
 
             files.replace(args.html, page.render(report, *durations.sample(args.dir)).encode(errors="backslashreplace"))
         if args.json:

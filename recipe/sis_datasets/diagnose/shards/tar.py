@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
-from ..columns.features import AUDIO
-from ..errors import DataError
-from ..sources.base import Reading
-from ..sources.files import compression, members, webdataset
-from ..sources.files.tar import Tar
-from ..sources.items import as_damage
-from ..transport.reader import Download
-from ..transport.source import SourceFile
+from ...columns.features import AUDIO
+from ...errors import DataError
+from ...sources.base import Reading
+from ...sources.files import compression, members, webdataset
+from ...sources.files.tar import Tar
+from ...sources.items import as_damage
+from ...transport.reader import Download
+from ...transport.source import SourceFile
+from ..findings import BAD_HEADER, BAD_SAMPLE, CHANGED, TRUNCATED, UNCHECKED, Field, Problem, Sample
 from . import fields
-from .findings import BAD_HEADER, BAD_SAMPLE, CHANGED, TRUNCATED, UNCHECKED, Field, Problem, Sample
-from .shardset import Entry, ShardSet, undecodable
+from .base import Entry, ShardSet, undecodable
 
 
 class TarShards(ShardSet):

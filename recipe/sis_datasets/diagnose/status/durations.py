@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from ..audio import codec
-from ..columns.features import kind
-from ..errors import SisDatasetsError
-from ..store.output import Watcher, open_output
-from ..store.reader import ShardReader
+from ...audio import codec
+from ...columns.features import kind
+from ...errors import SisDatasetsError
+from ...store.output import Watcher, open_output
+from ...store.reader import ShardReader
 
 _SHARDS, _BATCHES, _CLIPS_PER_BATCH = 40, 160, 200
 

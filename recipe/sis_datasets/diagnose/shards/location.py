@@ -12,12 +12,12 @@ from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 
-from ..errors import NotFound
-from ..plan.listing import Lister, join
-from ..transport.reader import Download
-from ..transport.source import SourceFile, is_remote
-from ..transport.spool import Spool
-from ..transport.stream import RangeFile
+from ...errors import NotFound
+from ...plan.listing import Lister, join
+from ...transport.reader import Download
+from ...transport.source import SourceFile, is_remote
+from ...transport.spool import Spool
+from ...transport.stream import RangeFile
 
 
 class Location:

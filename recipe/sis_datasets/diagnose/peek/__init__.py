@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..errors import DataError, SpecError
-from .findings import Sample
-from .opening import open_shards
-from .shardset import Entry, ShardSet
+from ...errors import DataError, SpecError
+from ..findings import Sample
+from ..shards import open_shards
+from ..shards.base import Entry, ShardSet
 
 log = logging.getLogger("sis_datasets")
 

@@ -9,20 +9,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..columns.rows import LOST, ROW_BITS, ROW_MASK
-from ..errors import DataError, OutputError
-from ..plan.planfile import Plan
-from ..sources.registry import source_of
-from ..store import layout, manifest
-from ..store.model import OUT, Cursor, Shard, State, Track
-from ..store.notes import Notes
-from ..store.output import Watcher
-from ..store.reader import Batch, Damage, ShardReader
-from ..transport.source import SourceFile
-from .arrow_shards import ArrowShards, expected_names, read_index, shard_names, strays
-from .findings import BAD_HEADER, CHANGED, EDITED, MISSING, OVERWRITTEN, TRUNCATED, UNFINISHED, Problem
+from ...columns.rows import LOST, ROW_BITS, ROW_MASK
+from ...errors import DataError, OutputError
+from ...plan.planfile import Plan
+from ...sources.registry import source_of
+from ...store import layout, manifest
+from ...store.model import OUT, Cursor, Shard, State, Track
+from ...store.notes import Notes
+from ...store.output import Watcher
+from ...store.reader import Batch, Damage, ShardReader
+from ...transport.source import SourceFile
+from ..findings import BAD_HEADER, CHANGED, EDITED, MISSING, OVERWRITTEN, TRUNCATED, UNFINISHED, Problem
+from .arrow import ArrowShards, expected_names, read_index, shard_names, strays
+from .base import Entry
 from .location import Location
-from .shardset import Entry
 
 
 @dataclass

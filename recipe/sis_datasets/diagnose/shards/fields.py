@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..audio import codec
-from ..columns.build import Media
-from ..columns.features import LISTS, MEDIA, NULL, Feature, kind
-from .findings import Field
+from ...audio import codec
+from ...columns.build import Media
+from ...columns.features import LISTS, MEDIA, NULL, Feature, kind
+from ..findings import Field
 
 
 def guarded(data: bytes, extension: str, decode: Callable[[], Any]) -> Field:

@@ -11,17 +11,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .. import files, jobdir
-from ..errors import DataError, SpecError
-from ..sources.files import mds
-from ..store import layout, manifest
-from ..store.model import State
-from ..transport.source import is_remote
-from .findings import BAD_SAMPLE, CHANGED, STRAY, UNFINISHED, Problem
-from .mds_shards import SHARD, MdsShards, shards_in
-from .opening import open_shards
-from .own_shards import OwnBucket, OwnShards
-from .verify import report_on
+from ... import files, jobdir
+from ...errors import DataError, SpecError
+from ...sources.files import mds
+from ...store import layout, manifest
+from ...store.model import State
+from ...transport.source import is_remote
+from ..findings import BAD_SAMPLE, CHANGED, STRAY, UNFINISHED, Problem
+from ..shards import open_shards
+from ..shards.mds import SHARD, MdsShards, shards_in
+from ..shards.own import OwnBucket, OwnShards
+from ..verify import report_on
 
 
 @dataclass

@@ -9,15 +9,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..columns.features import holds, normal
-from ..errors import DataError
-from ..store import layout
-from ..store.reader import Batch, Damage, ShardReader, Slot
-from ..transport.source import SourceFile
+from ...columns.features import holds, normal
+from ...errors import DataError
+from ...store import layout
+from ...store.reader import Batch, Damage, ShardReader, Slot
+from ...transport.source import SourceFile
+from ..findings import EDITED, MISSING, OVERWRITTEN, STRAY, TRUNCATED, Problem, Sample
 from . import fields
-from .findings import EDITED, MISSING, OVERWRITTEN, STRAY, TRUNCATED, Problem, Sample
+from .base import KEY_COLUMNS, Entry, ShardSet, undecodable
 from .location import Location
-from .shardset import KEY_COLUMNS, Entry, ShardSet, undecodable
 
 
 def read_index(location: Location, name: str, problems: list[Problem], **where: Any) -> Any:

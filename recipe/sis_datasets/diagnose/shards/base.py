@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..errors import DataError
-from ..transport.source import SourceFile
-from .findings import BAD_SAMPLE, MISSING, NEWER, Problem, Sample
+from ...errors import DataError
+from ...transport.source import SourceFile
+from ..findings import BAD_SAMPLE, MISSING, NEWER, Problem, Sample
 from .location import Location
 
 KEY_COLUMNS = ("__key__", "id", "key", "path", "name")

@@ -7,12 +7,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from .. import jobdir
-from ..errors import OutputError
-from ..store import layout, progress, records, totals
-from ..store.manifest import read_manifest
-from ..store.model import BAD
-from ..store.output import Output, open_output
+from ... import jobdir
+from ...errors import OutputError
+from ...store import layout, progress, records, totals
+from ...store.manifest import read_manifest
+from ...store.model import BAD
+from ...store.output import Output, open_output
 
 LISTED_BAD_ROWS = 200
 

@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from ..console import Meter
-from ..engine.workers import granted_cpus
-from . import hdf_master
-from .findings import NEWER, UNCHECKED, Problem, Report
-from .opening import open_shards
-from .shardset import ShardSet
+from ...console import Meter
+from ...engine.workers import granted_cpus
+from .. import hdf_master
+from ..findings import NEWER, UNCHECKED, Problem, Report
+from ..shards import open_shards
+from ..shards.base import ShardSet
 
 
 def verify(

@@ -1,4 +1,4 @@
-"""Tells what kind of dataset a path or URL holds."""
+"""The shards of any dataset, as `verify`, `peek` and `repair` need them. Tells what kind a path or URL holds."""
 
 from __future__ import annotations
 
@@ -10,24 +10,24 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ..errors import NotFound, OutputError, SpecError
-from ..plan.listing import Lister, join
-from ..plan.patterns import spelled_sources
-from ..plan.planfile import Plan
-from ..redact import public_name
-from ..sources.files.builders import builder_of
-from ..spec import Access, RetryPolicy
-from ..store import layout
-from ..store.output import find_output
-from ..store.reader import ShardReader
-from ..transport.client import Client
-from ..transport.source import is_remote
-from .arrow_shards import ArrowShards, open_saved
+from ...errors import NotFound, OutputError, SpecError
+from ...plan.listing import Lister, join
+from ...plan.patterns import spelled_sources
+from ...plan.planfile import Plan
+from ...redact import public_name
+from ...sources.files.builders import builder_of
+from ...spec import Access, RetryPolicy
+from ...store import layout
+from ...store.output import find_output
+from ...store.reader import ShardReader
+from ...transport.client import Client
+from ...transport.source import is_remote
+from .arrow import ArrowShards, open_saved
+from .base import Entry, ShardSet
 from .location import Location
-from .mds_shards import SHARD, open_mds
-from .own_shards import OwnShards
-from .shardset import Entry, ShardSet
-from .tar_shards import TarShards
+from .mds import SHARD, open_mds
+from .own import OwnShards
+from .tar import TarShards
 
 
 @contextmanager

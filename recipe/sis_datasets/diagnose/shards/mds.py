@@ -8,16 +8,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..columns.features import BINARY
-from ..errors import DataError
-from ..sources.files import mds, saved
-from ..store.reader import Damage
-from ..transport.source import SourceFile
+from ...columns.features import BINARY
+from ...errors import DataError
+from ...sources.files import mds, saved
+from ...store.reader import Damage
+from ...transport.source import SourceFile
+from ..findings import CHANGED, EDITED, MISSING, OVERWRITTEN, STRAY, TRUNCATED, Field, Problem, Sample
 from . import fields
-from .arrow_shards import read_index
-from .findings import CHANGED, EDITED, MISSING, OVERWRITTEN, STRAY, TRUNCATED, Field, Problem, Sample
+from .arrow import read_index
+from .base import KEY_COLUMNS, Entry, ShardSet, undecodable
 from .location import Location
-from .shardset import KEY_COLUMNS, Entry, ShardSet, undecodable
 
 SHARD = re.compile(r"(.*?(\d*)\.mds)(\.\w+)?")
 _COLUMNS = ("column_names", "column_encodings", "column_sizes")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..console import size_text, time_text
+from ...console import size_text, time_text
 
 _STYLE = """
 body{font:14px/1.45 system-ui,sans-serif;max-width:1150px;margin:2em auto;padding:0 1em;color:#1c2430}
