@@ -52,6 +52,9 @@ def open_mds(location: Location) -> MdsShards:
             found.add_unlisted(location, shards_in(location, prefix))
             listed.update(name for name in location.names if name.startswith(prefix))
         for entry, candidates in zip(entries or (), names if entries else ()):
+            if listed.intersection(candidates):
+                detail = f"it lists {candidates[0]} twice, so a reader would get those samples twice"
+                found.problems.append(Problem(EDITED, location.url(name), detail))
             listed.update(candidates)
             present = (
                 next((n for n in candidates if n in location.names), candidates[0])
