@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 from .. import files, jobdir
@@ -41,10 +42,11 @@ def adopt(job: Path, cleared: Path) -> list[int]:
         if progress.state_of(folder, progress.read(folder)) == "running":
             raise OutputError(f"{folder} is being written. Stop the manager and its tasks first")
     root.mkdir(parents=True, exist_ok=True)
+    _take_tables(old.root, root)
     if not new:
         # Only the job's planning task can list remote sources, so it checks them before any bucket runs.
         (root / ADOPTED).touch()
-        files.link(old.root / layout.PLAN, root / layout.PLAN)
+        files.replace(root / layout.PLAN, (old.root / layout.PLAN).read_bytes())
     adopted = [
         i for i, (source, target) in pairs.items() if progress.fraction_of(source) > progress.fraction_of(target)
     ]
@@ -55,6 +57,17 @@ def adopt(job: Path, cleared: Path) -> list[int]:
         os.rename(source, target)
         progress.clear_error(target)
     return adopted
+
+
+def _take_tables(old: Path, new: Path) -> None:
+    """Copied, since the cleared job stays whole until its buckets have moved. A table's name follows from its bytes."""
+    for table in (old / layout.TABLES).glob("[!.]*"):
+        target = new / layout.TABLES / table.name
+        target.parent.mkdir(exist_ok=True)
+        if not target.exists():
+            draft = shutil.copyfile(table, target.with_name(f".draft.{files.unique()}"))
+            files.sync(draft)
+            os.replace(draft, target)
 
 
 def _check_same(old: Plan, new: Plan | None, job: Path, cleared: Path) -> None:
