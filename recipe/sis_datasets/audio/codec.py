@@ -3,69 +3,51 @@
 from __future__ import annotations
 
 import io
-import re
-import struct
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import soundfile
 
 from ..errors import BadValue
+from .clip import Clip
+from .layout.ogg import fix_serial
 
 OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
 LOSSY = ("OGG", "MP3")
 _CONTAINERS = {"wav": "WAV", "flac": "FLAC", "ogg": "OGG", "opus": "OGG"}
 _BLOCK = 65_536  # one large write of Vorbis overflows libvorbis's stack
-_MAX_SAMPLES = 2**31
-_MP3_SLACK = 3 * 1152  # an MP3's stated length includes its encoder's padding
-_REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+MAX_BYTES = 2**31 - 2**20  # of one value in a shard
 
 
-def open_clip(data: bytes) -> soundfile.SoundFile:
-    try:
-        clip = soundfile.SoundFile(io.BytesIO(data))
-    except soundfile.LibsndfileError as error:
-        raise BadValue(f"the audio cannot be decoded: {error.error_string} ({len(data)} bytes)") from None
-    # libsndfile quietly reads a cut WAV or Ogg as a shorter clip.
-    stated = re.search(r"^ *(?:data|SSND|Data Size) *: (\d+) \(should be (\d+)\)", clip.extra_info, re.MULTILINE)
-    if stated and int(stated[2]) + 8 < int(stated[1]) < 0x7FFF0000:  # larger means: written to a pipe
-        raise BadValue(f"the audio is cut off: its header states {stated[1]} bytes of samples, and {stated[2]} follow")
-    if clip.format == "OGG" and max(end for _, end in _ogg_pages(data)) > len(data):
-        raise BadValue("the audio is cut off inside an Ogg page")
-    return clip
+def open_clip(data: bytes) -> Clip:
+    return Clip(data)
 
 
-def form_of(clip: soundfile.SoundFile) -> str | None:
-    """The clip's format in the words of `Transcode`, or None for one that it does not write."""
-    if clip.format in ("WAV", "WAVEX"):
-        return "wav" if clip.subtype.startswith("PCM") or clip.subtype in ("FLOAT", "DOUBLE") else None
-    return {("OGG", "VORBIS"): "ogg", ("OGG", "OPUS"): "opus"}.get((clip.format, clip.subtype)) or (
-        "flac" if clip.format == "FLAC" else None
-    )
+def form_of(clip: Clip) -> str | None:
+    """The clip's format in the words of `Transcode`. None if its bytes must not be passed on as one of these."""
+    return None if clip.mended else form_for(clip.format, clip.subtype)
 
 
-def read(clip: soundfile.SoundFile, start: int = 0, stop: int | None = None) -> np.ndarray:
-    wanted = max(min(clip.frames, clip.frames if stop is None else stop) - start, 0)
-    if wanted * clip.channels > _MAX_SAMPLES:
-        raise BadValue("the audio's header states no length, or more than 2**31 samples")
-    dtype = "float64" if clip.subtype in ("PCM_32", "DOUBLE") else "float32"
-    try:
-        if wanted and clip.seekable() and clip.tell() != start:
-            clip.seek(start)
-        samples = clip.read(wanted, dtype, always_2d=True)
-    except soundfile.LibsndfileError as error:
-        raise BadValue(f"the audio cannot be decoded to its end: {error.error_string}") from None
-    slack = max(_MP3_SLACK, wanted // 50) if clip.format in LOSSY else 0
-    if len(samples) < wanted - min(slack, wanted // 3):
-        raise BadValue(f"the audio is cut off: its header states {wanted} frames, and {len(samples)} decode")
-    return samples
+def form_for(format: str, subtype: str) -> str | None:
+    if format in ("WAV", "WAVEX"):
+        return "wav" if subtype.startswith("PCM") or subtype in ("FLOAT", "DOUBLE") else None
+    return "flac" if format == "FLAC" else {("OGG", "VORBIS"): "ogg", ("OGG", "OPUS"): "opus"}.get((format, subtype))
+
+
+def read(clip: Clip, start: int = 0, stop: int | None = None) -> np.ndarray:
+    return clip.read(start, stop)
+
+
+def floats(samples: np.ndarray) -> np.ndarray:
+    return samples * np.float32(1 / 32768) if samples.dtype == np.int16 else samples
 
 
 def with_channels(samples: np.ndarray, channels: int | None) -> np.ndarray:
     have = samples.shape[1]
     if channels in (None, have):
         return samples
+    if (have, channels) == (2, 1):  # as the mean, in a fifth of its time
+        return (samples[:, :1] + samples[:, 1:]) / 2
     if channels == 1:
         return samples.mean(axis=1, keepdims=True)
     if have == 1:
@@ -83,28 +65,60 @@ def resample(samples: np.ndarray, rate: int, target: int | None) -> np.ndarray:
     return soxr.resample(samples, rate, target)
 
 
+def resampled(blocks: Iterable[np.ndarray], rate: int, target: int) -> Iterator[np.ndarray]:
+    """The samples that `resample` gives for the joined blocks."""
+    import soxr
+
+    stream = None
+    for block in blocks:
+        stream = stream or soxr.ResampleStream(rate, target, block.shape[1], block.dtype)
+        yield stream.resample_chunk(block)
+    if stream:
+        yield stream.resample_chunk(block[:0], last=True)
+
+
 def encode(samples: np.ndarray, rate: int, form: str, depth: str = "PCM_16", quality: float | None = None) -> bytes:
     """The same samples always give the same bytes. `depth` counts for wav and flac."""
-    if not len(samples) and form != "wav":
-        raise BadValue(f"the audio has no samples, which {form} cannot hold")
-    if not np.isfinite(samples).all():
-        raise BadValue("the audio holds NaN or infinite samples")
+    return encode_blocks([samples], rate, samples.shape[1], form, depth, quality)[0]
+
+
+def encode_blocks(
+    blocks: Iterable[np.ndarray], rate: int, channels: int, form: str, depth: str, quality: float | None = None
+) -> tuple[bytes, int]:
+    """The bytes, which do not depend on how the blocks are cut, and the count of frames. Blocks may be int16."""
     subtype = {"ogg": "VORBIS", "opus": "OPUS"}.get(form, depth)
-    sink, level = io.BytesIO(), None if quality is None else 1 - quality
+    sink, level, frames = io.BytesIO(), None if quality is None else 1 - quality, 0
     try:
         with soundfile.SoundFile(
-            sink, "w", rate, samples.shape[1], subtype, format=_CONTAINERS[form], compression_level=level
+            sink, "w", rate, channels, subtype, format=_CONTAINERS[form], compression_level=level
         ) as clip:
-            for at in range(0, len(samples), _BLOCK):
-                clip.write(_quantised(samples[at : at + _BLOCK], subtype))
+            for block in _evenly(blocks):
+                clip.write(_quantised(block, subtype))
+                frames += len(block)
+                if sink.tell() > MAX_BYTES:
+                    raise BadValue(f"as {form}, the audio passes the limit of 2 GiB for one value. Cut it up")
     except soundfile.LibsndfileError as error:
-        raise BadValue(f"{samples.shape[1]} channels at {rate} Hz cannot be {form}: {error.error_string}") from None
-    data = bytearray(sink.getbuffer())
-    if form in ("ogg", "opus"):
-        _fix_serial(data)
-    elif subtype in ("FLOAT", "DOUBLE") and (peak := data.find(b"PEAK", 0, 128)) > 0:
-        data[peak + 12 : peak + 16] = bytes(4)  # a time stamp
-    return bytes(data)
+        raise BadValue(f"{channels} channels at {rate} Hz cannot be {form}: {error.error_string}") from None
+    if not frames and form != "wav":
+        raise BadValue(f"the audio has no samples, which {form} cannot hold")
+    with sink.getbuffer() as data:
+        if form in ("ogg", "opus"):
+            fix_serial(data)
+        elif subtype in ("FLOAT", "DOUBLE") and (peak := bytes(data[:128]).find(b"PEAK")) > 0:
+            data[peak + 12 : peak + 16] = bytes(4)  # a time stamp
+    return sink.getvalue(), frames
+
+
+def _evenly(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Vorbis's bytes depend on the sizes of the writes."""
+    left = None
+    for block in blocks:
+        block = block if left is None else np.concatenate([left, block])
+        whole = len(block) - len(block) % _BLOCK
+        yield from (block[at : at + _BLOCK] for at in range(0, whole, _BLOCK))
+        left = block[whole:] if whole < len(block) else None
+    if left is not None:
+        yield left
 
 
 def depth_for(subtype: str, form: str) -> str:
@@ -115,6 +129,8 @@ def depth_for(subtype: str, form: str) -> str:
 
 
 def exact_depth(samples: np.ndarray) -> str:
+    if samples.dtype == np.int16:
+        return "PCM_16"
     scaled = samples * 32768
     if (scaled == np.clip(np.rint(scaled), -32768, 32767)).all():
         return "PCM_16"
@@ -123,28 +139,14 @@ def exact_depth(samples: np.ndarray) -> str:
 
 def _quantised(samples: np.ndarray, subtype: str) -> np.ndarray:
     """Resampling overshoots on loud clips, and libsndfile would let that wrap around."""
+    if samples.dtype == np.int16 and subtype == "PCM_16":
+        return samples
+    samples = floats(samples)
+    if not np.isfinite(samples).all():
+        raise BadValue("the audio holds NaN or infinite samples")
     if not subtype.startswith("PCM"):
         return samples if subtype in ("FLOAT", "DOUBLE") else np.clip(samples, -1, 1)
     bits = int(subtype[4:])
     full = 2 ** (bits - 1)
     whole = np.clip(np.rint(samples.astype(np.float64 if bits > 16 else samples.dtype) * full), -full, full - 1)
     return whole.astype(np.int16) if bits == 16 else whole.astype(np.int32) << (32 - bits)
-
-
-def _ogg_pages(data: bytes | bytearray) -> Iterator[tuple[int, int]]:
-    start = data.find(b"OggS")
-    while data[start : start + 4] == b"OggS":
-        segments = data[start + 26] if start + 26 < len(data) else 0
-        end = start + 27 + segments + sum(data[start + 27 : start + 27 + segments])
-        yield start, end
-        start = end
-
-
-def _fix_serial(data: bytearray) -> None:
-    """Replace the stream's random serial number, which changes each page's checksum too."""
-    for start, end in _ogg_pages(data):
-        struct.pack_into("<I", data, start + 14, 1)
-        struct.pack_into("<I", data, start + 22, 0)
-        # Ogg's CRC is zlib's with all bits mirrored, and without the inversions.
-        mirrored = zlib.crc32(data[start:end].translate(_REVERSED_BITS), 0xFFFFFFFF) ^ 0xFFFFFFFF
-        data[start + 22 : start + 26] = mirrored.to_bytes(4, "big").translate(_REVERSED_BITS)

@@ -72,22 +72,23 @@ class Transcode:
         from . import codec
         from .value import AudioValue
 
-        if assigned := audio.assigned():
-            (samples, rate), form, subtype = assigned, None, codec.exact_depth(assigned[0])
-        else:
-            # Decoded even if it will pass through, so that a cut clip is found now and not in training.
-            clip = audio.clip()
-            samples, rate, form, subtype = codec.read(clip), clip.samplerate, codec.form_of(clip), clip.subtype
+        sound = audio.sound()
         asked = {"sampling_rate": self.sampling_rate, "num_channels": self.num_channels}
         feature = {**audio.feature, **{key: value for key, value in asked.items() if value}}
-        target, channels = feature.get("sampling_rate", rate), feature.get("num_channels", samples.shape[1])
-        wanted = self.format or form or "flac"
-        if wanted == "opus" and target not in codec.OPUS_RATES:
+        rate, channels = feature.get("sampling_rate", sound.rate), feature.get("num_channels", sound.channels)
+        form = self.format or sound.form or "flac"
+        if form == "opus" and rate not in codec.OPUS_RATES:
             if "sampling_rate" in feature:
-                raise BadValue(f"Opus cannot hold {target} Hz. Set format=")
-            target = next((opus for opus in codec.OPUS_RATES if opus > target), 48000)
-        if (form, rate, samples.shape[1], None) == (wanted, target, channels, self.quality):
-            return AudioValue(audio.data(), audio["path"], feature), len(samples) / rate
-        samples = codec.resample(codec.with_channels(samples, channels), rate, target)
-        data = codec.encode(samples, target, wanted, codec.depth_for(subtype, wanted), self.quality)
-        return AudioValue(data, audio.renamed(wanted), feature), len(samples) / target
+                raise BadValue(f"Opus cannot hold {rate} Hz. Set format=")
+            rate = next((opus for opus in codec.OPUS_RATES if opus > rate), 48000)
+        same_samples = (rate, channels) == (sound.rate, sound.channels)
+        blocks = sound.blocks("int16" if same_samples and sound.subtype == "PCM_16" else None)
+        if same_samples and sound.encoded and (form, self.quality) == (sound.form, None):
+            # Decoded though it passes through, so that a damaged clip is found now and not in training.
+            return AudioValue(audio.data(), audio["path"], feature), sum(map(len, blocks)) / rate
+        blocks = (codec.with_channels(block, channels) for block in blocks)
+        if rate != sound.rate:
+            blocks = codec.resampled(blocks, sound.rate, rate)
+        depth = codec.depth_for(sound.subtype, form)
+        data, frames = codec.encode_blocks(blocks, rate, channels, form, depth, self.quality)
+        return AudioValue(data, audio.renamed(form), feature), frames / rate

@@ -4,19 +4,31 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import soundfile
 
 from ..columns.build import Media
 from ..columns.features import AUDIO, Feature
 from ..errors import BadValue
 from . import codec
+from .clip import Clip
 
 _MARGIN_SECONDS = 0.1  # of context for the resampler's filter
+
+
+class Sound(NamedTuple):
+    """What `Transcode` needs of a value."""
+
+    blocks: Callable[[str | None], Iterable[np.ndarray]]  # given "int16", they may be of that type
+    rate: int
+    channels: int
+    subtype: str
+    form: str | None = None
+    encoded: bool = False  # whether the value has bytes in that form, which any program reads whole
 
 
 class AudioValue(Media):
@@ -28,7 +40,7 @@ class AudioValue(Media):
     def __init__(self, data: bytes | None, path: str | None, feature: Feature = AUDIO) -> None:
         super().__init__(bytes=data, path=path)
         self.feature = feature
-        self._open: tuple[Any, soundfile.SoundFile] | None = None
+        self._open: tuple[Any, Clip] | None = None
         self._array: np.ndarray | None = None
 
     @classmethod
@@ -77,7 +89,7 @@ class AudioValue(Media):
         except (FileNotFoundError, IsADirectoryError, TypeError):
             raise BadValue(f"the audio has no bytes, and its path {self['path']!r} is not a file") from None
 
-    def clip(self) -> soundfile.SoundFile:
+    def clip(self) -> Clip:
         if self._open is None or self._open[0] is not self["bytes"]:
             self._open, self._array = (self["bytes"], codec.open_clip(self.data())), None
         return self._open[1]
@@ -93,9 +105,9 @@ class AudioValue(Media):
             raise BadValue(f"cannot read audio from {start} s to {end} s")
         rate = self["sampling_rate"]
         first, last = round(start * rate), None if end is None else round(end * rate)
-        # A seek in a lossy stream does not give the samples of a straight decode.
-        if "array" in self or (clip := self.clip()).format in codec.LOSSY or not clip.seekable():
+        if "array" in self or self.clip().format in codec.LOSSY or not self.clip().leaps:
             return np.array(np.asarray(self["array"])[..., first:last])
+        clip = self.clip()
         if rate == clip.samplerate:
             return self._shaped(codec.read(clip, first, last), rate)
         # Begin where the grids of both rates meet, so that the part matches the whole.
@@ -120,6 +132,16 @@ class AudioValue(Media):
         if samples.ndim == 2 and len(samples) > 64:
             raise BadValue(f"an audio array has the shape (channels, frames), not {samples.shape}")
         return (samples[:, None] if samples.ndim == 1 else samples.T), int(self["sampling_rate"])
+
+    def sound(self) -> Sound:
+        """The samples as they are, before any cast."""
+        if assigned := self.assigned():
+            samples, rate = assigned
+            return Sound(lambda dtype: [samples], rate, samples.shape[1], codec.exact_depth(samples))
+        clip = self.clip()
+        form = codec.form_for(clip.format, clip.subtype)
+        blocks = partial(clip.blocks, 0, None)
+        return Sound(blocks, clip.samplerate, clip.channels, clip.subtype, form, encoded=not clip.mended)
 
     def stored(self) -> dict[str, Any]:
         if not (assigned := self.assigned()):

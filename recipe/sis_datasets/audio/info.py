@@ -1,0 +1,41 @@
+"""A clip's length and kind. Both functions raise `BadValue` for audio that is no audio, cut off or has a gap."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .clip import Clip
+
+_CODECS = {"VORBIS": "vorbis", "OPUS": "opus", "MPEG_LAYER_III": "mp3", "MPEG_LAYER_II": "mp2", "MPEG_LAYER_I": "mp1"}
+
+
+class Info(NamedTuple):
+    frames: int
+    rate: int
+    channels: int
+    codec: str  # wav, flac, vorbis, opus, mp3, aac, sphere, ...
+
+    @property
+    def seconds(self) -> float:
+        return self.frames / self.rate
+
+
+def measure(data: bytes) -> Info:
+    """The true length, whatever the header states. It decodes only where nothing else tells, as in m4a and WebM."""
+    clip = Clip(data)
+    return Info(clip.frames, clip.samplerate, clip.channels, _codec(clip))
+
+
+def from_headers(data: bytes) -> Info | None:
+    """As `measure`, or None where that would decode the clip."""
+    clip = Clip(data)
+    frames = clip.known_frames
+    return None if frames is None else Info(frames, clip.samplerate, clip.channels, _codec(clip))
+
+
+def _codec(clip: Clip) -> str:
+    if clip.subtype in _CODECS:
+        return _CODECS[clip.subtype]
+    if clip.format in ("MP4", "MATROSKA", "ASF", "OGG"):
+        return clip.subtype.lower()
+    return {"WAVEX": "wav", "NIST": "sphere"}.get(clip.format, clip.format.lower())

@@ -1,0 +1,23 @@
+"""
+Where a file's audio really is. libsndfile believes a header, and stops at the first of several joined files. So each
+format's structure is walked here, without decoding, and the decoder is shown parts whose headers are right.
+"""
+
+from __future__ import annotations
+
+from . import chunked, flac, mpeg, ogg
+from .data import Data, Part
+
+
+def parts_of(data: Data) -> list[Part]:
+    """Raises `BadValue` for audio that is cut off or has a gap."""
+    start = mpeg.after_tags(data, 0)
+    head = data.read(start, 22)
+    if head[8:16] == b"WAVEfmt " and head[20:] == b"\x55\0":  # an MP3 with a WAV's header
+        start = data.find(b"data", start) + 8
+    if head.startswith(b"fLaC"):
+        return flac.parts(data, start)
+    if head.startswith(b"OggS"):
+        return ogg.parts(data, start)
+    found = chunked.parts(data, start) or mpeg.parts(data, start)
+    return found or [Part([range(data.size)])]

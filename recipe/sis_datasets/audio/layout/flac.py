@@ -1,0 +1,96 @@
+"""FLAC. Each frame's header says where in the stream it is, so the last one tells the true length."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ...errors import BadValue
+from .data import Data, Part, patched
+
+_MARK = b"fLaC"
+_INFO_BLOCK = (b"\x00\x00\x00\x22", b"\x80\x00\x00\x22")
+_TOTAL_BITS = (1 << 36) - 1
+_SEARCHED_BYTES = 64 << 20  # a larger file on disk is searched for joints only if its length is in doubt
+_BLOCK_SIZES = (0, 192, 576, 1152, 2304, 4608, 0, 0, *(256 << n for n in range(8)))
+
+
+def parts(data: Data, start: int) -> list[Part]:
+    whole = range(start, data.size)
+    is_large = not isinstance(data.content, bytes) and data.size > _SEARCHED_BYTES
+    if is_large and _stated(data, whole) == _true_length(data, whole):
+        return [Part([whole])]
+    starts, at = [start], start
+    while (at := data.find(_MARK, at + 4)) < data.size:
+        if data.read(at + 4, 4) in _INFO_BLOCK:
+            starts.append(at)
+    return [_part(data, range(first, end)) for first, end in zip(starts, [*starts[1:], data.size])]
+
+
+def _stated(data: Data, span: range) -> int:
+    return int.from_bytes(data.read(span.start + 21, 5), "big") & _TOTAL_BITS
+
+
+def _part(data: Data, span: range) -> Part:
+    stated, true = _stated(data, span), _true_length(data, span)
+    if true is None and not stated:
+        raise BadValue("the audio states no length, and has no FLAC frame at its end")
+    if true is None or true == stated:
+        return Part([span])
+    if true < stated:
+        raise BadValue(f"the audio is cut off: its header states {stated} frames, and {true} follow")
+    field = int.from_bytes(data.read(span.start + 21, 5), "big") & ~_TOTAL_BITS | true & _TOTAL_BITS
+    return Part(patched(span, span.start + 21, field.to_bytes(5, "big")), mended=True)
+
+
+def _true_length(data: Data, span: range) -> int | None:
+    """Samples can look like a header, so one counts only if the stated length or the frame before it agrees."""
+    stated, block = _stated(data, span), int.from_bytes(data.read(span.start + 10, 2), "big")
+    for size in (1 << 15, 1 << 22):
+        ends: dict[int, int] = {}  # of the frames seen, by their first sample
+        for first, end in _frames_backwards(data.read(max(span.stop - size, span.start), min(size, len(span))), block):
+            if end in ends:
+                return ends[end]
+            if end == stated and not ends:
+                return end
+            ends[first] = end
+        if size >= len(span):
+            return ends.get(0)
+    return None
+
+
+def _frames_backwards(tail: bytes, block: int) -> Iterator[tuple[int, int]]:
+    fixed, variable = tail.rfind(b"\xff\xf8"), tail.rfind(b"\xff\xf9")
+    while (at := max(fixed, variable)) >= 0:
+        if frame := _frame(tail[at : at + 16].ljust(16, b"\0"), block):
+            yield frame
+        if at == fixed:
+            fixed = tail.rfind(b"\xff\xf8", 0, at)
+        else:
+            variable = tail.rfind(b"\xff\xf9", 0, at)
+
+
+def _frame(head: bytes, block: int) -> tuple[int, int] | None:
+    """The first sample and the end of the frame with this header."""
+    size_code, rate_code = head[2] >> 4, head[2] & 15
+    ones = 8 - (head[4] ^ 0xFF).bit_length()  # the number is coded as in UTF-8
+    if not size_code or rate_code == 15 or head[3] >> 4 > 10 or head[3] & 1 or ones in (1, 8):
+        return None
+    number, at = head[4] & 0x7F >> ones, 4 + max(ones, 1)
+    for byte in head[5:at]:
+        number = number << 6 | byte & 0x3F
+    width = {6: 1, 7: 2}.get(size_code, 0)
+    size = _BLOCK_SIZES[size_code] or int.from_bytes(head[at : at + width], "big") + 1
+    crc = 0
+    for byte in head[: at + width + {12: 1, 13: 2, 14: 2}.get(rate_code, 0) + 1]:
+        crc = _CRC8[crc ^ byte]
+    first = number if head[1] & 1 else number * block
+    return None if crc else (first, first + size)
+
+
+def _crc8(value: int) -> int:
+    for _ in range(8):
+        value = (value << 1 ^ (7 if value & 0x80 else 0)) & 0xFF
+    return value
+
+
+_CRC8 = bytes(map(_crc8, range(256)))
