@@ -95,13 +95,13 @@ def test_labels_and_audio_as_hdf(tmp_path, prepared, run):
 
 
 def test_verify_finds_what_the_master_would_read_as_zeros(tmp_path, prepared):
-    command("export-hdf", prepared, "--out", tmp_path / "hdf", "--column", "x", "--bucket", 0, 1, 2)
+    command("export-hdf", prepared, "--out", tmp_path / "hdf", "--column", "x", "--bucket", 1, 2)
     (tmp_path / "hdf/bucket_1.hdf").unlink()
     flip(tmp_path / "hdf/bucket_2.hdf", (1 << 16) + 5)
     problems = verify(tmp_path / "hdf", deep=True).problems
     assert [(p.cause, p.indices) for p in problems] == [
-        ("missing", (20, 39)),
-        ("changed bytes", (40, 59)),
+        ("missing", (0, 19)),
+        ("changed bytes", (20, 39)),
         ("unfinished", None),
     ]
 
@@ -169,12 +169,12 @@ def interrupted(monkeypatch, action, after):
     """Runs `action` with a commit at each step, and stops it after some. Returns the steps of the next run."""
     steps, step = [], journal.Journal.step
 
-    def counted(self, note):
+    def counted(self, *note):
         if len(steps) == after:
             steps.append(None)
             self.file.write(b"what a kill leaves behind" * 10_000)
             raise KeyboardInterrupt
-        steps.append(step(self, note))
+        steps.append(step(self, *note))
 
     monkeypatch.setattr(journal, "FIRST_COMMIT_SECONDS", 0)
     monkeypatch.setattr(journal.Journal, "step", counted)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -39,49 +38,34 @@ def combine(args: argparse.Namespace) -> None:
     print(combine(args.dir, args.out))
 
 
-def _finished(args: argparse.Namespace, buckets: dict[int, Path]) -> Iterator[tuple[int, Path]]:
+def _export(args: argparse.Namespace, exporter: Any) -> None:
     """The chosen buckets that are finished. Any others are an error, once these are exported."""
-    if unknown := [bucket for bucket in args.bucket or () if bucket not in buckets]:
+    from ..export.driver import Export
+    from ..sources.outputs.stored import buckets_of
+
+    export = Export(exporter, buckets_of(args.dir), args.out.absolute(), args.split)
+    if unknown := [bucket for bucket in args.bucket or () if bucket not in export.buckets]:
         raise SpecError(f"{args.dir} has no bucket {unknown[0]}")
     args.out.mkdir(parents=True, exist_ok=True)
-    waiting = []
-    for bucket in args.bucket or buckets:
-        if is_finished(buckets[bucket]):
-            yield bucket, buckets[bucket]
-        else:
-            waiting.append(bucket)
+    waiting = [bucket for bucket in args.bucket or export.buckets if not is_finished(export.buckets[bucket])]
+    for bucket in args.bucket or export.buckets:
+        if bucket not in waiting:
+            export.write(bucket)
+    print(*export.join(), sep="\n")
     if waiting:
-        raise OutputError(
-            f"{args.dir}: the buckets {waiting} are not finished. The others are exported; run this again later"
-        )
+        raise OutputError(f"{args.dir}: the buckets {waiting} are not finished. Run this again later")
 
 
 def export_hdf(args: argparse.Namespace) -> None:
     """Write RETURNN HDF files, and a master over the finished buckets"""
-    from ..export import hdf
-    from ..sources.outputs.stored import buckets_of
+    from ..export.hdf import Hdf
 
-    buckets = buckets_of(args.dir)
-    options = {key: getattr(args, key) for key in ("column", "tag_column", "split", "dim")}
-    exported = False
-    try:
-        for bucket, folder in _finished(args, buckets):
-            hdf.export_bucket(folder, args.out / hdf.bucket_file(bucket), **options)
-            exported = True
-    finally:
-        if exported:
-            hdf.write_master(args.out, list(buckets))
-    print(args.out.absolute() / hdf.MASTER)
+    _export(args, Hdf(args.column, args.tag_column, args.dim))
 
 
 def export_oggzip(args: argparse.Namespace) -> None:
     """Write a RETURNN OggZip for each bucket that has rows, and print their paths"""
     from ..engine.workers import granted_cpus
-    from ..export import oggzip
-    from ..sources.outputs.stored import buckets_of
+    from ..export.oggzip import OggZip
 
-    options = {key: getattr(args, key) for key in ("audio_column", "text_column", "name_column", "split")}
-    for bucket, folder in _finished(args, buckets_of(args.dir)):
-        target = args.out.absolute() / oggzip.bucket_file(bucket)
-        if oggzip.export_bucket(folder, target, threads=granted_cpus(), **options):
-            print(target, flush=True)
+    _export(args, OggZip(args.audio_column, args.text_column, args.name_column, granted_cpus()))

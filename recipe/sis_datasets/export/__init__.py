@@ -1,1 +1,1 @@
-"""Text, HDF5 and OggZip, each written once and resumably."""
+"""Other formats: one driver, and a file for each format."""

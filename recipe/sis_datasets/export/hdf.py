@@ -10,8 +10,9 @@ import json
 import os
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -24,8 +25,7 @@ from ..columns.features import Feature, kind, show
 from ..diagnose.hdf_master import MASTER
 from ..errors import DataError, SpecError
 from ..sources.outputs.stored import Stored
-from .journal import Journal
-from .names import name_text, refuse_other
+from .base import BucketPart, Chunk, Exporter
 
 _DATA_AT = 1 << 16
 
@@ -38,39 +38,51 @@ def _h5py() -> Any:
     return h5py
 
 
-def bucket_file(bucket: int) -> str:
-    return f"bucket_{bucket}.hdf"
+@dataclass
+class Hdf(Exporter):
+    column: str | None = None
+    tag_column: str | None = None
+    dim: int | None = None
+    suffix = ".hdf"
+
+    def part(self, source: Stored, target: Path) -> BucketPart:
+        return _Part(source, target, self)
+
+    def identity_of(self, path: Path) -> str | None:
+        with _h5py().File(path, "r", locking=False) as file:
+            return file.attrs.get("sis_identity")
+
+    def join(self, out: Path, parts: dict[int, Path], lacking: list[int]) -> list[Path]:
+        _write_master(out, [path.name for path in parts.values()], lacking)
+        return [out / MASTER]
 
 
-def export_bucket(
-    folder: Path, target: Path, *, column: str | None, tag_column: str | None, split: str | None, dim: int | None
-) -> None:
-    h5py, source = _h5py(), Stored(folder, split)
-    column = source.column("audio", "column", column)
-    tag_column = source.column("name", "tag_column", tag_column)
-    identity = json.dumps([source.fingerprint, column, tag_column, dim])
-    if target.exists():
-        with h5py.File(target, "r", locking=False) as file:
-            return refuse_other(target, file.attrs.get("sis_identity"), identity)
-    with Journal(target, identity, _DATA_AT) as journal:
-        form = journal.steps[-1]["form"] if journal.steps else None
-        for first, batch in source.batches(sum(len(step["tags"]) for step in journal.steps)):
-            step: dict[str, Any] = {"tags": [], "lengths": [], "top": 0}
-            for row, tag in enumerate(batch[tag_column].to_pylist()):
-                with source.at(first + row, tag):
-                    if "\0" in (tag := name_text(tag)):
-                        raise DataError("HDF5 cannot store a name with a NUL character")
-                    values, rate = _sequence(batch[column], row, source.features[column])
-                    own = [values.dtype.str, list(values.shape[1:]), rate]
-                    if len(values) and own != (form := form or own):
-                        raise DataError(f"its type, shape and rate are {own}, and those of earlier rows {form}")
-                    if values.ndim == 1 and len(values):
-                        step["top"] = max(step["top"], _top(values, dim))
-                journal.file.write(np.ascontiguousarray(values).data.cast("B") if values.size else b"")
-                step["tags"].append(tag)
-                step["lengths"].append(len(values))
-            journal.step({**step, "form": form})
-        _wrap(journal, form or ["<f4", [1], None], dim, identity)
+class _Part(BucketPart):
+    start = _DATA_AT
+
+    def __init__(self, source: Stored, target: Path, options: Hdf) -> None:
+        self.column, self.dim, self.target = source.column("audio", "column", options.column), options.dim, target
+        super().__init__(source, source.column("name", "tag_column", options.tag_column), [self.column])
+        self.identity = json.dumps([source.fingerprint, self.column, self.name, self.dim])
+
+    def write(self, chunk: Chunk, file: BinaryIO, notes: Sequence[Any]) -> Any:
+        form, lengths, top = notes[-1]["form"] if notes else None, [], 0
+        for row, tag in enumerate(chunk.names):
+            with self.source.at(chunk.first + row, tag):
+                if "\0" in tag:
+                    raise DataError("HDF5 cannot store a name with a NUL character")
+                values, rate = _sequence(chunk.batch[self.column], row, self.source.features[self.column])
+                own = [values.dtype.str, list(values.shape[1:]), rate]
+                if len(values) and own != (form := form or own):
+                    raise DataError(f"its type, shape and rate are {own}, and those of earlier rows {form}")
+                if values.ndim == 1 and len(values):
+                    top = max(top, _top(values, self.dim))
+            file.write(values.tobytes())
+            lengths.append(len(values))
+        return {"tags": chunk.names, "lengths": lengths, "top": top, "form": form}
+
+    def seal(self, file: BinaryIO, notes: Sequence[Any]) -> None:
+        _wrap(self, file, notes, notes[-1]["form"] or ["<f4", [1], None])
 
 
 def _top(labels: np.ndarray, dim: int | None) -> int:
@@ -109,14 +121,14 @@ def _describe(file: Any, tags: Sequence[Any], lengths: Any, dim: int) -> None:
     file.attrs.update(inputPattSize=dim, numSeqs=len(tags), numTimesteps=int(np.sum(lengths)), numDims=1, numLabels=1)
 
 
-def _wrap(journal: Journal, form: list[Any], dim: int | None, identity: str) -> None:
-    h5py, end = _h5py(), journal.file.tell()
-    lengths = np.array([length for step in journal.steps for length in step["lengths"]], np.int64)
+def _wrap(part: _Part, out: BinaryIO, notes: Sequence[Any], form: list[Any]) -> None:
+    h5py, end = _h5py(), out.tell()
+    lengths = np.array([length for step in notes for length in step["lengths"]], np.int64)
     digest = xxhash.xxh3_64()
-    journal.file.seek(_DATA_AT)
-    while chunk := journal.file.read(min(8 << 20, end - journal.file.tell())):
+    out.seek(_DATA_AT)
+    while chunk := out.read(min(8 << 20, end - out.tell())):
         digest.update(chunk)
-    with tempfile.NamedTemporaryFile(dir=journal.target.parent, prefix=".frame") as frame:
+    with tempfile.NamedTemporaryFile(dir=part.target.parent, prefix=".frame") as frame:
         with h5py.File(frame.name, "w", locking=False, meta_block_size=_DATA_AT) as file:
             plist = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             plist.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
@@ -129,46 +141,26 @@ def _wrap(journal: Journal, form: list[Any], dim: int | None, identity: str) -> 
         if end > _DATA_AT and offset != _DATA_AT:
             raise SpecError(f"this HDF5 release puts the data at byte {offset}, and not at {_DATA_AT}")
         with h5py.File(frame.name, "r+", locking=False) as file:
-            top = max([1, *(step["top"] for step in journal.steps)])
-            _describe(
-                file,
-                [tag for step in journal.steps for tag in step["tags"]],
-                lengths,
-                form[1][0] if form[1] else dim or top,
-            )
-            file.attrs.update(sis_identity=identity, sis_digest=digest.hexdigest(), sis_form=json.dumps(form))
+            dim = form[1][0] if form[1] else part.dim or max(1, *(note["top"] for note in notes))
+            _describe(file, [tag for note in notes for tag in note["tags"]], lengths, dim)
+            file.attrs.update(sis_identity=part.identity, sis_digest=digest.hexdigest(), sis_form=json.dumps(form))
         size = os.path.getsize(frame.name)
         for start, stop in ((0, _DATA_AT), (end, size)):
             frame.seek(start)
-            journal.file.seek(start)
-            journal.file.write(frame.read(max(stop - start, 0)))
-    journal.publish(size)
+            out.seek(start)
+            out.write(frame.read(max(stop - start, 0)))
+        out.seek(size)
 
 
-def write_master(out: Path, buckets: Sequence[int]) -> list[int]:
-    """Map the buckets that are exported, and return the others. Tasks may call this at the same time."""
-    mapped = None
-    while mapped != (mapped := [bucket for bucket in buckets if (out / bucket_file(bucket)).exists()]):
-        _write_master(out, mapped, [bucket for bucket in buckets if bucket not in mapped])
-    return [bucket for bucket in buckets if bucket not in mapped]
-
-
-def _write_master(out: Path, mapped: list[int], lacking: list[int]) -> None:
+def _write_master(out: Path, names: list[str], lacking: list[int]) -> None:
     h5py = _h5py()
     sources, tags, lengths, forms, dim = [], [], [np.empty(0, np.int64)], {}, 1
-    for name in map(bucket_file, mapped):
+    for name in names:
         with h5py.File(out / name, "r", locking=False) as file:
-            if len(file["seqTags"]):
-                sources.append(
-                    {
-                        "file": name,
-                        "rows": len(file["seqTags"]),
-                        "digest": file.attrs["sis_digest"],
-                        "shape": file["inputs"].shape,
-                    }
-                )
-                tags += file["seqTags"][...].tolist()
-                lengths.append(file["seqLengths"][:, 0])
+            rows, digest = len(file["seqTags"]), file.attrs["sis_digest"]
+            sources.append({"file": name, "rows": rows, "digest": digest, "shape": file["inputs"].shape})
+            tags += file["seqTags"][...].tolist()
+            lengths.append(file["seqLengths"][:, 0])
             if len(file["inputs"]):
                 forms[file.attrs["sis_form"]], dim = name, max(dim, int(file.attrs["inputPattSize"]))
     if len(forms) > 1:

@@ -27,7 +27,7 @@ class Journal:
         stem = f".{target.name}.{digest(json.dumps(identity).encode())}"
         self._part, self._log = target.with_name(f"{stem}.part"), target.with_name(f"{stem}.journal")
         self.steps: list[Any] = []
-        end = start
+        self.rows, end = 0, start
         with suppress(FileNotFoundError), open(self._log, "rb") as lines:
             size = self._part.stat().st_size
             for line in lines:
@@ -35,7 +35,7 @@ class Journal:
                     record = json.loads(line)
                     if record["after"] == len(self.steps) and record["end"] <= max(size, start):
                         self.steps += record["steps"]
-                        end = record["end"]
+                        self.rows, end = record["rows"] if "rows" in record else _rows_in(self.steps), record["end"]
         self.file = os.fdopen(os.open(self._part, os.O_RDWR | os.O_CREAT, 0o666), "r+b")
         self.file.seek(end)
         self._committed, self._interval = len(self.steps), FIRST_COMMIT_SECONDS
@@ -47,14 +47,15 @@ class Journal:
     def __exit__(self, *_: object) -> None:
         self.file.close()
 
-    def step(self, note: Any) -> None:
+    def step(self, note: Any, rows: int) -> None:
         """Record that all bytes so far belong to whole steps."""
         self.steps.append(note)
+        self.rows += rows
         if time.monotonic() >= self._due:
             self._sync()
             record = {"after": self._committed, "steps": self.steps[self._committed :], "end": self.file.tell()}
             with open(self._log, "ab") as log:
-                log.write(b"\n" + json.dumps(record).encode() + b"\n")
+                log.write(b"\n" + json.dumps({**record, "rows": self.rows}).encode() + b"\n")
                 log.flush()
                 os.fsync(log.fileno())
             self._committed, self._interval = len(self.steps), min(2 * self._interval, COMMIT_SECONDS)
@@ -64,8 +65,8 @@ class Journal:
         self.file.flush()
         os.fsync(self.file.fileno())
 
-    def publish(self, size: int) -> None:
-        self.file.truncate(size)
+    def publish(self) -> None:
+        self.file.truncate()
         self._sync()
         with suppress(FileNotFoundError):  # a twin process was first
             os.replace(self._part, self.target)
@@ -73,6 +74,11 @@ class Journal:
         for ending in ("journal", "part"):  # also those of other identities
             for leftover in self.target.parent.glob(f".{glob.escape(self.target.name)}.*.{ending}"):
                 leftover.unlink(missing_ok=True)
+
+
+def _rows_in(steps: list[Any]) -> int:
+    """Release 0.1.0 did not count the rows, but listed them."""
+    return sum(len(step["tags"] if isinstance(step, dict) else step) for step in steps)
 
 
 def work_done(folder: Path) -> int:

@@ -2,89 +2,71 @@
 
 from __future__ import annotations
 
-import json
 import re
 import zipfile
+import zlib
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from ..audio import Transcode, codec
 from ..audio.value import AudioValue
 from ..columns.features import AUDIO, Feature, kind
-from ..describe import digest
 from ..errors import DataError
 from ..sources.outputs.stored import Stored
-from .journal import Journal
-from .names import name_text, refuse_other
+from .base import BucketPart, Chunk, Exporter
 
 _TO_OGG = Transcode(format="ogg", duration_column="seconds")
 
 
-def bucket_file(bucket: int) -> str:
-    return f"bucket_{bucket}.zip"
+@dataclass
+class OggZip(Exporter):
+    audio_column: str | None = None
+    text_column: str | None = None
+    name_column: str | None = None
+    threads: int = 1
+    suffix = ".zip"
+
+    def part(self, source: Stored, target: Path) -> BucketPart:
+        return _Part(source, target.stem, self)
+
+    def identity_of(self, path: Path) -> str | None:
+        with zipfile.ZipFile(path) as archive:
+            return archive.comment.decode()
 
 
-def export_bucket(
-    folder: Path,
-    target: Path,
-    *,
-    audio_column: str | None,
-    text_column: str | None,
-    name_column: str | None,
-    split: str | None,
-    threads: int,
-) -> bool:
-    """False for a bucket without rows, which gets no zip since RETURNN refuses an empty one."""
-    source = Stored(folder, split)
-    if next(source.batches(0), None) is None:
-        return False
-    audio = source.column("audio", "audio_column", audio_column)
-    text = source.column("text", "text_column", text_column)
-    name = source.column("name", "name_column", name_column)
-    feature = source.features[audio] if kind(source.features[audio]) == "Audio" else AUDIO
-    identity = digest(json.dumps([source.fingerprint, audio, text, name]).encode())
-    if target.exists():
-        with zipfile.ZipFile(target) as archive:
-            refuse_other(target, archive.comment.decode(), identity)
-        return True
+class _Part(BucketPart):
+    def __init__(self, source: Stored, stem: str, options: OggZip) -> None:
+        self.audio = source.column("audio", "audio_column", options.audio_column)
+        self.text = source.column("text", "text_column", options.text_column)
+        super().__init__(source, source.column("name", "name_column", options.name_column), [self.audio, self.text])
+        self.stem, self.threads = stem, options.threads
 
-    def clip(row: int, values: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
-        with source.at(row, values[name]):
-            if not isinstance(values[text], str) or values[audio] is None:
-                raise DataError(
-                    f"it needs audio and a text, but its {text} is {values[text]!r:.60}"
-                    if values[audio]
-                    else "its audio is null"
-                )
-            data, seconds = _ogg(values[audio], feature)
-            # The row's number keeps paths apart, so that the name can be cut down to harmless characters.
-            file = f"{row:08d}-{re.sub(r'[^A-Za-z0-9_-]', '_', name_text(values[name]))[-80:]}.ogg"
-            return {"text": values[text], "duration": seconds, "file": file, "seq_name": name_text(values[name])}, data
+    def _clip(self, row: int, name: str, values: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
+        audio, text, feature = values[self.audio], values[self.text], self.source.features[self.audio]
+        with self.source.at(row, name):
+            if audio is None or not isinstance(text, str):
+                raise DataError(f"it needs a text, not {text!r:.60}" if audio else "its audio is null")
+            data, seconds = _ogg(audio, feature if kind(feature) == "Audio" else AUDIO)
+        # The row's number keeps paths apart, so that the name can be cut down to harmless characters.
+        file = f"{row:08d}-{re.sub(r'[^A-Za-z0-9_-]', '_', name)[-80:]}.ogg"
+        return {"text": text, "duration": seconds, "file": file, "seq_name": name}, data
 
-    with Journal(target, identity) as journal, ThreadPoolExecutor(threads) as pool:
-        archive = zipfile.ZipFile(journal.file, "w")
-        try:
-            entries = _restore(archive, journal, target.stem)
-            for first, batch in source.batches(len(entries)):
-                rows, step = batch.select(list({audio: 0, text: 0, name: 0})).to_pylist(), []
-                for entry, data in pool.map(clip, range(first, first + len(rows)), rows):
-                    if entries.setdefault(entry["seq_name"], entry) is not entry:
-                        raise DataError(
-                            f"{source.folder}: the name {entry['seq_name']!r} is repeated."
-                            " Choose a name_column of unique names"
-                        )
-                    archive.writestr(info := _member(f"{target.stem}/{entry['file']}"), data)
-                    step.append([entry, info.header_offset, info.CRC, info.file_size])
-                journal.step(step)
-            archive.writestr(_member(f"{target.stem}.txt"), "[\n" + "".join(map(_literal, entries.values())) + "]\n")
-            archive.comment = identity.encode()
-        except BaseException:
-            archive.fp = None  # or it would write its directory when collected
-            raise
-        archive.close()
-        journal.publish(journal.file.tell())
-    return True
+    def write(self, chunk: Chunk, file: BinaryIO, notes: Sequence[Any]) -> Any:
+        with ThreadPoolExecutor(self.threads) as pool:
+            clips = pool.map(self._clip, count(chunk.first), chunk.names, chunk.batch.to_pylist())
+            return [[entry, *_append(file, f"{self.stem}/{entry['file']}", data)] for entry, data in clips]
+
+    def seal(self, file: BinaryIO, notes: Sequence[Any]) -> None:
+        clips = [clip for note in notes for clip in note]
+        members = [_member(f"{self.stem}/{entry['file']}", *place) for entry, *place in clips]
+        listing = "[\n" + "".join(f"{entry!r},\n" for entry, *_ in clips) + "]\n"
+        members.append(_member(f"{self.stem}.txt", *_append(file, f"{self.stem}.txt", listing.encode())))
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.filelist, archive.comment = members, self.identity.encode()
 
 
 def _ogg(value: Any, feature: Feature) -> tuple[bytes, float]:
@@ -97,21 +79,15 @@ def _ogg(value: Any, feature: Feature) -> tuple[bytes, float]:
     return result["audio"]["bytes"], result["seconds"]
 
 
-def _member(name: str) -> zipfile.ZipInfo:
+def _member(name: str, offset: int, crc: int, size: int) -> zipfile.ZipInfo:
     info = zipfile.ZipInfo(name)  # dated 1980, so that the bytes never differ
     info.external_attr = 0o100644 << 16
+    info.header_offset, info.CRC, info.file_size, info.compress_size = offset, crc, size, size
     return info
 
 
-def _restore(archive: zipfile.ZipFile, journal: Journal, stem: str) -> dict[str, dict[str, Any]]:
-    entries = {}
-    for entry, offset, crc, size in (record for step in journal.steps for record in step):
-        info = _member(f"{stem}/{entry['file']}")
-        info.header_offset, info.CRC, info.file_size, info.compress_size = offset, crc, size, size
-        archive.filelist.append(info)
-        entries[entry["seq_name"]] = entry
-    return entries
-
-
-def _literal(entry: dict[str, Any]) -> str:
-    return f"{entry!r},\n"
+def _append(file: BinaryIO, name: str, data: bytes) -> tuple[int, int, int]:
+    """`ZipFile.writestr` would write a header that is wrong at first, which a twin process could publish."""
+    place = file.tell(), zlib.crc32(data), len(data)
+    file.writelines([_member(name, *place).FileHeader(), data])
+    return place

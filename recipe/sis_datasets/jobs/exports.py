@@ -6,7 +6,7 @@ import pathlib
 from collections.abc import Iterator
 from typing import Any
 
-from sisyphus import Path, Task
+from sisyphus import Task
 
 from ..export.journal import work_done
 from ..hf.hub_patch import patch_hf_hub_transient_retries
@@ -29,7 +29,7 @@ class ExtractTextFromHuggingFaceDatasetJob(BaseJob):
 
     def __init__(
         self,
-        path: str | Path,
+        path: Any,
         name: str | None = None,
         *,
         split: str | None = "train",
@@ -39,7 +39,7 @@ class ExtractTextFromHuggingFaceDatasetJob(BaseJob):
         nulls: str = "error",
     ) -> None:
         """
-        :param path: as for `TransformAndMapHuggingFaceDatasetJob`
+        :param path: as for `TransformAndMapHuggingFaceDatasetJob`, so also any output
         :param name: the dataset's config
         :param split: the split to read
         :param column_name: the text column
@@ -85,6 +85,7 @@ class ExtractTextFromHuggingFaceDatasetJob(BaseJob):
 
 class _ExportJob(OnBuckets):
     rqmt: dict[str, Any]
+    split: str | None
 
     def tasks(self) -> Iterator[Task]:
         yield Task("run", resume="run", rqmt=self.rqmt, args=[[bucket] for bucket in range(len(self.dirs))])
@@ -93,8 +94,22 @@ class _ExportJob(OnBuckets):
     def completed_fraction(self) -> float:
         return _rising(len(list(self._output.glob("bucket_*"))), len(self.dirs), self._output)
 
-    def _folder(self, bucket: int) -> pathlib.Path:
-        return pathlib.Path(resolved(self.dirs[bucket]))
+    def _export(self, exporter: Any) -> Any:
+        from ..export.driver import Export
+        from ..sources.outputs.stored import buckets_of
+
+        return Export(exporter, buckets_of(resolved(self.dirs)), self._output, self.split)
+
+    def _exporter(self) -> Any:
+        raise NotImplementedError
+
+    def run(self, bucket: int) -> None:
+        with self._explained():
+            self._export(self._exporter()).write(bucket)
+
+    def finish(self) -> list[pathlib.Path]:
+        with self._explained():
+            return self._export(self._exporter()).join()
 
 
 class ExportHdfJob(_ExportJob):
@@ -131,19 +146,10 @@ class ExportHdfJob(_ExportJob):
         self.out_hdfs = {i: self.output_path(f"bucket_{i}.hdf") for i in range(len(self.dirs))}
         self.out_hdf = self.output_path("master.hdf")
 
-    def run(self, bucket: int) -> None:
-        from ..export import hdf
+    def _exporter(self) -> Any:
+        from ..export.hdf import Hdf
 
-        with self._explained():
-            target = self._output / hdf.bucket_file(bucket)
-            options = {"column": self.column, "tag_column": self.tag_column, "split": self.split}
-            hdf.export_bucket(self._folder(bucket), target, dim=self.dim, **options)
-
-    def finish(self) -> None:
-        from ..export import hdf
-
-        with self._explained():
-            hdf.write_master(self._output, range(len(self.dirs)))
+        return Hdf(self.column, self.tag_column, self.dim)
 
 
 class ExportOggZipJob(_ExportJob):
@@ -178,16 +184,10 @@ class ExportOggZipJob(_ExportJob):
 
         self.out_zips = self.output_var("zips")
 
-    def run(self, bucket: int) -> None:
-        from ..export import oggzip
+    def _exporter(self) -> Any:
+        from ..export.oggzip import OggZip
 
-        with self._explained():
-            options = {name: getattr(self, name) for name in ("audio_column", "text_column", "name_column", "split")}
-            target = self._output / oggzip.bucket_file(bucket)
-            oggzip.export_bucket(self._folder(bucket), target, threads=self._granted("cpu") or 1, **options)
+        return OggZip(self.audio_column, self.text_column, self.name_column, self._granted("cpu") or 1)
 
-    def finish(self) -> None:
-        from ..export import oggzip
-
-        zips = (self._output / oggzip.bucket_file(bucket) for bucket in range(len(self.dirs)))
-        self.out_zips.set([str(path) for path in zips if path.exists()])
+    def finish(self) -> Any:
+        self.out_zips.set(list(map(str, super().finish())))
