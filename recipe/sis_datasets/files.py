@@ -56,13 +56,19 @@ def link(source: Path, target: Path) -> bool:
 
 
 def publish_once(target: Path, parts: Iterable[bytes], drafts: Path) -> bool:
-    """Create `target` durably, unless somebody else was first. `drafts` is a folder on the same file system."""
-    draft = drafts / f".draft.{unique()}"
+    """
+    Create `target` durably, unless somebody else was first. `drafts` is the writer's own folder on the same file
+    system. If that is gone, this raises `FileNotFoundError`.
+    """
+    name = f".draft.{unique()}"
+    draft, beside = drafts / name, target.with_name(name)
     try:
         write_new(draft, parts)
-        won = link(draft, target)
+        os.rename(draft, beside)  # AFS, and BeeGFS before 7.4, link only within one folder
+        won = link(beside, target)
     finally:
         draft.unlink(missing_ok=True)
+        beside.unlink(missing_ok=True)
     if won:
         sync(target.parent)
     return won
