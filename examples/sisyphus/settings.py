@@ -2,6 +2,11 @@
 
 import os
 
+from sis_datasets.environment import keep_environment
+
+# Sisyphus cleans the workers' environment. This keeps tokens, caches, proxies, certificates and PATH.
+keep_environment(globals())
+
 
 def engine():
     from sisyphus.engine import EngineSelector
@@ -14,15 +19,3 @@ def engine():
         return LocalEngine(cpus=max(os.cpu_count() or 1, 4), mem=64)
     engines = {"short": LocalEngine(cpus=2, mem=8), "long": Slurm(default_rqmt={"cpu": 1, "mem": 1, "time": 1})}
     return EngineSelector(engines, default_engine="long")
-
-
-# Sisyphus cleans the workers' environment. These reach them all the same.
-DEFAULT_ENVIRONMENT_KEEP |= {  # noqa: F821 - Sisyphus runs this file among its own settings
-    "HF_ENDPOINT",
-    "HF_HOME",
-    "HF_HUB_OFFLINE",
-    "HF_TOKEN",
-    "http_proxy",
-    "https_proxy",
-    "no_proxy",
-}

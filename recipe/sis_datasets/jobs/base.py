@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import logging
 import pathlib
+import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sisyphus import Job, gs
+from sisyphus import Job, Task, gs
 from sisyphus.job import JobSingleton, get_args
 
 from ..errors import SisDatasetsError, SpecError
 from ..jobdir import recovery_hint
 from ..redact import redact
 from .arguments import frozen
+from .scheduling import Array, arrays_of
 
 log = logging.getLogger("sis_datasets")
 SMALL = {"cpu": 1, "mem": 2, "time": 1}
+_listing_tasks = threading.RLock()  # the manager asks from several threads
 
 
 class _Construction(JobSingleton):
@@ -56,7 +59,34 @@ def _holds_secret(value: Any, key: str = "") -> bool:
 
 
 class BaseJob(Job, metaclass=_Construction):
+    """Subclasses yield plain tasks, which are scheduled as `scheduling.Array` says."""
+
     _unhashed: tuple[str, ...] = ()
+    _resumes = True  # False if an interrupted task starts from zero, and so needs more time after a time limit
+    _sis_due: str | None = None  # the name of an array that may be submitted while earlier ones run
+
+    def _sis_tasks(self) -> list[Task]:
+        with _listing_tasks:
+            tasks = super()._sis_tasks()
+            if not isinstance(tasks[0], Array):
+                tasks[:] = [array for task in tasks for array in arrays_of(task, keep_time=self._resumes)]
+            return tasks
+
+    def _sis_state(self, engine: Any) -> str:
+        """Sisyphus runs a job's tasks one after another, but the arrays of one task need not wait for each other."""
+        state, due = super()._sis_state(engine), None
+        current = super()._sis_next_task() if state == gs.STATE_RUNNING else None
+        for array in current.following if current else ():
+            later = array.state(engine)
+            if later not in (gs.STATE_RUNNING, gs.STATE_FINISHED, gs.STATE_RETRY_ERROR):
+                state, due = later, array.name()
+                break
+        self._sis_due = due
+        return state
+
+    def _sis_next_task(self) -> Task | None:
+        due = [task for task in self._sis_tasks() if task.name() == self._sis_due]
+        return due[0] if due else super()._sis_next_task()
 
     @property
     def _output(self) -> pathlib.Path:
