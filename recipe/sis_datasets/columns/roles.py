@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ..errors import SpecError
-from .features import Features, kind
+from .features import LISTS, MEDIA, Feature, Features, kind
 
 USUAL_NAMES = {
     "name": ("id", "__key__"),
@@ -14,23 +16,68 @@ USUAL_NAMES = {
 }
 
 
-def find(role: str, features: Features) -> str | None:
-    """The column that plays `role`, if there is one."""
+def find(role: str, features: Features, *, nested: bool = False) -> str | None:
+    """
+    The column that plays `role`, if there is one.
+
+    :param nested: if there is none, look into structs, for a name such as ``json.speaker``. See `values`
+    """
     names = [name for name in USUAL_NAMES[role] if name in features]
     if role == "audio":
         names += [name for name, feature in features.items() if kind(feature) == "Audio"]
     if role == "duration":
-        names = [name for name in names if _is_number(features, name)]
-    return next(iter(names), None)
+        names = [name for name in names if is_number(features[name])]
+    if names or not nested or role == "audio":
+        return next(iter(names), None)
+    inner = ((name, find(role, feature)) for name, feature in features.items() if kind(feature) == "struct")
+    return next((f"{name}.{field}" for name, field in inner if field), None)
 
 
 def require(role: str, features: Features, option: str, given: str | None) -> str:
     """:param given: the user's choice, made with the option called `option`"""
     name = given or find(role, features)
-    if name is None or name not in features:
+    if name is None or not path_of(name, features):
         raise SpecError(f"{option} must name one of the columns {list(features)}, not {given!r}")
     return name
 
 
-def _is_number(features: Features, name: str) -> bool:
-    return kind(features[name]) == "Value" and features[name]["dtype"].startswith(("float", "int", "uint"))
+def path_of(name: str, features: Features) -> list[str]:
+    """The column and the fields inside it that `name` stands for. Empty if there is no such thing."""
+    if name in features:
+        return [name]
+    for column, feature in features.items():
+        inside = name.startswith(f"{column}.") and kind(feature) == "struct"
+        rest = path_of(name[len(column) + 1 :], feature) if inside else []
+        if rest:
+            return [column, *rest]
+    return []
+
+
+def feature_at(name: str, features: Features) -> Feature:
+    found: Any = features
+    for step in path_of(name, features) or [name]:
+        found = found[step]
+    return found
+
+
+def values(table: Any, name: str, features: Features) -> Any:
+    """A column of an Arrow table or batch, or a field inside one."""
+    column, *fields = path_of(name, features) or [name]
+    found = table[column]
+    for field in fields:
+        found = found.flatten()[found.type.get_field_index(field)]
+    return found
+
+
+def is_number(feature: Feature) -> bool:
+    return kind(feature) == "Value" and feature["dtype"].startswith(("float", "int", "uint"))
+
+
+def is_bulky(feature: Feature) -> bool:
+    """Media, bytes, arrays and lists of floats: what is only read where it is asked for."""
+    name = kind(feature)
+    if name == "struct":
+        return any(map(is_bulky, feature.values()))
+    if name in LISTS:
+        return is_bulky(feature["feature"]) or str(feature["feature"].get("dtype")).startswith("float")
+    return name in MEDIA or name.startswith("Array") or feature.get("dtype") in ("binary", "large_binary")

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import datasets
+import numpy as np
 import pyarrow as pa
 from datasets.table import InMemoryTable, MemoryMappedTable, concat_tables
 
+from ..columns import buffers
 from ..columns.cast import conform_table
 from ..columns.features import Features, schema_of
 from ..store.model import Shard
@@ -27,7 +31,67 @@ def shard_table(path: Path, shard: Shard, features: Features, final: bool) -> An
     return InMemoryTable(table)
 
 
-def joined(blocks: Sequence[Any], split: str, fingerprint: str, indices: pa.Array | None) -> datasets.Dataset:
-    order = None if indices is None else InMemoryTable.from_arrays([indices], names=["indices"])
+def joined(blocks: Sequence[Any], split: str, fingerprint: str, indices: np.ndarray | None) -> datasets.Dataset:
+    arrays = None if indices is None else [buffers.numbers(indices.astype(np.uint64))]
+    order = arrays and InMemoryTable.from_arrays(arrays, names=["indices"])
     named = datasets.NamedSplit(split) if split.isidentifier() else None
     return datasets.Dataset(concat_tables(list(blocks)), split=named, indices_table=order, fingerprint=fingerprint)
+
+
+class Rebuilt(MemoryMappedTable):
+    """
+    A table over several mapped files. It pickles as the function that makes it, and what was done to it since.
+
+    :param path: beside this file, `datasets` keeps its caches
+    """
+
+    def __init__(self, table: pa.Table, path: str, make: Callable[[], pa.Table], replays: Any = None) -> None:
+        super().__init__(table, path, replays)
+        self._make = make
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (self.path, self._make, self.replays)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Rebuilt:
+        memo[id(self._make)] = self._make
+        return super().__deepcopy__(memo)
+
+
+def _rebuild(path: str, make: Callable[[], pa.Table], replays: Any) -> Rebuilt:
+    return Rebuilt(Rebuilt._apply_replays(make(), replays), path, make, replays)
+
+
+def _staying_rebuilt(method: Callable[..., Any]) -> Callable[..., Any]:
+    """The base class returns instances of itself, which would pickle as the one file at `path`."""
+
+    @wraps(method)
+    def wrapped(self: Rebuilt, *args: Any, **kwargs: Any) -> Any:
+        result = method(self, *args, **kwargs)
+        plain = type(result) is MemoryMappedTable
+        return Rebuilt(result.table, self.path, self._make, result.replays) if plain else result
+
+    return wrapped
+
+
+for _name, _method in vars(MemoryMappedTable).items():
+    if isinstance(_method, FunctionType) and not _name.startswith("_"):
+        setattr(Rebuilt, _name, _staying_rebuilt(_method))
+
+
+def row_numbers(dataset: datasets.Dataset) -> np.ndarray:
+    """Where each of its rows lies in `dataset.data`."""
+    if dataset._indices is None:
+        return np.arange(len(dataset))
+    return buffers.values_of(buffers.one_chunk(dataset._indices.column(0)).cast(pa.int64()), np.int64)
+
+
+def taken(column: pa.ChunkedArray, numbers: np.ndarray) -> pa.Array:
+    """As `column.take`, which would first join all chunks."""
+    order = np.argsort(numbers, kind="stable")
+    ascending, parts, first = numbers[order], [], 0
+    for chunk in column.chunks:
+        start, stop = np.searchsorted(ascending, [first, first + len(chunk)])
+        if start < stop:
+            parts.append(chunk.take(buffers.numbers(ascending[start:stop] - first)))
+        first += len(chunk)
+    return pa.concat_arrays(parts).take(buffers.numbers(np.argsort(order)))

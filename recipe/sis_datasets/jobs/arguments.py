@@ -92,9 +92,10 @@ def check_importable(option: str, function: Any) -> None:
 
 
 def as_buckets(dirs: Any) -> list[Any]:
-    """A job's `out_dirs`, a list of folders or one folder."""
-    listed = [dirs[key] for key in sorted(dirs)] if isinstance(dirs, Mapping) else dirs
-    listed = list(listed) if isinstance(listed, list | tuple) else [listed]
-    if not listed or not all(isinstance(folder, str | PurePath | DelayedBase) for folder in listed):
+    """A job's `out_dirs`, one folder, or a list of these, as a list of folders."""
+    if isinstance(dirs, str | PurePath | DelayedBase):
+        return [dirs]
+    if not isinstance(dirs, Mapping | list | tuple) or not dirs:
         raise SpecError(f"expected a job's out_dirs or out_dir, not {dirs!r}")
-    return listed
+    listed = [dirs[key] for key in sorted(dirs)] if isinstance(dirs, Mapping) else dirs
+    return [folder for each in listed for folder in as_buckets(each)]

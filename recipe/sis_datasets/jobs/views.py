@@ -28,10 +28,19 @@ class OnBuckets(BaseJob):
 class CombineBucketsJob(OnBuckets):
     """All buckets as one `load_from_disk` folder of links. Only shards of narrower types are rewritten."""
 
-    def __init__(self, dirs: Any) -> None:
-        """:param dirs: a job's `out_dirs`, or a list of buckets from several jobs"""
+    __sis_hash_exclude__ = {"split": None}
+    _resumes = False
+
+    split: str | None = None  # for a job that was pickled without it
+
+    def __init__(self, dirs: Any, *, split: str | None = None) -> None:
+        """
+        :param dirs: a job's `out_dirs`, or a list of outputs. The rows of a view are copied
+        :param split: only this one, as a `Dataset`
+        """
         super().__init__()
         self.dirs = as_buckets(dirs)
+        self.split = split
 
         self.rqmt = dict(SMALL)
 
@@ -44,13 +53,14 @@ class CombineBucketsJob(OnBuckets):
         from ..views.combine import combine
 
         with self._explained():
-            combine(resolved(self.dirs), self.out_dir.get_path())
+            combine(resolved(self.dirs), self.out_dir.get_path(), self.split)
 
 
 class VerifyDatasetJob(OnBuckets):
     """Checks datasets as `sis_datasets.verify` does. It writes its report, then fails on any problem."""
 
     __sis_hash_exclude__ = {"deep": False}
+    _resumes = False
 
     def __init__(self, dirs: Any, *, deep: bool = False) -> None:
         """

@@ -2,109 +2,207 @@
 
 from __future__ import annotations
 
+import errno
+import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
 from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
 
 from .. import files
 from ..columns.features import Features
-from ..columns.widen import Origins
+from ..console import size_text
+from ..engine.bucket import disk_errors
 from ..errors import OutputError, SpecError
-from ..store import layout, manifest
-from ..store.model import OUT, Position, Shard, State, Track
+from ..sources.outputs.audio_forms import warn_if_mixed
+from ..sources.outputs.held import Held, Linker, opened
+from ..sources.outputs.joined import by_split, widest
+from ..sources.outputs.stored import Stored, buckets_of, is_dict, outputs_of
+from ..spec import DEFAULT_SHARD_BYTES
+from ..store import layout, manifest, records
+from ..store.entries import Entry
+from ..store.model import BAD, DROPPED, OUT, Position, Shard, State, Track
 from ..store.notes import Notes
-from ..store.output import open_output
-from ..store.reader import ShardReader
 from ..store.shard import Encoder, ShardWriter
 from ..store.writer import measured, place_of, recast
-from .snapshot import Bucket, require_finished, snapshot
+from .snapshot import bucket_at, require_finished
+from .writing import draft_in, write_shard
+
+log = logging.getLogger("sis_datasets")
+
+_MARK = ".combined"
 
 
-def combine(sources: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str]) -> Path:
-    """Shards whose types are narrower than the widest are rewritten; all others are linked."""
-    out = Path(os.path.abspath(out))
-    buckets = [bucket for source in sources for bucket in snapshot(open_output(source))]
-    if not buckets:
+def combine(sources: Any, out: str | os.PathLike[str], split: str | None = None) -> Path:
+    """
+    Our own shards are linked, or rewritten if their types are narrower than the widest. `load_from_disk` cannot follow
+    references, so the rows of a view are copied, and so are those of a `save_to_disk` folder.
+
+    :param sources: any output, or a list of them
+    :param split: only this one, as a `Dataset`
+    """
+    shown, out = Path(os.path.abspath(out)), Path(os.path.realpath(out))
+    folders = list(buckets_of(sources).values())
+    if not folders:
         raise SpecError("there is nothing to combine")
-    require_finished(buckets)
-    if len({bucket.state.notes.is_dict for bucket in buckets}) > 1:
-        raise SpecError("a Dataset cannot be combined with a DatasetDict")
-    if buckets[0].state.notes.is_dict:
-        names = dict.fromkeys(split for bucket in buckets for split in bucket.state.splits)
-        splits = {name: [(b, b.state.splits[name]) for b in buckets if name in b.state.splits] for name in names}
-    else:
-        splits = {next(iter(buckets[0].state.splits)): [(b, t) for b in buckets for t in b.state.splits.values()]}
-    features = {split: _widest(parts) for split, parts in splits.items()}
-    _clear(out, buckets)
-    first = buckets[0].state.notes
-    notes = Notes(is_dict=first.is_dict, sealed=True, builder=first.builder, combined=[str(b.folder) for b in buckets])
-    state = State(notes=notes)
-    for split, parts in splits.items():
-        state.tracks[OUT + split] = _join(parts, features[split], out, manifest.split_folder(state, split))
-    manifest.write_index(out, state)
-    return out
+    require_finished(map(bucket_at, folders))
+    if split is None and len(set(map(is_dict, folders))) > 1:
+        raise SpecError("a Dataset cannot be combined with a DatasetDict. Choose a split")
+    splits, several = by_split([(None, folder) for folder in folders], split)
+    features = {name: widest(parts) for name, parts in splits.items()}
+    _check_place(out, folders)
+    stored = {name: [part.stored for part in parts] for name, parts in splits.items()}
+    _warn(list(chain.from_iterable(stored.values())))
+    state, linker = State(notes=_notes(stored, several, folders)), Linker()
+    with disk_errors(out), draft_in(out.parent, out.name) as draft:
+        (draft / _MARK).touch()
+        for name, parts in stored.items():
+            state.tracks[OUT + name] = _join(parts, features[name], draft, manifest.split_folder(state, name), linker)
+        for kind in (BAD, DROPPED):
+            records.write(draft, kind, _entries(stored, kind))
+        manifest.write_index(draft, state)
+        _put_in_place(draft, out, folders)
+    return shown
 
 
-def _widest(parts: list[tuple[Bucket, Track]]) -> Features:
-    types = Origins()
-    for bucket, track in [part for part in parts if part[1].rows] or parts[:1]:
-        types.add(track.features or {}, lambda _: str(bucket.folder))  # noqa: B023
-    return types.features
+def _warn(parts: list[Stored]) -> None:
+    warn_if_mixed(parts)
+    if copied := sum(stored.size for stored in parts if stored.view):
+        log.warning(
+            "load_from_disk cannot read a view, so about %s are copied. open_dataset needs no copy, and the main job"
+            " makes one in tasks that resume",
+            size_text(copied),
+        )
 
 
-def _clear(out: Path, buckets: list[Bucket]) -> None:
-    """Only an earlier combined folder is replaced, whole or half made."""
-    if any(out.resolve() == bucket.folder or bucket.folder in out.resolve().parents for bucket in buckets):
-        raise SpecError(f"{out} lies inside a bucket. Choose another folder")
-    out.mkdir(parents=True, exist_ok=True)
-    mark = out / ".combined"
-    if not mark.exists() and any(out.iterdir()):
+def _check_place(out: Path, folders: list[Path]) -> None:
+    """Only an earlier combined folder is replaced."""
+    if any(out.is_relative_to(folder) or folder.is_relative_to(out) and (out / _MARK).exists() for folder in folders):
+        raise SpecError(f"{out} lies inside a bucket, or holds one. Choose another folder")
+    if out.exists() and not (out / _MARK).exists() and any(out.iterdir()):
         raise OutputError(f"{out} is not empty. Choose another folder")
-    mark.touch()
-    for pattern in (layout.DATASET_DICT, layout.STATE, f"*/{layout.STATE}", "data-*-of-*.arrow", "*/data-*-of-*.arrow"):
-        for path in out.glob(pattern):
-            path.unlink()
 
 
-def _join(parts: list[tuple[Bucket, Track]], features: Features, out: Path, prefix: str) -> Track:
-    shards = [(bucket, shard) for bucket, track in parts for shard in track.shards if shard.rows]
-    shards = shards or [(parts[0][0], parts[0][1].shards[0])]
-    (out / prefix).mkdir(exist_ok=True)
-    encoder, joined = Encoder(features), Track(features=features, done=True)
+def _notes(splits: dict[str, list[Stored]], several: bool, folders: list[Path]) -> Notes:
+    notes = Notes(is_dict=several, sealed=True, combined=list(map(str, folders)), parents=outputs_of(folders))
+    for name, stored in ((name, stored) for name, parts in splits.items() for stored in parts):
+        notes.duration_column = notes.duration_column or stored.find("duration")
+        notes.builder = notes.builder or (stored.state.notes.builder if stored.state else None)
+        for step, counts in (stored.state.notes.dropped.get(stored.track_name, {}) if stored.state else {}).items():
+            before = notes.dropped.setdefault(name, {}).get(step, [0, None])
+            notes.dropped[name][step] = list(map(_sum, zip(before, counts)))
+    return notes
+
+
+def _sum(counts: Iterable[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
+
+
+def _entries(splits: dict[str, list[Stored]], kind: str) -> Iterator[Entry]:
+    for name, stored in ((name, stored) for name, parts in splits.items() for stored in parts if stored.state):
+        several = is_dict(stored.bucket)
+        found = (entry for entry in records.read(stored.bucket, kind) if not several or entry["split"] == stored.split)
+        yield from ({**entry, "split": name} for entry in found)
+
+
+def _join(parts: list[Stored], features: Features, out: Path, prefix: str, linker: Linker) -> Track:
+    folder, encoder, joined = out / prefix, Encoder(features), Track(features=features, done=True)
+    folder.mkdir(exist_ok=True)
     rows = 0
-    for index, (bucket, shard) in enumerate(shards):
-        name = prefix + layout.shard_name(index, len(shards))
-        source, target = os.path.join(bucket.folder, shard.file), os.path.join(out, name)
-        if shard.types == encoder.types:
-            _link(source, target)
-        else:
-            shard = _rewritten(Path(source), Path(target), shard, encoder, index)
-        joined.shards.append(shard._replace(file=name, first_row=rows))
-        rows += shard.rows
-    sums = {
-        key: sum(getattr(track.at, key) or 0 for _, track in parts) for key in ("rows_in", "dropped", "microseconds")
-    }
+    for stored in [stored for stored in parts if stored.rows] or parts[:1]:
+        plain = stored.track is not None and not stored.view
+        for shard in (_linked if plain else _copied)(stored, encoder, folder, linker):
+            joined.shards.append(shard._replace(first_row=rows))
+            rows += shard.rows
+    for index, shard in enumerate(joined.shards):
+        joined.shards[index] = shard._replace(file=prefix + layout.shard_name(index, len(joined.shards)))
+        os.rename(folder / shard.file, out / joined.shards[index].file)
+    ends = [stored.track.at if stored.track else Position(rows_in=stored.rows) for stored in parts]
     joined.at = Position(
-        rows_in=sums["rows_in"], rows_out=rows, dropped=sums["dropped"], microseconds=sums["microseconds"] or None
+        rows_in=sum(at.rows_in for at in ends),
+        rows_out=rows,
+        dropped=sum(at.dropped for at in ends),
+        bad=sum(at.bad for at in ends),
+        microseconds=_sum(at.microseconds for at in ends),
+        unread=sum(at.unread for at in ends),
     )
-    files.sync(out / prefix)
     return joined
 
 
-def _link(source: str, target: str) -> None:
-    try:
-        os.link(source, target)  # outlives the removal of the buckets
-    except OSError:  # another file system, or another user's file
-        os.symlink(source, target)
+def _linked(stored: Stored, encoder: Encoder, folder: Path, linker: Linker) -> Iterator[Shard]:
+    assert stored.track
+    pairs = list(zip(stored.track.shards, stored.resolver.held))
+    for shard, held in [pair for pair in pairs if pair[0].rows] or pairs[:1]:
+        target = folder / files.unique()
+        if shard.types == encoder.types:
+            linker.link(held.path, str(target))
+            with opened(held._replace(path=str(target)), held.path):  # its bucket may have been redone meanwhile
+                yield shard._replace(file=target.name)
+        else:
+            yield _rewritten(held, target, shard, encoder)._replace(file=target.name)
 
 
-def _rewritten(source: Path, target: Path, shard: Shard, encoder: Encoder, index: int) -> Shard:
+def _rewritten(source: Held, target: Path, shard: Shard, encoder: Encoder) -> Shard:
     writer = ShardWriter(target, encoder)
     try:
-        recast(source, None, writer)
-        with ShardReader(source) as reader:
-            label = {key: (reader.trailer or {}).get(key) for key in ("bucket", "concurrent", "split")}
-        writer.close(place_of(shard, label, index))
+        recast(Path(source.path), None, writer)
+        with opened(source) as reader:
+            trailer = reader.trailer or {}
+        writer.close(
+            place_of(shard, {key: trailer[key] for key in ("bucket", "concurrent", "split")}, trailer["index"])
+        )
     finally:
         writer.abandon()
     return measured(shard, writer, "closed")
+
+
+def _copied(stored: Stored, encoder: Encoder, folder: Path, linker: Linker) -> Iterator[Shard]:
+    label = {"bucket": 0, "concurrent": None, "split": stored.split}
+    size = rows = 0
+
+    def shard_of(found: tuple[int, pa.RecordBatch]) -> int:
+        nonlocal size
+        size += found[1].nbytes
+        return size // DEFAULT_SHARD_BYTES
+
+    groups = (group for _, group in groupby(stored.batches(), shard_of)) if stored.rows else [iter(())]
+    for index, batches in enumerate(groups):
+        shard = write_shard(folder / files.unique(), encoder, batches, stored.bucket.name, label, rows, index)
+        rows += shard.rows
+        yield shard
+
+
+def _put_in_place(draft: Path, out: Path, folders: list[Path]) -> None:
+    """By renaming whole folders, so that no reader and no other `combine` meets a mixture."""
+    while True:
+        try:
+            os.rename(draft, out)
+            return files.sync(out.parent)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+        _check_place(out, folders)
+        with draft_in(out.parent, out.name) as old:
+            try:
+                os.rename(out, old)
+            except FileNotFoundError:  # another `combine` has just done so
+                continue
+            if _bytes_of(old / layout.MANIFEST) not in (None, _bytes_of(draft / layout.MANIFEST)):
+                log.warning("%s held other rows, and is replaced as a whole", out)
+            for path in old.iterdir():
+                if not _is_ours(path) and not (draft / path.name).exists():
+                    path.rename(draft / path.name)
+
+
+def _bytes_of(path: Path) -> bytes | None:
+    return path.read_bytes() if path.exists() else None
+
+
+def _is_ours(path: Path) -> bool:
+    """Other files in a combined folder are the user's, and stay."""
+    names = (layout.MANIFEST, layout.STATE, layout.INFO, layout.DATASET_DICT, layout.BAD_ROWS, layout.DROPPED)
+    return path.name in names or path.suffix == ".arrow" or any(path.glob("data-*-of-*.arrow"))

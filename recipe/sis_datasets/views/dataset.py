@@ -2,138 +2,176 @@
 
 from __future__ import annotations
 
-import os
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..columns import buffers
 from ..columns.features import Features, show
 from ..columns.rows import LOST, ROW_BITS, Rows
 from ..errors import OutputError
-from ..plan.planfile import Plan
+from ..plan.planfile import read_plan
+from ..sources.outputs.held import View, ViewSplit
+from ..sources.outputs.references import references_in
+from ..sources.outputs.stored import added_columns
 from ..spec import check_choice
 from ..store.manifest import fingerprint_of
 from ..store.model import Cursor, Shard, Track
-from ..store.output import Output, looking_again, one_split, open_output
+from ..store.output import looking_again, one_split
 from ..store.reader import places_of
-from .snapshot import Bucket, require_finished, snapshot, splits_of
+from .mapped import Mapper, Piece
+from .pool import held_places
+from .snapshot import Bucket, require_finished, require_one_version, snapshot, splits_of
 
 _END = np.iinfo(np.int64).max
 
 
-def open_dataset(
-    out: str | os.PathLike[str], split: str | None = None, *, missing: str = "error", order: str = "bucket"
-) -> Any:
+def open_dataset(out: Any, split: str | None = None, *, missing: str = "error", order: str = "bucket") -> Any:
     """
     All buckets as one `datasets.Dataset` or `DatasetDict`. Nothing is copied, and only committed rows show.
 
-    :param out: an output folder, a job's folder or one bucket's folder
+    :param out: any output, such as a folder, a job's `out_dirs`, one bucket or a view; or a list of them
     :param split: one split of a `DatasetDict`
     :param missing: for unfinished output: ``"error"``, ``"stop"`` (the longest complete prefix) or ``"skip"``
-    :param order: ``"bucket"`` (one after another) or ``"source"`` (as without `concurrent`)
+    :param order: ``"bucket"`` (one after another) or ``"source"`` (as without `concurrent`). What `select`
+        has made is always in the chosen order
     """
     check_choice("missing", missing, "error", "stop", "skip")
     check_choice("order", order, "bucket", "source")
-    output = open_output(out)
-    return looking_again(lambda: _open(output, split, missing, order))
+    return looking_again(lambda: _open(out, split, missing, order))
 
 
 class _Part(NamedTuple):
+    """What one bucket shows of one split."""
+
     bucket: Bucket
     track: Track
     shards: list[Shard]
+    viewed: ViewSplit | None
+    chosen: bool
 
     @property
     def complete(self) -> bool:
         return self.track.done and len(self.shards) == len(self.track.shards)
 
+    @property
+    def features(self) -> Features:
+        own = self.track.features or {}
+        return {**self.viewed.features, **added_columns(own, self.viewed)} if self.viewed else own
 
-def _open(output: Output, split: str | None, missing: str, order: str) -> Any:
+    def blocks(self) -> list[Any]:
+        from ..hf.tables import shard_table
+
+        features, folder = self.track.features or {}, self.bucket.folder
+        return [shard_table(folder / s.file, s, features, self.bucket.finished) for s in self.shards if s.rows]
+
+
+def _open(out: Any, split: str | None, missing: str, order: str) -> Any:
     from ..hf.convert import bundle
 
-    buckets = snapshot(output)
+    buckets = snapshot(out)
+    require_one_version(buckets)
     if missing == "error":
         require_finished(buckets, ". With missing='stop' or 'skip' you get what is committed")
-    names, is_dict = splits_of(output, buckets)
+    names, is_dict = splits_of(buckets)
     if split is not None:
-        names, is_dict = [one_split(split, names, output.root)], False
-    return bundle(
-        {name: _split(output, [_part(b, name, missing) for b in buckets], name, missing, order) for name in names},
-        is_dict,
-    )
+        names, is_dict = [one_split(split, names, buckets[0].folder.parent)], False
+    views = [View.from_json(b.state.notes.view, b.folder) if b.state.notes.view else None for b in buckets]
+    parts = {name: [_part(b, view, name, missing) for b, view in zip(buckets, views)] for name in names}
+    return bundle({name: _split(parts[name], name, missing, order) for name in names}, is_dict)
 
 
-def _part(bucket: Bucket, split: str, missing: str) -> _Part:
+def _part(bucket: Bucket, view: View | None, split: str, missing: str) -> _Part:
     track = bucket.state.splits.get(split) or Track(done=bucket.finished)
     void = next((i for i, shard in enumerate(track.shards) if shard.state == "void"), None)
-    return _Part(bucket, track, [s for s in track.shards[: void if missing == "stop" else None] if s.state != "void"])
+    shards = [s for s in track.shards[: void if missing == "stop" else None] if s.state != "void"]
+    return _Part(bucket, track, shards, view.splits.get(split) if view else None, bool(view and view.chosen))
 
 
-def _split(output: Output, parts: list[_Part], name: str, missing: str, order: str) -> Any:
+def _split(parts: list[_Part], name: str, missing: str, order: str) -> Any:
     from ..hf import convert, tables
 
+    order = "bucket" if all(part.chosen for part in parts if part.track.shards) else order
     if missing == "stop" and order == "bucket":
         parts = parts[: next((i + 1 for i, part in enumerate(parts) if not part.complete), None)]
     filled = [part for part in parts if any(shard.rows for shard in part.shards)]
-    features = _common_features(filled or [part for part in parts if part.track.features][:1])
+    features = _common_features(filled or [part for part in parts if part.features][:1])
     if not filled:
         return convert.in_memory(Rows.empty(features).table, features)
-    blocks = [
-        tables.shard_table(p.bucket.folder / s.file, s, features, p.bucket.finished)
-        for p in filled
-        for s in p.shards
-        if s.rows
-    ]
-    indices = _source_order(parts, filled, missing, output, name) if order == "source" else None
+    indices = _source_order(parts, missing, name) if order == "source" else None
     digests = [shard.digest for part in filled for shard in part.shards]
-    fingerprint = fingerprint_of([*digests, order, str(None if indices is None else len(indices))])
-    return tables.joined(
-        blocks, name, fingerprint, None if indices is None else buffers.numbers(indices.astype(np.uint64))
-    )
+    digests += [order, str(None if indices is None else len(indices))]
+    if not any(part.viewed for part in filled):
+        return tables.joined(
+            [block for part in filled for block in part.blocks()], name, fingerprint_of(digests), indices
+        )
+    pieces = [Piece(block, part.track.features or {}, part.viewed) for part in filled for block in part.blocks()]
+    mapper = Mapper(pieces, features)
+    table, rows = mapper.mapped()
+    indices = rows if indices is None else indices if rows is None else rows[indices]
+    digests += [repr((s.digest, s.columns, s.corpus)) for part in filled if part.viewed for s in part.viewed.held]
+    home = filled[0].bucket.folder / filled[0].shards[0].file
+    return tables.joined([tables.Rebuilt(table, str(home), mapper.table)], name, fingerprint_of(digests), indices)
 
 
 def _common_features(parts: list[_Part]) -> Features:
-    first = (parts[0].track.features if parts else None) or {}
+    first = parts[0].features if parts else {}
     for part in parts:
-        other = part.track.features or {}
+        other = part.features
         if other == first:
             continue
         column = next(name for name in {**first, **other} if first.get(name) != other.get(name))
         types = [show(features[column]) if column in features else "absent" for features in (first, other)]
         raise OutputError(
             f"column {column!r} is {types[0]} in {parts[0].bucket.folder} and {types[1]} in {part.bucket.folder}."
-            " `sis-datasets combine` or CombineBucketsJob widens them; declared `features` rule this out"
+            " `sis-datasets combine` and `select` widen them; declared `features` rule this out"
         )
     return first
 
 
-def _source_order(parts: list[_Part], filled: list[_Part], missing: str, output: Output, split: str) -> np.ndarray:
-    places = []
-    for part in filled:
-        found, spans = places_of(part.bucket.folder, part.shards)
-        if (spans == LOST).any() or (np.diff(found) < 0).any():
-            raise OutputError(
-                f"{part.bucket.folder}: a bucket-wide transform or batch has lost the source order. Use order='bucket'"
-            )
-        places.append(found)
-    everything = np.concatenate(places)
-    indices = np.argsort(everything, kind="stable")
-    if missing != "stop":
-        return indices
-    return indices[: np.searchsorted(everything[indices], min(_first_unwritten(part, output, split) for part in parts))]
+def _source_order(parts: list[_Part], missing: str, split: str) -> np.ndarray:
+    """One output after another, each in the order of its source."""
+    found, first = [], 0
+    for _, group in groupby(parts, lambda part: part.bucket.folder.parent):
+        own = list(group)
+        places = list(map(_places, own))
+        everything = np.concatenate(places)
+        indices = np.argsort(everything, kind="stable")
+        end = min(_first_unwritten(*pair, split) for pair in zip(own, places)) if missing == "stop" else _END
+        found.append(first + indices[: np.searchsorted(everything[indices], end)])
+        first += len(everything)
+        if end != _END:
+            break
+    return np.concatenate(found)
 
 
-def _first_unwritten(part: _Part, output: Output, split: str) -> int:
+def _places(part: _Part) -> np.ndarray:
+    rows = sum(shard.rows for shard in part.shards)
+    if part.chosen or not rows:
+        return np.zeros(rows, np.int64)
+    if part.viewed:
+        references = np.concatenate([references_in(block.table)[0] for block in part.blocks()])
+        found = held_places(part.viewed.held, references)
+    else:
+        places, spans = places_of(part.bucket.folder, part.shards)
+        places = places if len(places) else np.zeros(rows, np.int64)  # `save_to_disk` has written them
+        found = None if (spans == LOST).any() or (np.diff(places) < 0).any() else places
+    if found is None:
+        raise OutputError(
+            f"{part.bucket.folder}: a bucket-wide transform or batch has lost the source order. Use order='bucket'"
+        )
+    return found
+
+
+def _first_unwritten(part: _Part, places: np.ndarray, split: str) -> int:
     """No later commit of this bucket holds a row from before this place."""
     if part.complete:
         return _END
-    track, place = part.track, 0
-    if last := next((shard for shard in reversed(part.shards) if shard.rows), None):
-        place = int(places_of(part.bucket.folder, [last])[0][-1])
+    track, place = part.track, int(places[-1]) if len(places) else 0
+    plan = None if part.viewed else read_plan(part.bucket.folder.parent)
     # A staged pass counts its cursor in staged rows, which says nothing of the source.
     cursor = track.at.cursor if track.at.cursor.names and len(part.shards) == len(track.shards) else Cursor()
-    files = Plan(output.root, output.header).files(part.bucket.number).get(split) if output.header else None
+    files = plan.files(part.bucket.number).get(split) if plan else None
     if files is None:
         return place
     file = next((file.number for file in files if file.number >= cursor.file), None)

@@ -7,7 +7,7 @@ import posixpath
 from pathlib import Path
 from typing import Any
 
-from ...errors import DataError, NotFound, OutputError
+from ...errors import DataError, NotFound, OutputError, SpecError
 from ...plan.found import Found
 from ...plan.listing import Lister, join
 from ...store import layout
@@ -40,10 +40,30 @@ def find_saved(lister: Lister, base: str) -> Found | None:
             raise NotFound(f"{base}: the split {lacking[0]} has no {layout.STATE}")
         return Found("arrow", {name: found[1] for name, found in splits.items() if found})
     if dataset := _dataset(lister, base):
-        return Found("arrow", {dataset[0]: dataset[1]}, is_dict=False)
+        found = Found("arrow", {dataset[0]: dataset[1]}, is_dict=False)
+        bucket = None if is_remote(base) else Path(base).parent
+        state = read_manifest(bucket) if bucket and is_bucket(bucket) else None
+        found.duration_column = state.notes.duration_column if state else None
+        return found
     if not is_remote(base) and is_bucket(Path(base).parent):
         raise OutputError(f"{base} is not finished")
     return None
+
+
+def find_several(lister: Lister, bases: list[str]) -> Found:
+    """Local outputs, buckets and `save_to_disk` folders, one after another."""
+    parts = []
+    for base in bases:
+        if not (found := find_saved(lister, lister.pinned(base))):
+            raise NotFound(f"{base}: no output of sis-datasets and no save_to_disk folder is here")
+        parts.append(found)
+    joined = Found("arrow", {}, is_dict=any(part.is_dict for part in parts))
+    joined.duration_column = next(filter(None, (part.duration_column for part in parts)), None)
+    several = not joined.is_dict and len({split for part in parts for split in part.splits}) > 1
+    for part in parts:
+        for split, files in part.splits.items():
+            joined.splits.setdefault("train" if several else split, []).extend(files)
+    return joined
 
 
 def _dataset(lister: Lister, base: str) -> tuple[str, list[SourceFile]] | None:
@@ -63,7 +83,10 @@ def _own_output(lister: Lister, base: str) -> Found | None:
             raise OutputError(f"{folder} is not finished, so it cannot be a source yet")
         if not (state := read_manifest(folder)):
             return None
+        if state.notes.view:
+            raise SpecError(f"{folder} is a view. Give it as the path itself")
         found.is_dict = state.notes.is_dict
+        found.duration_column = found.duration_column or state.notes.duration_column
         for split, track in state.splits.items():
             files = lister.find_all({"": [str(folder / shard.file) for shard in track.shards]})[""]
             extras = ({"digest": shard.digest, "samples": shard.rows} for shard in track.shards)

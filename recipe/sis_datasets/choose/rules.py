@@ -1,0 +1,219 @@
+"""What the ready-made steps compute. A change to a hash here would change every user's subsets."""
+
+from __future__ import annotations
+
+import logging
+import math
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from ..columns import buffers, roles
+from ..columns.features import MEDIA, STRING, Feature, kind, show
+from ..errors import DataError, SpecError
+from ..sources.outputs.held import CORPUS
+from ..views.candidates import TRAIN, Candidates, Hashes, hashes_of, occurrences
+from ..views.pool import pools_of
+
+if TYPE_CHECKING:
+    from . import HoldOut, Mix, Take
+
+log = logging.getLogger("sis_datasets")
+
+_HOUR = 3_600_000_000
+_LAST = np.iinfo(np.uint64).max
+
+
+def _scrambled(values: np.ndarray) -> np.ndarray:
+    """The finaliser of SplitMix64, in place. Distinct values stay distinct."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        values ^= values >> np.uint64(shift)
+        values *= np.uint64(factor)
+    return values
+
+
+def _keyed(hashes: np.ndarray, purpose: str, seed: int) -> np.ndarray:
+    """Each kind of step has a key of its own, so that one seed does not tie their choices together."""
+    return _scrambled(hashes ^ np.uint64(xxhash.xxh3_64_intdigest(f"{purpose} {seed}".encode())))
+
+
+def _row_keys(rows: Candidates, purpose: str, seed: int, column: str | None) -> np.ndarray:
+    """A distinct random number for each row. Equal names, and rows without one, are told apart by their order."""
+    hashes = rows.name_hashes(column)
+    if (counts := occurrences(hashes)) is not None:
+        hashes += _scrambled(counts.view(np.uint64))
+    return _keyed(hashes, purpose, seed)
+
+
+def _group_keys(rows: Candidates, purpose: str, seed: int, by: str) -> np.ndarray:
+    """Rows with a null may all be of one speaker, so they are one group. It comes last."""
+    hashes = rows.hashes(by)
+    valid = hashes.valid
+    if len(rows) and not valid.any():
+        raise DataError(f"the column {by!r} is null in all {len(rows):,} rows")
+    keys = _keyed(hashes.high, purpose, seed)
+    keys[~valid] = _LAST
+    return keys
+
+
+class _Queue:
+    """The rows in the order of their keys, from which amounts are cut off. Rows with one key stay together."""
+
+    def __init__(self, keys: np.ndarray, weights: np.ndarray | None) -> None:
+        self._order = np.argsort(keys)
+        self._keys = keys[self._order]
+        self._sums = np.arange(1, len(keys) + 1) if weights is None else np.cumsum(weights[self._order])
+        self._next = 0
+
+    def _sum(self, rows: int) -> int:
+        return int(self._sums[rows - 1]) if rows else 0
+
+    @property
+    def left(self) -> int:
+        return self._sum(len(self._keys)) - self._sum(self._next)
+
+    def cut(self, amount: int) -> np.ndarray:
+        start = self._next
+        if amount:
+            reaching = np.searchsorted(self._sums, self._sum(start) + amount)
+            self._next = int(np.searchsorted(self._keys, self._keys[reaching], "right"))
+        return np.sort(self._order[start : self._next])
+
+    def rest(self) -> np.ndarray:
+        return np.sort(self._order[self._next :])
+
+
+def _durations(rows: Candidates, column: str | None) -> np.ndarray:
+    found = rows.microseconds(column)
+    if found is None:
+        raise SpecError(
+            f"hours need durations, and none of these {len(rows):,} rows has one. The columns are"
+            f" {list(rows.pool.features)}. Name one with duration_column=, or add one with Transcode(duration_column=)"
+        )
+    if lacking := np.count_nonzero(found < 0):
+        raise DataError(
+            f"hours need durations, and {lacking:,} of {len(rows):,} rows have none in"
+            f" {' or '.join(map(repr, [column] if column else rows.pool.durations))}. Add them, or filter them out"
+        )
+    return found
+
+
+def _hours(microseconds: float) -> str:
+    return f"{microseconds / _HOUR:,.6g} hours"
+
+
+def shuffled(rows: Candidates, seed: int, name_column: str | None) -> np.ndarray:
+    return np.argsort(_row_keys(rows, "shuffle", seed, name_column))
+
+
+def sorted_by(rows: Candidates, column: str, descending: bool) -> np.ndarray:
+    import pyarrow.compute as pc
+
+    feature = roles.feature_at(rows.require(column), rows.pool.features)
+    if kind(feature) not in ("Value", "ClassLabel"):
+        raise SpecError(f"the column {column!r} holds {show(feature)}, which has no order")
+    order = pc.array_sort_indices(rows.values(column), order="descending" if descending else "ascending")
+    return buffers.values_of(order, np.int64)
+
+
+def taken(rows: Candidates, step: Take) -> np.ndarray:
+    weights = None if step.hours is None else _durations(rows, step.duration_column)
+    if step.by is None:
+        queue = _Queue(_row_keys(rows, "take", step.seed, step.name_column), weights)
+    else:
+        queue = _Queue(_group_keys(rows, "take", step.seed, step.by), weights)
+    if step.hours is not None:
+        if round(step.hours * _HOUR) > queue.left:
+            raise DataError(f"{step.hours:g} hours are asked for, but {len(rows):,} rows have {_hours(queue.left)}")
+        return queue.cut(round(step.hours * _HOUR))
+    count = math.ceil(Fraction(str(step.fraction)) * len(rows)) if step.rows is None else step.rows
+    if count > len(rows):
+        raise DataError(f"{count:,} rows are asked for, but there are {len(rows):,}")
+    return queue.cut(count)
+
+
+def held_out(rows: Candidates, step: HoldOut) -> dict[str, np.ndarray]:
+    weights = _durations(rows, step.duration_column)
+    keys = _stored_row_keys(rows, step) if step.by is None else _group_keys(rows, "hold out", step.seed, step.by)
+    queue = _Queue(keys, weights)
+    splits: dict[str, np.ndarray] = {}
+    total = queue.left
+    for name, hours in step.hours.items():
+        if round(hours * _HOUR) > queue.left:
+            after = f", and {_hours(queue.left)} are left after {', '.join(splits)}" if splits else ""
+            raise DataError(f"{hours:g} hours are asked for {name}, but {len(rows):,} rows have {_hours(total)}{after}")
+        splits[name] = queue.cut(round(hours * _HOUR))
+    rest = queue.rest()
+    if len(rows) and not len(rest):
+        log.warning("%s leaves no row for train", step)
+    return {TRAIN: rest, **splits}
+
+
+def _stored_row_keys(rows: Candidates, step: HoldOut) -> np.ndarray:
+    """The repeats of a row share a key, or it would be in the training and in a held-out split."""
+    identities = rows.pool.identities(rows.numbers)
+    if occurrences(identities) is None:
+        return _row_keys(rows, "hold out", step.seed, step.name_column)
+    _, firsts, which = np.unique(identities, return_index=True, return_inverse=True)
+    order, keys = np.argsort(firsts), np.empty(len(firsts), np.uint64)
+    keys[order] = _row_keys(rows.at(firsts[order]), "hold out", step.seed, step.name_column)
+    return keys[which]
+
+
+def first_of_each(rows: Candidates, column: str) -> np.ndarray:
+    hashes = rows.hashes(column)
+    order = np.argsort(hashes.high, kind="stable")
+    high, low = hashes.high[order], hashes.low[order]
+    again = np.zeros(len(rows), bool)
+    again[order[1:]] = (high[1:] == high[:-1]) & (low[1:] == low[:-1])
+    return np.flatnonzero(~again | ~hashes.valid)
+
+
+def not_in(rows: Candidates, dirs: Any, column: str, split: str | None) -> np.ndarray:
+    ours = rows.hashes(column)
+    keep = np.ones(len(rows), bool)
+    for pool in pools_of(dirs, split).pools.values():
+        others = Candidates(pool, np.arange(pool.size))
+        try:
+            theirs = others.hashes(column)
+        except SpecError as error:
+            raise error.within("in the other output") from None
+        types = [roles.feature_at(column, each.pool.features) for each in (rows, others)]
+        if len({_compared_as(feature) for feature in types} - {"null"}) > 1:
+            raise SpecError(f"the column {column!r} is {show(types[0])} here and {show(types[1])} in the other output")
+        keep &= ~_among(ours, theirs)
+    return np.flatnonzero(keep)
+
+
+def _compared_as(feature: Feature) -> str:
+    dtype = feature["dtype"] if kind(feature) == "Value" else ""
+    plain = kind(feature) in MEDIA or any(word in dtype for word in ("int", "string", "binary"))
+    return "bytes" if plain else show(feature)
+
+
+def _among(ours: Hashes, theirs: Hashes) -> np.ndarray:
+    if not len(theirs.high):
+        return np.zeros(len(ours.high), bool)
+    order = np.argsort(theirs.high)
+    nearest = order[np.minimum(np.searchsorted(theirs.high[order], ours.high), len(order) - 1)]
+    return (theirs.high[nearest] == ours.high) & (theirs.low[nearest] == ours.low) & ours.valid
+
+
+def mixed(rows: Candidates, step: Mix) -> np.ndarray:
+    if CORPUS not in rows.pool.features:
+        raise SpecError("the rows have no column corpus. Give the outputs as a dict, such as {'own': job.out_dirs}")
+    if unknown := sorted(step.factors.keys() - rows.pool.corpora()):
+        raise SpecError(f"there is no corpus {unknown[0]!r}, only {sorted(rows.pool.corpora())}")
+    corpora, counts = rows.hashes(CORPUS).high, np.ones(len(rows), np.int64)
+    for name, factor in step.factors.items():
+        text: pa.Array = buffers.joined(pa.string(), [len(name.encode())], name.encode())
+        own = np.flatnonzero(corpora == hashes_of(text, STRING)[0, 0])
+        whole, part = divmod(Fraction(str(factor)), 1)
+        counts[own] = whole
+        if part:
+            order = np.argsort(_row_keys(rows.at(own), "mix", step.seed, step.name_column))
+            counts[own[order[: math.floor(part * len(own) + Fraction(1, 2))]]] += 1
+    return np.concatenate([np.flatnonzero(counts > turn) for turn in range(max(counts.max(initial=0), 1))])

@@ -1,0 +1,49 @@
+"""`select`: a view of some rows of finished outputs, in some order."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from ..errors import SpecError
+from ..spec import check_count
+from .choosing import steps_of
+
+
+def select(
+    dirs: Any,
+    choose: Any,
+    *,
+    out: str | os.PathLike[str],
+    split: str | None = None,
+    concurrent: int | None = None,
+    restart: bool = False,
+) -> dict[int, Path]:
+    """
+    Filter, split, subset, mix or shuffle the rows of all buckets. The result is a view, which copies no row.
+
+    :param dirs: any output, a list of them, or a dict of them by corpus, whose rows get the column ``corpus``
+    :param choose: a list of steps: those of `sis_datasets.choose`, `Filter`, and functions from a `datasets.Dataset`
+        without the bulky columns to a `Dataset` or `DatasetDict`
+    :param out: the output folder, laid out as a job's ``output/``
+    :param split: one split of the input; without it the steps apply to each
+    :param concurrent: the number of buckets, each a consecutive part of each split. With None there is one
+    :param restart: replace another selection in `out`
+    :return: each bucket's folder
+    """
+    steps = steps_of(choose)
+    check_count("concurrent", concurrent)
+    if split is not None and not isinstance(split, str):
+        raise SpecError(f"split must name one split, not {split!r}")
+
+    from ..engine.bucket import disk_errors
+    from . import publishing
+    from .pool import pools_of
+    from .selection import chosen
+    from .writing import draft_in
+
+    root, given = Path(os.path.realpath(os.path.expanduser(out))), pools_of(dirs, split)
+    publishing.check_place(root, given.folders)
+    with disk_errors(root), draft_in(root, "select") as draft:
+        return publishing.publish(chosen(given, steps, draft), concurrent, draft, root, restart)

@@ -1,0 +1,99 @@
+"""Runs the steps of `choose`, and records what each has left out."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..columns import conditions
+from ..errors import SisDatasetsError
+from ..steps.filter import Filter
+from .candidates import Candidates
+from .choosing import Chooser, label_of, on_each_split
+from .left_out import LeftOut, hashes_by_corpus
+from .pool import Input, StoredPool
+
+log = logging.getLogger("sis_datasets")
+
+
+@dataclass
+class Selection:
+    splits: dict[str, Candidates]
+    is_dict: bool
+    parents: list[str]
+    steps: list[str] = field(default_factory=list)
+    dropped: dict[str, dict[str, list[Any]]] = field(default_factory=dict)  # as `Notes.dropped`
+    left_out: list[tuple[LeftOut, np.ndarray]] = field(default_factory=list)
+
+
+def chosen(given: Input, steps: list[Any], scratch: Path) -> Selection:
+    for pool in given.pools.values():
+        _warn_of_other_names(pool)
+    selection = Selection({name: pool.everything() for name, pool in given.pools.items()}, given.is_dict, given.parents)
+    for number, step in enumerate(steps, 1):
+        label = label_of(step)
+        selection.steps.append(f"{label}, step {number}" if label in selection.steps else label)
+        selection.splits = on_each_split(step, selection.splits, partial(_apply, selection, step, scratch))
+    for name in [name for name in selection.dropped if name not in selection.splits]:  # it has been divided since
+        selection.dropped.setdefault(next(iter(selection.splits)), {}).update(selection.dropped.pop(name))
+    for name in (name for name, rows in selection.splits.items() if rows.pool.size and not len(rows)):
+        log.warning("no row is left in the split %s", name)
+    return selection
+
+
+def _apply(selection: Selection, step: Any, scratch: Path, split: str, rows: Candidates) -> Any:
+    label = selection.steps[-1]
+    try:
+        result = _positions(step, rows, split, scratch)
+    except SisDatasetsError as error:
+        error.args = (str(error).removeprefix(f"{label_of(step)} "),)
+        raise error.within(label if len(selection.splits) == 1 else f"{label}, split {split}")  # noqa: B904
+    gone = np.ones(len(rows), bool)
+    for positions in result.values() if isinstance(result, dict) else [result]:
+        gone[positions] = False
+    if gone.any():
+        dropped = rows.at(np.flatnonzero(gone))
+        selection.dropped.setdefault(split, {})[label] = [len(dropped), total_microseconds(dropped)]
+        selection.left_out += hashes_by_corpus(dropped, label, split)
+    if not isinstance(result, dict):
+        return rows.at(result)
+    selection.is_dict = True
+    return {name: rows.at(positions) for name, positions in result.items()}
+
+
+def _positions(step: Any, rows: Candidates, split: str, scratch: Path) -> np.ndarray | dict[str, np.ndarray]:
+    if isinstance(step, Chooser):
+        return step.choose(rows)
+    if isinstance(step, Filter) and step.columns is not None:
+        return np.flatnonzero(rows.mapped(step.columns, partial(_meets, step.keep), bool))
+    from .functions import chosen_by
+
+    return chosen_by(step, rows, split, scratch)
+
+
+def _meets(keep: Any, batch: pa.RecordBatch) -> np.ndarray:
+    met = np.zeros(batch.num_rows, bool)
+    met[conditions.matching(pa.Table.from_batches([batch]), keep)] = True
+    return met
+
+
+def total_microseconds(rows: Candidates) -> int | None:
+    found = rows.microseconds()
+    return None if found is None else int(found.sum(where=found > 0))
+
+
+def _warn_of_other_names(pool: StoredPool) -> None:
+    """An export reads one column for each role."""
+    parts = [part for part in pool.parts if part.stored.rows]
+    for role in ("text", "speaker", "duration", "audio"):
+        found = {part.stored.find(role): part.corpus or part.stored.folder for part in parts}
+        found.pop(None, None)
+        if len(found) > 1:
+            where = " and ".join(f"in {column!r} for {corpus}" for column, corpus in found.items())
+            log.warning("the %s is %s, so each is null for the others. add_columns can make them one", role, where)
