@@ -6,25 +6,12 @@ import os
 from collections.abc import MutableMapping
 from typing import Any
 
-# Those from which the Hub library derives its endpoint, its folders and its switches.
-HUB_SETTINGS = (
-    "HF_ENDPOINT",
-    "HF_HOME",
-    "HF_HUB_CACHE",
-    "HF_HUB_DISABLE_IMPLICIT_TOKEN",
-    "HF_HUB_OFFLINE",
-    "HF_TOKEN_PATH",
-    "HOME",
-    "HUGGINGFACE_HUB_CACHE",
-    "TRANSFORMERS_OFFLINE",
-    "XDG_CACHE_HOME",
-)
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _NAMES = {
-    *HUB_SETTINGS,
     *_PROXIES,
     *map(str.upper, _PROXIES),
-    *("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_DATASETS_CACHE", "HF_DATASETS_OFFLINE"),
+    *("HF_ENDPOINT", "HF_TOKEN", "HF_TOKEN_PATH", "HUGGING_FACE_HUB_TOKEN", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"),
+    *("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_DATASETS_CACHE", "XDG_CACHE_HOME"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
     *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_PROFILE", "AWS_ENDPOINT_URL"),
     *("GOOGLE_APPLICATION_CREDENTIALS", "STORAGE_EMULATOR_HOST", "NO_GCE_CHECK", "SSH_AUTH_SOCK", "XDG_CONFIG_HOME"),

@@ -40,7 +40,12 @@ class Hub:
         self.repo, self.latency, self.bytes_per_second = repo, latency, bytes_per_second
         self.counts, self.sent = Counter(), Counter()
         self.changed, self.signatures, self.not_before, self.scripts = set(), Counter(), {}, {}
-        self.closed = threading.Event()
+        self.closed, self.lock = threading.Event(), threading.Lock()
+        self.asked = []  # each body's file and Range header
+        self.held = 0  # the bodies that wait now
+        self.held_from, self.released = None, threading.Event()  # bytes from this offset on wait for `released`
+        self.refusal = None  # the status and headers of the answer to each resolve
+        self.link_host = None  # of a listing's next page
         self.paths = sorted(p.relative_to(self.folder).as_posix() for p in self.folder.rglob("*") if p.is_file())
         self.entries = {path: self._entry(path) for path in self.paths}
         self._servers = [_Server(("127.0.0.1", 0), _Handler) for _ in range(2)]
@@ -64,6 +69,7 @@ class Hub:
 
     def __exit__(self, *_):
         self.closed.set()
+        self.released.set()
         for server in self._servers:
             server.shutdown()
             server.server_close()
@@ -72,8 +78,9 @@ class Hub:
         return [f"{self.url}/plain/{path}" for path in self.paths if path.endswith(suffix)]
 
     def next_step(self, path):
-        script = self.scripts.setdefault(path, [] if path.endswith(".md") else list(FAULTS.get(self.fault, [])))
-        return script.pop(0) if script else None
+        with self.lock:
+            script = self.scripts.setdefault(path, [] if path.endswith(".md") else list(FAULTS.get(self.fault, [])))
+            return script.pop(0) if script else None
 
 
 def altered(data):
@@ -82,7 +89,7 @@ def altered(data):
 
 
 class _Server(ThreadingHTTPServer):
-    request_queue_size = 64
+    request_queue_size = 128
 
     def handle_error(self, *_):
         pass
@@ -150,7 +157,7 @@ class _Handler(BaseHTTPRequestHandler):
         prefix, start = f"{parts[2]}/" if parts[2:] else "", int(self.query.get("cursor", [0])[0])
         below = [path for path in hub.paths if path.startswith(prefix)] if prefix else hub.paths
         more = (
-            f'<{hub.url}{url}?recursive=true&cursor={start + hub.page}>; rel="next"'
+            f'<{hub.link_host or hub.url}{url}?recursive=true&cursor={start + hub.page}>; rel="next"'
             if start + hub.page < len(below)
             else None
         )
@@ -161,6 +168,8 @@ class _Handler(BaseHTTPRequestHandler):
     def resolve(self, name):
         hub = self.hub
         hub.counts["resolve"] += 1
+        if hub.refusal:
+            return self.answer(hub.refusal[0], **hub.refusal[1])
         if hub.token and name != "README.md" and self.headers.get("Authorization") != f"Bearer {hub.token}":
             return self.answer(401, X_Error_Code="GatedRepo")
         if name not in hub.entries or (hub.fault == "404" and name != "README.md"):
@@ -193,7 +202,16 @@ class _Handler(BaseHTTPRequestHandler):
         length, closing = None if step == "short" else end - start, "close" if step else None
         self.begin(206 if ranged else 200, ETag=etag, Content_Range=span, Content_Length=length, Connection=closing)
         if self.command == "GET":
+            hub.asked.append((name, self.headers.get("Range")))
             self.send_bytes(name, step, start, end)
+
+    def hold(self):
+        hub = self.hub
+        with hub.lock:
+            hub.held += 1
+        hub.released.wait()
+        with hub.lock:
+            hub.held -= 1
 
     def send_bytes(self, name, step, start, end):
         hub = self.hub
@@ -209,9 +227,12 @@ class _Handler(BaseHTTPRequestHandler):
         began = time.monotonic()
         for at in range(0, len(data), 1 << 18):
             chunk = data[at : at + (1 << 18)]
+            if hub.held_from is not None and start + at + len(chunk) > hub.held_from:
+                self.hold()
             if hub.bytes_per_second:
                 time.sleep(max(began + (at + len(chunk)) / hub.bytes_per_second - time.monotonic(), 0))
-            hub.sent[name] += len(chunk)
+            with hub.lock:
+                hub.sent[name] += len(chunk)
             self.wfile.write(chunk)
         if step == "reset":
             time.sleep(0.02)

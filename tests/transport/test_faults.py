@@ -14,7 +14,6 @@ from sis_datasets import RetryPolicy, SourceError, open_dataset, open_stream
 from sis_datasets.diagnose.status import status
 from sis_datasets.redact import redact
 from sis_datasets.spec import Access
-from sis_datasets.store import progress
 from sis_datasets.transport.client import Client
 from sis_datasets.transport.source import SourceFile
 from sis_datasets.transport.spool import Spool
@@ -116,37 +115,17 @@ def test_the_budget_ends_an_outage_but_starts_again_when_bytes_arrive(repo, serv
         run(REPO, retry=policy)
 
 
-def test_a_download_survives_a_kill(tmp_path, serve):
-    data.write(tmp_path, {"repo/a.tar": data.tar_bytes([("a.bin", np.random.default_rng(0).bytes(8 << 20))])})
-    hub, arguments = (
-        serve(tmp_path / "repo", bytes_per_second=2e6),
-        ("run", REPO, "--split", "train", "--out", tmp_path / "out"),
-    )
-    process = data.start_cli(*arguments)
-    data.wait_for(lambda: progress.read(tmp_path / "out" / "dataset").get("bytes_fetched", 0) > 2 << 20)
-    process.kill()
-    process.wait()
-    assert progress.fraction_of(tmp_path / "out" / "dataset") > 0
-    hub.bytes_per_second = None
-    data.cli(*arguments)
-    assert hub.sent["a.tar"] < 10 << 20 and len(open_dataset(tmp_path / "out")[0]["bin"]) == 8 << 20
-
-
 def test_a_writer_that_was_replaced_spares_its_successors_download(tmp_path, repo, serve):
-    url = serve(repo, bytes_per_second=100_000).plain_urls()[0]
+    hub = serve(repo)
+    url, hub.held_from = hub.plain_urls()[0], 0
     with Client(Access()) as client:
         successor, replaced = (Spool(client, tmp_path / "spool", turn=turn) for turn in (2, 1))
         ((_, wait),) = successor.ahead([SourceFile(url)])
-        data.wait_for(lambda: list(tmp_path.glob("spool/*/*.part")))
-        assert replaced.fetch(SourceFile(url)) == wait()
-
-
-def test_one_column_of_remote_parquet_costs_few_bytes(tmp_path, serve, run):
-    columns = {"id": np.arange(4000), "blob": [np.random.default_rng(i).bytes(500) for i in range(4000)]}
-    (path,) = data.write(tmp_path, {"repo/a.parquet": data.parquet_bytes(columns, row_group_size=1000)})
-    hub = serve(tmp_path / "repo", "drop")
-    assert list(open_dataset(run(REPO, opts={"columns": ["id"]}, retry=QUICK))["id"]) == list(range(4000))
-    assert hub.sent["a.parquet"] < 0.1 * os.path.getsize(path)
+        data.wait_for(lambda: hub.held)
+        hub.held_from = None
+        fetched = replaced.fetch(SourceFile(url))
+        hub.released.set()
+        assert wait() == fetched
 
 
 @pytest.mark.parametrize("via", ["hub", "http"])

@@ -7,21 +7,23 @@ from typing import Any
 from ..transport import settings
 from .hub_patch import patch_hf_hub_transient_retries
 
+_DATASETS_SETTINGS = (
+    "HF_ENDPOINT",
+    "HUB_DATASETS_URL",
+    "HF_CACHE_HOME",
+    "HF_DATASETS_CACHE",
+    "DOWNLOADED_DATASETS_PATH",
+    "EXTRACTED_DATASETS_PATH",
+)
+
 
 def refresh_settings() -> None:
     """Both libraries fix these at import, which in a Sisyphus worker comes before the environment is set."""
     import datasets
-    from huggingface_hub import constants
 
-    if "HF_ENDPOINT" in os.environ:
-        for module in (constants, datasets.config):
-            old = getattr(module, "ENDPOINT", None) or module.HF_ENDPOINT
-            stale = {
-                k: v for k, v in vars(module).items() if isinstance(v, str) and v.startswith(old) and "HOME" not in k
-            }
-            vars(module).update({name: settings.endpoint() + url[len(old) :] for name, url in stale.items()})
-    if settings.offline():
-        constants.HF_HUB_OFFLINE = datasets.config.HF_HUB_OFFLINE = True
+    constants = settings.constants()
+    settings.renew(datasets.config, _DATASETS_SETTINGS)
+    datasets.config.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE = settings.offline()
 
 
 def is_packaged(path: str) -> bool:

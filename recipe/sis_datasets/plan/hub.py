@@ -7,7 +7,9 @@ import logging
 import os
 import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -18,7 +20,7 @@ from ..transport.cache import SourceCache
 from ..transport.client import Client
 from ..transport.reader import read_small
 from ..transport.settings import HubPath
-from ..transport.source import SourceFile
+from ..transport.source import SourceFile, checksum_named
 from . import local
 
 log = logging.getLogger("sis_datasets")
@@ -51,7 +53,9 @@ class Repo:
 
     def _page(self, method: str, url: str, **request: Any) -> tuple[Any, str | None]:
         name = f"the Hub repo {self._name}"
-        return self._client.retrying(name, lambda: self._client.http.json(name, method, url, **request))
+        return self._client.retrying(
+            name, lambda: self._client.http.json(name, method, url, self._client.stop, **request)
+        )
 
     def _ask_commit(self, revision: str) -> str:
         return self._page("GET", f"{self._api}/revision/{quote(revision, safe='')}?expand=sha")[0]["sha"]
@@ -114,19 +118,52 @@ class Repo:
             found |= _entries(self._page("POST", f"{self._api}/paths-info/{self.commit}", data=form)[0])
         return found
 
+    @property
+    def _cached(self) -> Path:
+        return HubPath(self._name, self.commit, "").cached_repo
+
+    def _downloaded(self, path: str) -> Path:
+        return self._cached / "snapshots" / self.commit / path
+
     def _snapshot(self) -> Entries:
-        root = str(HubPath(self._name, self.commit, "").cached_repo / "snapshots" / self.commit)
+        """What the Hub library's cache says of the commit. Since version 2 that includes files which it lacks."""
+        root = str(self._downloaded(""))
         if not os.path.isdir(root):
             raise self._not_offline()
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            tree = json.loads((self._cached / "trees" / f"{self.commit}.json").read_bytes())
+            if tree["format_version"] == 1:
+                return {
+                    path: (entry["size"], checksum_named(entry.get("lfs_sha256") or entry["blob_id"]))
+                    for path, entry in tree["files"].items()
+                }
         found: Entries = {}
         for file in local.find(root, self._counted, None):
-            blob = os.path.basename(os.path.realpath(file.url))  # the cache names a file by its checksum
-            kind = {64: "sha256", 40: "git"}.get(len(blob)) if re.fullmatch("[0-9a-f]+", blob) else None
-            found[file.url[len(root) + 1 :]] = file.size or 0, kind and f"{kind}:{blob}"
+            # The repo's own blob is named by its checksum. It may link on to a shared one, which is not.
+            blob = Path(os.readlink(file.url) if os.path.islink(file.url) else "")
+            checksum = checksum_named(blob.name) if blob.parent.name == "blobs" else None
+            found[file.url[len(root) + 1 :]] = file.size or 0, checksum
         log.warning(
             "%s: offline, so using the %d files in %s. A partial download cannot be told", self._name, len(found), root
         )
         return found
+
+    def check_downloaded(self, wanted: Iterable[SourceFile]) -> None:
+        """Offline, those of these files that are in this repo must be at hand."""
+        ours = {file.url[len(self.root) :]: file for file in wanted if file.url.startswith(self.root)}
+        missing = [
+            path
+            for path, file in ours.items()
+            if file.size is not None
+            and not self._downloaded(path).is_file()
+            and not (self._cache and self._cache.has(file))
+        ]
+        if missing:
+            raise SourceError(
+                f"{self._name}: HF_HUB_OFFLINE is set, and the download is partial. {len(missing)} of the wanted files"
+                f" are in neither source_cache nor {settings.hub_cache()}, such as {', '.join(missing[:3])}. Finish it"
+                " with `hf download --repo-type dataset`, or choose files with data_files"
+            )
 
     def text(self, path: str) -> str | None:
         """A card or an index, or None if the repo has no such file."""
@@ -144,8 +181,12 @@ class Repo:
 
         if kept := self._kept(f"text {self.commit} {path}", ask):
             return kept[0]
-        file = HubPath(self._name, self.commit, "").cached_repo / "snapshots" / self.commit / path
-        return file.read_text("utf-8-sig", "replace") if file.is_file() else None
+        if self._downloaded(path).is_file():
+            return self._downloaded(path).read_text("utf-8-sig", "replace")
+        if (self._cached / "trees").is_dir():  # without its card, a repo could be split in another way
+            self.load([path], [])
+            self.check_downloaded([SourceFile(self.root + path, *self.entries.get(path, ()))])
+        return None
 
 
 def _entries(page: list[dict[str, Any]]) -> Entries:

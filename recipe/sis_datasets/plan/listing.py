@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain
@@ -13,7 +13,7 @@ from typing import Any
 
 from ..errors import NotFound, SpecError
 from ..redact import public_name
-from ..transport import cloud
+from ..transport import cloud, settings
 from ..transport.client import Client
 from ..transport.reader import Download, read_small
 from ..transport.settings import HubPath
@@ -67,6 +67,13 @@ class Lister:
         repo, path = self._in_repo(url)
         return repo.root + path
 
+    def check_downloaded(self, wanted: Iterable[SourceFile]) -> None:
+        """Offline, refuse now a file that the plan needs and that was never downloaded."""
+        if self._repos and settings.offline():
+            wanted = list(wanted)
+            for repo in dict.fromkeys(self._repos.values()):
+                repo.check_downloaded(wanted)
+
     def text(self, url: str) -> str | None:
         if url.startswith("hf://"):
             repo, path = self._in_repo(url)
@@ -115,9 +122,10 @@ class Lister:
         for repo, paths in on_hub.items():
             repo.load([p for p in paths if not is_glob(p)], [split_glob(p)[0] for p in paths if is_glob(p)])
         slow = [pattern for pattern in patterns if is_remote(pattern) and not pattern.startswith("hf://")]
-        pool = ThreadPoolExecutor(8)
+        pool = ThreadPoolExecutor(self.client.connections)
         try:
             found = dict(zip(slow, pool.map(self._find_remote, slow)))
+            pool.shutdown()  # so that no thread is left when workers are forked
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
         for pattern in patterns:
@@ -142,11 +150,19 @@ class Lister:
         name = public_name(pattern)
         if pattern.startswith(("http://", "https://")) and "*" in pattern.partition("?")[0]:
             raise SpecError(f"{name}: HTTP cannot be listed. Use a list, or braces as in shard-{{000..099}}.tar")
-        if pattern.startswith(("pipe:", "http://", "https://")) or not is_glob(pattern):
-            self._counted(1)
+        if not pattern.startswith(("pipe:", "http://", "https://")):
+            if is_glob(pattern):
+                return self._find_in_cloud(*split_glob(pattern))
+            if pattern.endswith("/"):
+                return self._find_in_cloud(pattern, "**")
+        self._counted(1)
+        try:
             return [SourceFile(name, *Download(self.client, name).describe())]
-        folder, rest = split_glob(pattern)
-        glob = Glob(rest)
+        except cloud.Folder:
+            return self._find_in_cloud(f"{pattern}/", "**")
+
+    def _find_in_cloud(self, folder: str, pattern: str) -> list[SourceFile]:
+        name, glob = public_name(folder) + pattern, Glob(pattern)
         system, root = self.client.file_system(self.client.spelled(folder))
 
         def ask(path: str) -> list[dict[str, Any]]:
@@ -161,10 +177,20 @@ class Lister:
             except NotFound:
                 continue
             self._counted(len(listing))
-            for info in listing:
+            for info in _without_markers(listing):
                 below = info["name"].strip("/")[len(root.strip("/")) :].lstrip("/")
                 if info["type"] != "directory" and glob.matches(below):
                     found[below] = SourceFile(public_name(folder) + below, info["size"], cloud.version_of(info))
                 elif info["type"] == "directory" and info["name"].strip("/") != path.strip("/") and depth != glob.depth:
                     folders.append((info["name"], depth + 1))
         return [found[below] for below in sorted(found)]
+
+
+def _without_markers(listing: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Consoles and Hadoop keep a folder as an empty object: `NAME/`, `NAME_$folder$`, or `NAME` beside its files."""
+    folders = {info["name"].rstrip("/") for info in listing if info["type"] == "directory"}
+
+    def is_marker(info: dict[str, Any]) -> bool:
+        return info["name"].endswith(("/", "_$folder$")) or (not info["size"] and info["name"] in folders)
+
+    return [info for info in listing if info["type"] == "directory" or not is_marker(info)]

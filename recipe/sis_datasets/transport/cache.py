@@ -10,9 +10,12 @@ import hashlib
 import logging
 import os
 import shutil
+import stat
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from .. import files
 from .source import Checksum, SourceFile
@@ -23,9 +26,13 @@ _ABANDONED_AFTER = 24 * 3600
 
 def checksum_of(path: Path, like: str | None) -> str:
     with open(path, "rb") as stream:
-        checksum = Checksum(like, os.fstat(stream.fileno()).st_size)
-        while chunk := stream.read(1 << 20):
-            checksum.update(chunk)
+        return _checksum_in(stream, like)
+
+
+def _checksum_in(stream: BinaryIO, like: str | None) -> str:
+    checksum = Checksum(like, os.fstat(stream.fileno()).st_size)
+    while chunk := stream.read(1 << 20):
+        checksum.update(chunk)
     return checksum.value
 
 
@@ -51,25 +58,62 @@ class SourceCache:
             return False
         draft = target.with_name(f"{files.unique()}.cached")
         try:
-            expected = file.checksum or entry.with_suffix(".sum").read_text()
             _link_or_copy(entry, draft)
-            if checksum_of(draft, expected) != expected:
-                log.warning("%s: its entry in source_cache is damaged; fetching it again", file.url)
-                entry.unlink()
-                return False
+            with open(draft, "rb") as stream:
+                if not self._vouch(file, entry, stream):
+                    return False
             files.sync(draft)
             os.replace(draft, target)
         except (OSError, ValueError):
             return False
         finally:
             draft.unlink(missing_ok=True)
-        with suppress(OSError):
-            self._write(entry.with_suffix(".sum"), expected.encode())
         return True
 
+    def open(self, file: SourceFile) -> BinaryIO | None:
+        """The checked entry. It can be read to its end even if it is evicted meanwhile."""
+        if not (entry := self._entry(file)):
+            return None
+        with suppress(OSError, ValueError), ExitStack() as stack:
+            stream = stack.enter_context(open(entry, "rb"))
+            if self._vouch(file, entry, stream):
+                stream.seek(0)
+                stack.pop_all()
+                return stream
+        return None
+
+    def _vouch(self, file: SourceFile, entry: Path, stream: BinaryIO) -> bool:
+        """Note the use of a sound entry, and remove a damaged one."""
+        record = entry.with_suffix(".sum")
+        expected = file.checksum or record.read_text()
+        if _checksum_in(stream, expected) != expected:
+            log.warning("%s: its entry in source_cache is damaged; fetching it again", file.url)
+            entry.unlink()
+            return False
+        with suppress(OSError):
+            self._write(record, expected.encode())
+        return True
+
+    def has(self, file: SourceFile) -> bool:
+        entry = self._entry(file)
+        return entry is not None and entry.exists()
+
+    def _takes(self, file: SourceFile, size: int) -> bool:
+        return bool(file.stamp) and (self._limit is None or size <= self._limit)
+
+    @contextmanager
+    def draft(self, file: SourceFile) -> Iterator[Draft | None]:
+        """For a file that is not spooled. None if it cannot be kept."""
+        if not self._takes(file, file.size or 0):
+            yield None
+            return
+        self._sweep()  # the workers of a training are often killed
+        with closing(Draft(self, file, self._folder / f"{files.unique()}.draft")) as draft:
+            yield draft
+
     def put(self, file: SourceFile, path: Path, checksum: str) -> None:
-        entry, size = self._entry(file), path.stat().st_size
-        if not entry or (self._limit is not None and size > self._limit):
+        entry = self._entry(file)
+        if not entry or not self._takes(file, path.stat().st_size):
             return
         draft = self._folder / f"{files.unique()}.draft"
         try:
@@ -107,23 +151,29 @@ class SourceCache:
         self._share(path)
 
     def _share(self, path: Path) -> None:
-        """Whoever may read the folder may read its entries, whatever our umask."""
+        """The umask decides, but whoever may write the folder shares it, and so may use its entries too."""
         folder = self._folder.stat()
+        writers = folder.st_mode & 0o022
         with suppress(OSError):
             os.chown(path, -1, folder.st_gid)
-        os.chmod(path, 0o600 | folder.st_mode & 0o044)
+        with suppress(OSError):
+            os.chmod(path, stat.S_IMODE(path.stat().st_mode) | writers | writers << 1)
+
+    def _sweep(self) -> None:
+        for path in self._folder.glob("*.draft"):
+            with suppress(OSError):
+                if time.time() - path.stat().st_ctime > _ABANDONED_AFTER:
+                    path.unlink()
 
     def _evict(self) -> None:
         if self._limit is None:
             return
+        self._sweep()
         entries = []
-        for path in self._folder.iterdir():
+        for path in self._folder.glob("*.data"):
             with suppress(OSError):
-                if path.suffix == ".data":
-                    record = path.with_suffix(".sum")
-                    entries.append((record.stat().st_mtime_ns if record.exists() else 0, path.stat().st_size, path))
-                elif path.suffix == ".draft" and time.time() - path.stat().st_ctime > _ABANDONED_AFTER:
-                    path.unlink()
+                record = path.with_suffix(".sum")
+                entries.append((record.stat().st_mtime_ns if record.exists() else 0, path.stat().st_size, path))
         total = sum(size for _, size, _ in entries)
         for _, size, path in sorted(entries):
             if total <= self._limit:
@@ -131,3 +181,42 @@ class SourceCache:
             path.unlink(missing_ok=True)
             path.with_suffix(".sum").unlink(missing_ok=True)
             total -= size
+
+
+class Draft:
+    """An entry that is written while its file is read. A failing disk costs the entry, and never the read."""
+
+    def __init__(self, cache: SourceCache, file: SourceFile, path: Path) -> None:
+        self._cache, self._file, self._path = cache, file, path
+        self._sink: BinaryIO | None = None
+        with self._given_up_on_error():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._sink = open(path, "xb")
+
+    @contextmanager
+    def _given_up_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            log.warning("%s: not kept in source_cache: %s", self._file.url, error)
+            self.close()
+
+    def write(self, chunk: bytes) -> None:
+        with self._given_up_on_error():
+            if self._sink:
+                self._sink.write(chunk)
+
+    def keep(self, checksum: str) -> None:
+        with self._given_up_on_error():
+            if self._sink:
+                self._sink.flush()
+                self._cache.put(self._file, self._path, checksum)
+        self.close()
+
+    def close(self) -> None:
+        sink, self._sink = self._sink, None
+        with suppress(OSError):
+            if sink:
+                sink.close()
+        with suppress(OSError):
+            self._path.unlink()

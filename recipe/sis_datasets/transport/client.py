@@ -10,9 +10,11 @@ from ..errors import SourceError
 from ..redact import public_name
 from ..spec import Access
 from . import cloud, settings
+from .pace import CONNECTIONS, Gate
 from .pipe import PipeOrigin
 from .retry import Backoff, Meter
 from .source import Origin
+from .stop import Stop
 
 if TYPE_CHECKING:
     from .http import Http
@@ -28,6 +30,8 @@ class Client:
 
     def __init__(self, access: Access, spelled: Mapping[str, str] | None = None) -> None:
         self.access, self.meter = access, Meter()
+        self.connections = access.connections or CONNECTIONS
+        self.gate, self.stop = Gate(self.connections), Stop()
         self._spelled = spelled or {}
         self._lock = threading.Lock()
         self._http: Http | None = None
@@ -37,7 +41,7 @@ class Client:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.meter.cancelled.set()
+        self.stop.set()
         if self._http:
             self._http.close()
 
@@ -52,8 +56,8 @@ class Client:
                 self._http = Http(self.access.retry.stall_timeout, token)
             return self._http
 
-    def backoff(self, name: str) -> Backoff:
-        return Backoff(self.access.retry, self.meter, name)
+    def backoff(self, name: str, stop: Stop | None = None) -> Backoff:
+        return Backoff(self.access.retry, self.meter, name, stop or self.stop)
 
     def retrying(self, name: str, action: Callable[[], T]) -> T:
         return self.backoff(name).run(action)
@@ -62,8 +66,7 @@ class Client:
         root = "/".join(url.split("/")[:3])
         with self._lock:
             if root not in self._systems:
-                stall_timeout = self.access.retry.stall_timeout
-                self._systems[root] = cloud.file_system(url, self.access.storage_options, stall_timeout)[0]
+                self._systems[root] = cloud.file_system(url, self.access, self.connections)
         return self._systems[root], self._systems[root]._strip_protocol(url)
 
     def spelled(self, url: str) -> str:
@@ -84,12 +87,14 @@ class Client:
             return PipeOrigin(self._spelled[name].removeprefix("pipe:"), name, self.access.retry.stall_timeout)
         protocol = url.partition("://")[0]
         if protocol not in ("hf", "http", "https"):
-            return cloud.CloudOrigin(*self.file_system(self.spelled(url)), name)
-        from .http import HttpOrigin
+            return cloud.CloudOrigin(*self.file_system(self.spelled(url)), name, lambda: self.http)
+        from .http_origin import HttpOrigin
 
         if protocol != "hf":
             options = self.access.storage_options
             return HttpOrigin(self.http, self.spelled(url), name, options.get(protocol, options).get("headers", {}))
         if settings.offline():
-            raise SourceError(f"{name}: HF_HUB_OFFLINE is set, and the file is in neither source_cache nor HF_HOME")
+            raise SourceError(
+                f"{name}: HF_HUB_OFFLINE is set, and the file is in neither source_cache nor {settings.hub_cache()}"
+            )
         return HttpOrigin(self.http, settings.HubPath.parse(url).resolve_url, name, {})

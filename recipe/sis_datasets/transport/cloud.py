@@ -2,38 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import errno
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import NotFound, SourceError
+from ..redact import redact
+from ..spec import Access
+from .fileobjects import Sequential
 from .retry import Transient
 from .source import Reply
+from .stop import Stop
+
+if TYPE_CHECKING:
+    from .http import Http
 
 _CHUNK = 8 << 20
 _VERSION_KEYS = ("ETag", "etag", "generation", "md5Hash", "mtime", "LastModified", "last_modified", "created")
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs"}
 
+# By name and text, since the backends are optional. gcsfs raises a 403 as a plain OSError.
+_CREDENTIALS = re.compile(r"Credential|ProfileNotFound|SSO|TokenRetrieval|^OSError: Forbidden|RefreshError.*invalid_")
+_MISCONFIGURED = re.compile(
+    r"^\w*(Validation|Config|Region|UnknownEndpoint|InvalidURL)\w*:|CERTIFICATE_VERIFY_FAILED|Proxy\w*:.*\b40[37]\b"
+)
+_THROTTLED = re.compile(r"SlowDown|reduce your request rate|Too ?Many ?Requests|\b429$")
+_PERMANENT_ERRNOS = (errno.EINVAL, errno.EPERM, errno.ENOSYS)  # what s3fs makes of a 400, a 405 and a 501
 
-def file_system(url: str, options: Mapping[str, Any], stall_timeout: float) -> tuple[Any, str]:
+
+def file_system(url: str, access: Access, connections: int) -> Any:
     import fsspec
 
-    protocol = url.partition("://")[0]
-    options = dict(options.get(protocol, options))  # `datasets` accepts both forms
-    if _EXTRAS.get(protocol) == "s3":
-        # Our policy does the retrying.
-        ours = {"read_timeout": stall_timeout, "connect_timeout": stall_timeout, "retries": {"max_attempts": 0}}
-        options["config_kwargs"] = ours | options.get("config_kwargs", {})
-    elif _EXTRAS.get(protocol) == "gs":
-        options.setdefault("requests_timeout", stall_timeout)
+    protocol, stall_timeout = url.partition("://")[0], access.retry.stall_timeout
+    options = dict(access.storage_options.get(protocol, access.storage_options))  # `datasets` accepts both forms
     try:
-        system, path = fsspec.core.url_to_fs(url, use_listings_cache=False, skip_instance_cache=True, **options)
-    except (ImportError, ValueError, TypeError) as error:
-        hint = f". Install sis-datasets with its [{_EXTRAS[protocol]}] extra" if protocol in _EXTRAS else ""
-        raise SourceError(f"cannot open {protocol}:// URLs: {error}{hint}") from None
+        if _EXTRAS.get(protocol) == "s3":
+            # Our policy does the retrying.
+            ours = {"read_timeout": stall_timeout, "connect_timeout": stall_timeout, "retries": {"max_attempts": 0}}
+            options["config_kwargs"] = ours | {"max_pool_connections": connections} | options.get("config_kwargs", {})
+        elif _EXTRAS.get(protocol) == "gs":
+            import aiohttp
+
+            # A number would limit the whole request, however well it goes.
+            silence = aiohttp.ClientTimeout(sock_connect=stall_timeout, sock_read=stall_timeout)
+            options.setdefault("requests_timeout", silence)
+        system = fsspec.core.url_to_fs(url, use_listings_cache=False, skip_instance_cache=True, **options)[0]
+    except Exception as error:
+        missing = isinstance(error, ImportError) and protocol in _EXTRAS
+        hint = f"Install sis-datasets with its [{_EXTRAS[protocol]}] extra" if missing else "Check storage_options"
+        raise SourceError(f"cannot open {protocol}:// URLs: {redact(str(error))}. {hint}") from None
     if _EXTRAS.get(protocol) == "s3":
         system.retries = 1
-    return system, path
+    return system
 
 
 @contextmanager
@@ -44,38 +69,101 @@ def classified(name: str) -> Iterator[None]:
     except (FileNotFoundError, IsADirectoryError) as error:
         raise NotFound(f"{name}: no such file ({type(error).__name__})") from None
     except Exception as error:
-        refused = isinstance(error, PermissionError) or getattr(error, "code", None) in (401, 403)
-        if refused or "Credential" in type(error).__name__:
-            raise SourceError(f"{name}: {error}. Check the credentials in storage_options or the environment") from None
-        if isinstance(error, TypeError | NotImplementedError) or "Validation" in type(error).__name__:
-            raise SourceError(f"{name}: {error}. Check the URL and storage_options") from None
-        raise Transient(f"{type(error).__name__}: {error}") from None
+        raise _verdict(name, error) from None
+
+
+def _verdict(name: str, error: Exception) -> Exception:
+    said = " ".join(f"{type(error).__name__}: {error}".split())
+    causes = f"{said} {error.__cause__ or error.__context__ or ''}".strip()
+    status = vars(error).get("code") or vars(error).get("status")
+    if status == 429 or _THROTTLED.search(said):
+        return Transient(said, throttled=True)
+    if isinstance(error, PermissionError) or status in (401, 403) or _CREDENTIALS.search(said):
+        return SourceError(f"{name}: {redact(said)}. Check the credentials in storage_options or the environment")
+    wrong_call = isinstance(error, TypeError | NotImplementedError | ValueError)
+    wrong_call &= not isinstance(error, json.JSONDecodeError | UnicodeError)  # a reply that was cut
+    refused = status in (400, 405, 407) or (isinstance(error, OSError) and error.errno in _PERMANENT_ERRNOS)
+    if wrong_call or refused or _MISCONFIGURED.search(causes) or "PermanentRedirect" in causes:
+        return SourceError(f"{name}: {redact(causes)}. Check the URL, storage_options and the proxy")
+    return Transient(said)
 
 
 def version_of(info: Mapping[str, Any]) -> str | None:
     return next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None)
 
 
-class CloudOrigin:
-    def __init__(self, system: Any, path: str, name: str) -> None:
-        self.name = name
-        self._system, self._path = system, path
+class Folder(NotFound):
+    """The URL names a folder."""
 
-    def describe(self) -> tuple[int, str | None]:
+
+class CloudOrigin:
+    """Several threads can use one."""
+
+    def __init__(self, system: Any, path: str, name: str, http: Callable[[], Http]) -> None:
+        self.name = name
+        self._system, self._path, self._http = system, path, http
+        self._info: Mapping[str, Any] | None = None  # as last seen
+
+    def _look(self) -> Mapping[str, Any]:
         with classified(self.name):
             info = self._system.info(self._path)
-        return info["size"], version_of(info)
+        if info["type"] == "directory":
+            raise Folder(f"{self.name}: a folder, not a file")
+        self._info = info
+        return info
+
+    def describe(self, stop: Stop) -> Reply:
+        info = self._look()
+        return Reply(iter(()), 0, info["size"], version_of(info))
 
     @contextmanager
-    def open(self, start: int, end: int | None, version: str | None) -> Iterator[Reply]:
-        size, version = self.describe()
-        yield Reply(self._chunks(start, min(size, size if end is None else end), size, version), start, size, version)
+    def open(self, start: int, end: int, version: str | None, stop: Stop) -> Iterator[Reply]:
+        info = self._info or self._look()
+        if info.get("contentEncoding") == "gzip":
+            with self._unpacked(info, stop) as chunks:
+                yield Reply(chunks, 0, None, version_of(info))
+        else:
+            end = min(end, info["size"])
+            yield Reply(self._chunks(start, end, info), start, info["size"], version_of(info), end=end)
 
-    def _chunks(self, start: int, end: int, size: int, version: str | None) -> Iterator[bytes]:
+    def _chunks(self, start: int, end: int, info: Mapping[str, Any]) -> Iterator[bytes]:
         for at in range(start, end, _CHUNK):
-            with classified(self.name):
-                chunk = self._system.cat_file(self._path, start=at, end=min(at + _CHUNK, end))
+            try:
+                with classified(self.name):
+                    chunk = self._system.cat_file(self._path, start=at, end=min(at + _CHUNK, end))
+            except SourceError:
+                self._check_unchanged(info)  # a range is refused if the file has shrunk
+                raise
             # Not every backend can tie a range to a version, so look again before handing it on.
-            if len(chunk) != min(_CHUNK, end - at) or self.describe() != (size, version):
-                raise Transient("the file changed, or a range came back short")
+            self._check_unchanged(info)
+            if len(chunk) != min(_CHUNK, end - at):
+                raise Transient("a range came back short")
             yield chunk
+
+    def _check_unchanged(self, before: Mapping[str, Any]) -> None:
+        now = self._look()
+        if (now["size"], version_of(now)) != (before["size"], version_of(before)):
+            raise Transient("the file changed")
+
+    @contextmanager
+    def _unpacked(self, info: Mapping[str, Any], stop: Stop) -> Iterator[Iterator[bytes]]:
+        """GCS unpacks such an object for its readers, so it has no ranges. gcsfs would hold all of it in memory."""
+        from .http import body_of, check
+
+        headers = {"Accept-Encoding": "gzip"}
+        with classified(self.name):
+            self._system.credentials.apply(headers)
+        payer = self._system.requester_pays
+        payment = f"&userProject={payer if isinstance(payer, str) else self._system.project}" if payer else ""
+        with self._http().request("GET", self._system.url(self._path) + payment, headers, stop) as response:
+            check(response, self.name)
+            self._check_unchanged(info)
+            packed = response.headers.get("Content-Encoding") == "gzip"
+            yield self._gunzipped(body_of(response)) if packed else body_of(response)
+
+    def _gunzipped(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        try:
+            with gzip.GzipFile(fileobj=Sequential(self.name, chunks).buffered()) as stream:
+                yield from iter(lambda: stream.read(1 << 20), b"")
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise SourceError(f"{self.name}: its Content-Encoding is gzip, but it does not unpack: {error}") from None

@@ -16,6 +16,7 @@ from ..errors import SourceError
 from ..redact import redact
 from .retry import Transient
 from .source import Reply
+from .stop import Stop
 
 _PERMANENT = re.compile(r"No such file|Permission denied|syntax error|(?i:error:? \(?40[134]\b)")
 
@@ -25,11 +26,11 @@ class PipeOrigin:
         self.name = name
         self._command, self._stall_timeout = command, stall_timeout
 
-    def describe(self) -> tuple[int | None, str | None]:
-        return None, None
+    def describe(self, stop: Stop) -> Reply:
+        return Reply(iter(()))
 
     @contextmanager
-    def open(self, start: int, end: int | None, version: str | None) -> Iterator[Reply]:
+    def open(self, start: int, end: int, version: str | None, stop: Stop) -> Iterator[Reply]:
         with tempfile.TemporaryFile() as stderr:
             # Without pipefail, `curl ... | zcat` would hide that curl failed.
             command = ["bash", "-o", "pipefail", "-c", self._command]
@@ -37,11 +38,10 @@ class PipeOrigin:
                 command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr, start_new_session=True
             ) as process:
                 try:
-                    yield Reply(self._output(process, stderr))
+                    with stop.calling(lambda: _kill(process)):
+                        yield Reply(self._output(process, stderr))
                 finally:
-                    if process.returncode is None:
-                        with suppress(ProcessLookupError):
-                            os.killpg(process.pid, signal.SIGKILL)
+                    _kill(process)
 
     def _output(self, process: subprocess.Popen[bytes], stderr: IO[bytes]) -> Iterator[bytes]:
         assert process.stdout
@@ -62,6 +62,12 @@ class PipeOrigin:
             if status in (126, 127) or _PERMANENT.search(cause):
                 raise SourceError(f"{self.name}: {redact(cause)}")
             raise Transient(cause)
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    if process.returncode is None:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
 
 
 def _last_words(stderr: IO[bytes]) -> str:

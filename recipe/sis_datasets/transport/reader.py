@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 
 import xxhash
 
@@ -11,60 +13,100 @@ from .client import Client
 from .retry import Transient
 from .source import Checksum, Reply, SourceFile
 
+# Every request names its last byte, since the Hub's CDN refuses to send over 50 GB at once.
+_FIRST_RANGE, _LONGEST_RANGE = 32 << 20, 1 << 30
+_LONGEST_REPLY = 1 << 60
+
 
 class Changed(SourceError):
     """The file is no longer the one whose first bytes were read."""
 
 
 class Download:
-    """`size`, `version` and `checksum` are learned from the first reply if not given, and must hold from then on."""
+    """
+    `size`, `version` and `checksum` are learned from the first reply if not given, and must hold from then on. Once
+    they are known, several threads can read ranges at once.
+    """
 
     def __init__(
         self, client: Client, url: str, size: int | None = None, version: str | None = None, checksum: str | None = None
     ) -> None:
         self.size, self.version, self.checksum = size, version, checksum
         self._client, self._origin = client, client.origin(url)
-        self.name = self._origin.name
+        self.name, self.stop = self._origin.name, client.stop
+        self.rank = 0  # of downloads that wait for a connection, the lowest goes first
+        self.ranged = False  # whether the origin honoured the last range
+
+    @property
+    def divisible(self) -> bool:
+        """Whether ranges can be fetched apart, and be known to be of one version."""
+        return self.ranged and self.size is not None and bool(self.version or self.checksum)
 
     def describe(self) -> tuple[int | None, str | None]:
+        def ask() -> Reply:
+            with self._turn(0):
+                return self._origin.describe(self.stop)
+
         if self.size is None:
-            self.size, self.version = self._client.retrying(self.name, self._origin.describe)
+            reply = self._client.backoff(self.name, self.stop).run(ask)
+            self.size, self.version, self.checksum = reply.size, reply.version, self.checksum or reply.checksum
         return self.size, self.version
 
     def read(self, start: int, end: int) -> bytes:
         return b"".join(self.chunks(start, end)) if start < end else b""
 
-    def chunks(self, start: int = 0, end: int | None = None) -> Generator[bytes, None, None]:
-        backoff, meter = self._client.backoff(self.name), self._client.meter
-        given = xxhash.xxh3_128()
+    def chunks(self, start: int = 0, end: int | None = None, first: int = _FIRST_RANGE) -> Generator[bytes, None, None]:
+        """:param first: the length of the first range to ask for, which tells whether the origin honours ranges"""
+        backoff, given = self._client.backoff(self.name, self.stop), xxhash.xxh3_128()
         at, doubtful_end = start, None
         while True:
             # With nothing to tell two versions apart, read again from the start and compare.
             compare = not (start or self.version or self.checksum)
+            reach = start + first if at < start + first else at + (_LONGEST_REPLY if compare else _LONGEST_RANGE)
+            until = max(min(bound for bound in (reach, end, self.size) if bound is not None), at + 1)
+            before = at
             try:
-                with self._origin.open(0 if compare else at, end, self.version) as reply:
+                with self._turn(at), self._origin.open(0 if compare else at, until, self.version, self.stop) as reply:
                     self._accept(reply, at)
                     for chunk in self._from(reply, at, given.digest() if compare else None):
-                        chunk = chunk if end is None else chunk[: max(end - at, 0)]
-                        if self.size is not None and at + len(chunk) > self.size:
-                            raise Changed(f"{self.name}: the file is longer than the {self.size} bytes expected")
-                        if meter.cancelled.is_set():
-                            raise SourceError(f"{self.name}: cancelled")
+                        chunk = self._counted(chunk if end is None else chunk[: max(end - at, 0)], at)
                         if not chunk:
                             break
                         at += len(chunk)
                         given.update(chunk)
-                        meter.add(bytes_fetched=len(chunk))
                         yield chunk
                         backoff.progress()
+                self.stop.check(self.name)  # a connection that we cut can look like the end
                 if at in (end, self.size) or (self.size is None and (reply.framed or at == doubtful_end)):
                     return
+                if before < at == reply.end:
+                    continue
                 if self.size is not None:
                     raise Transient(f"the body ended at byte {at} of {self.size}")
                 # A closed connection may be the end or a drop. Asking again tells.
                 doubtful_end = at
             except Transient as fault:
                 backoff.pause(fault)
+
+    @contextmanager
+    def _turn(self, at: int) -> Iterator[None]:
+        gate = self._client.gate
+        with gate.slot(self.name, (self.rank, at), self.stop):
+            sent_at = time.monotonic()
+            try:
+                yield
+            except Transient as fault:
+                if fault.throttled:
+                    gate.slow_down(sent_at, fault.wait)
+                raise
+            gate.succeeded()
+
+    def _counted(self, chunk: bytes, at: int) -> bytes:
+        if self.size is not None and at + len(chunk) > self.size:
+            raise Changed(f"{self.name}: the file is longer than the {self.size} bytes expected")
+        self.stop.check(self.name)
+        self._client.meter.add(bytes_fetched=len(chunk))
+        return chunk
 
     def _accept(self, reply: Reply, at: int) -> None:
         for known, found in ((self.version, reply.version), (self.size, reply.size)):
@@ -75,6 +117,7 @@ class Download:
         self.size = reply.size if self.size is None else self.size
         self.version = self.version or reply.version
         self.checksum = self.checksum or reply.checksum
+        self.ranged = reply.end is not None
 
     def _from(self, reply: Reply, at: int, expected: bytes | None) -> Iterator[bytes]:
         """The reply's bytes from `at` on. Those before must hash to `expected`, if that is given."""

@@ -13,6 +13,7 @@ from typing import TypeVar
 from ..errors import SourceError
 from ..redact import redact
 from ..spec import RetryPolicy
+from .stop import Stop
 
 T = TypeVar("T")
 log = logging.getLogger("sis_datasets")
@@ -21,11 +22,11 @@ _jitter = random.Random()  # the user's seeded stream of numbers stays untouched
 
 
 class Transient(Exception):
-    """A fault that may pass. `wait` is the pause that the server asked for."""
+    """A fault that may pass. `wait` is the pause that the server asked for, and `throttled` means: ask less."""
 
-    def __init__(self, cause: str, wait: float = 0) -> None:
+    def __init__(self, cause: str, wait: float = 0, *, throttled: bool = False) -> None:
         super().__init__(redact(cause))
-        self.wait = wait
+        self.wait, self.throttled = wait, throttled
 
 
 @dataclass
@@ -35,21 +36,27 @@ class Meter:
     retries: int = 0
     seconds_lost: float = 0.0
     bytes_fetched: int = 0
-    cancelled: threading.Event = field(default_factory=threading.Event)
+    _lost_until: float = 0.0
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def add(self, retries: int = 0, seconds_lost: float = 0, bytes_fetched: int = 0) -> None:
+    def add(self, retries: int = 0, bytes_fetched: int = 0) -> None:
         with self._lock:
             self.retries += retries
-            self.seconds_lost += seconds_lost
             self.bytes_fetched += bytes_fetched
+
+    def lose(self, since: float, until: float) -> None:
+        """Count a retry. Time that several connections lose together counts once."""
+        with self._lock:
+            self.retries += 1
+            self.seconds_lost += max(until - max(since, self._lost_until), 0)
+            self._lost_until = max(self._lost_until, until)
 
 
 class Backoff:
     """Capped exponential pauses with jitter, on a budget that starts again at each sign of progress."""
 
-    def __init__(self, policy: RetryPolicy, meter: Meter, name: str) -> None:
-        self._policy, self._meter, self._name = policy, meter, name
+    def __init__(self, policy: RetryPolicy, meter: Meter, name: str, stop: Stop) -> None:
+        self._policy, self._meter, self._name, self._stop = policy, meter, name, stop
         self.progress()
 
     def progress(self) -> None:
@@ -58,6 +65,7 @@ class Backoff:
 
     def pause(self, fault: Transient) -> None:
         """Wait for the next try, or raise `SourceError` if the budget is spent."""
+        self._stop.check(self._name)
         now = time.monotonic()
         if not self._failures:
             self._first_failure = now
@@ -70,10 +78,10 @@ class Backoff:
         wait = fault.wait + ceiling * _jitter.uniform(0.5, 1)
         self._failures += 1
         log.warning("%s: %s. Trying again in %.1f s", self._name, fault, wait)
-        self._meter.add(retries=1, seconds_lost=now + wait - self._counted)
+        self._meter.lose(self._counted, now + wait)
         self._counted = now + wait
-        if self._meter.cancelled.wait(wait):
-            raise SourceError(f"{self._name}: cancelled")
+        self._stop.wait(wait)
+        self._stop.check(self._name)
 
     def run(self, action: Callable[[], T]) -> T:
         while True:

@@ -1,47 +1,88 @@
-"""The Hub's environment variables, read at each use: Sisyphus sets them after a recipe was imported."""
+"""The Hub library's settings, as of each use: Sisyphus sets a worker's environment after the imports."""
 
 from __future__ import annotations
 
 import os
 import re
-from contextlib import suppress
+import threading
+from collections.abc import Iterable
+from functools import lru_cache
+from importlib.util import module_from_spec
 from pathlib import Path
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
-from ..errors import SpecError
+from ..errors import SourceError, SpecError
+
+# The variables from which the library derives the constants below.
+_VARIABLES = (
+    *("HF_ENDPOINT", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_TOKEN_PATH", "HF_HUB_DISABLE_IMPLICIT_TOKEN"),
+    *("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "XDG_CACHE_HOME", "HOME"),
+)
+_CONSTANTS = (
+    "ENDPOINT",
+    "HUGGINGFACE_CO_URL_TEMPLATE",
+    "HF_HOME",
+    "HF_HUB_CACHE",
+    "HF_HUB_OFFLINE",
+    "HF_HUB_DISABLE_IMPLICIT_TOKEN",
+    "HF_TOKEN_PATH",
+    "HF_STORED_TOKENS_PATH",
+)
+_asking = threading.RLock()  # the library imports its parts on first use, which threads must not do side by side
+
+
+def renew(module: ModuleType, names: Iterable[str]) -> None:
+    """Give these constants the values that they would get if `module` were imported now."""
+    assert module.__spec__ and module.__spec__.loader
+    fresh = module_from_spec(module.__spec__)
+    module.__spec__.loader.exec_module(fresh)
+    vars(module).update({name: vars(fresh)[name] for name in names if name in vars(fresh)})
+
+
+@lru_cache(maxsize=1)
+def _constants_under(environment: tuple[str | None, ...]) -> Any:
+    from huggingface_hub import constants
+
+    renew(constants, _CONSTANTS)
+    return constants
+
+
+def constants() -> Any:
+    with _asking:
+        return _constants_under(tuple(map(os.environ.get, _VARIABLES)))
 
 
 def endpoint() -> str:
-    return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
-
-
-def _flag(name: str) -> bool:
-    return os.environ.get(name, "").lower() in ("1", "true", "yes", "on")
+    return constants().ENDPOINT or "https://huggingface.co"
 
 
 def offline() -> bool:
-    return _flag("HF_HUB_OFFLINE") or _flag("HF_DATASETS_OFFLINE")
-
-
-def home() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
-    return Path(os.environ.get("HF_HOME") or default).expanduser()
+    of_datasets = os.environ.get("HF_DATASETS_OFFLINE", "").upper() in constants().ENV_VARS_TRUE_VALUES
+    return constants().HF_HUB_OFFLINE or of_datasets
 
 
 def hub_cache() -> Path:
-    return Path(os.environ.get("HF_HUB_CACHE") or home() / "hub").expanduser()
+    return Path(constants().HF_HUB_CACHE)
 
 
 def token(given: str | bool | None) -> str | None:
+    """Asked for each request, since the library refreshes the token of `hf auth login` as it expires."""
     if isinstance(given, str):
         return given.strip()
-    if given is False or (given is None and _flag("HF_HUB_DISABLE_IMPLICIT_TOKEN")):
+    implicit = not constants().HF_HUB_DISABLE_IMPLICIT_TOKEN
+    if given is False or (given is None and not implicit):
         return None
-    found = os.environ.get("HF_TOKEN") or os.environ.get("HUGGING_FACE_HUB_TOKEN") or ""
-    with suppress(OSError):
-        found = found or Path(os.environ.get("HF_TOKEN_PATH") or home() / "token").expanduser().read_text()
-    return found.strip() or None
+    try:
+        with _asking:
+            from huggingface_hub import get_token
+
+            return get_token()
+    except PermissionError:  # a colleague's token, in a shared HF_HOME
+        return None
+    except Exception as error:
+        raise SourceError(f"huggingface_hub cannot get the token: {error}") from None
 
 
 class HubPath(NamedTuple):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from ..errors import SourceError
+from .stop import Stop
 
 
 class SourceFile(NamedTuple):
@@ -29,6 +31,12 @@ class SourceFile(NamedTuple):
 
 def is_remote(url: str) -> bool:
     return url.startswith("pipe:") or ("://" in url and not url.startswith(("/", "file://")))
+
+
+def checksum_named(digits: str) -> str | None:
+    """The Hub and its cache name a file by its sha256, or by its git hash if it is small."""
+    kind = {64: "sha256", 40: "git"}.get(len(digits))
+    return f"{kind}:{digits}" if kind and re.fullmatch("[0-9a-f]+", digits) else None
 
 
 class Checksum:
@@ -52,6 +60,7 @@ class Reply:
     version: str | None = None
     checksum: str | None = None
     framed: bool = True  # whether a clean end proves that nothing is missing
+    end: int | None = None  # where it ends, if the origin has honoured the range
 
 
 class Withdrawn(SourceError):
@@ -77,7 +86,7 @@ class Origin(Protocol):
 
     name: str
 
-    def open(self, start: int, end: int | None, version: str | None) -> AbstractContextManager[Reply]: ...
+    def open(self, start: int, end: int, version: str | None, stop: Stop) -> AbstractContextManager[Reply]: ...
 
-    def describe(self) -> tuple[int | None, str | None]:
-        """The file's size and version, where they can be had without reading it."""
+    def describe(self, stop: Stop) -> Reply:
+        """What can be learned of the file without reading it."""

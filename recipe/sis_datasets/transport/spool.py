@@ -1,4 +1,4 @@
-"""Remote files on local disk, checked whole before any of their rows is read."""
+"""Remote files on local disk, fetched ahead and checked whole."""
 
 from __future__ import annotations
 
@@ -9,38 +9,36 @@ import re
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from weakref import WeakSet, WeakValueDictionary
 
 import xxhash
 
 from .. import files
 from ..errors import SourceError
 from . import settings
+from .arrival import Arrival, Fetched
 from .cache import SourceCache, checksum_of
 from .client import Client
+from .fileobjects import RangeFile
+from .part import Part, Span
 from .reader import Changed, Download
-from .source import Arriving, Checksum, SourceFile, is_remote
-from .stream import RangeFile
+from .source import SourceFile, is_remote
+from .stop import Stop
+from .transfer import SMALLEST_PIECE, Transfer
 
 log = logging.getLogger("sis_datasets")
 
 # Given a seekable view of a file, the byte ranges that a reader will need, or None for all of it.
-Ranges = Callable[[RangeFile], "list[tuple[int, int]] | None"]
+Ranges = Callable[[RangeFile, SourceFile], "list[Span] | None"]
 
 _TRIES = 4
-_SYNC_SECONDS = 5
-_LARGE_AHEAD, _SMALL_AHEAD, _AHEAD_BYTES = 3, 16, 32 << 20
-_WORTH_RANGES = 128 << 10
-
-
-class Fetched(NamedTuple):
-    path: str
-    version: str | None = None  # of a remote file without a listed checksum
-    arriving: Arriving | None = None  # if `path` is not whole yet
+_LARGE_AHEAD, _SMALL_AHEAD_PER_CONNECTION, _AHEAD_BYTES = 3, 3, 32 << 20
+_WORTH_RANGES, _WORTH_EARLY = 128 << 10, 4 << 20
+_SECONDS_TO_END = 5
 
 
 class Spool:
@@ -50,33 +48,50 @@ class Spool:
         access = client.access
         self._cache = SourceCache(access.cache, access.cache_bytes) if access.cache else None
         self._ranges = None if self._cache else ranges  # only whole files can be cached
+        self._arrivals: WeakSet[Arrival] = WeakSet()
+        self._fillers: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 
     def ahead(
         self, sources: Iterable[SourceFile], *, early: bool = False
-    ) -> Iterator[tuple[SourceFile, Callable[[], Fetched]]]:
-        """The files in order, each with a call that waits for it, while the next few download."""
+    ) -> Generator[tuple[SourceFile, Callable[[], Fetched]], None, None]:
+        """
+        The files in order, each with a call that waits for it, while the next few download. Closing the generator
+        ends those downloads and their threads. With `early`, the call may return while a large file is `arriving`.
+        """
         started: deque[tuple[SourceFile, Callable[[], Fetched]]] = deque()
-        for file in sources:
-            started.append((file, self._start(file)))
-            weight = sum(_AHEAD_BYTES if f.size is None else f.size for f, _ in started)
-            while len(started) >= _SMALL_AHEAD or (len(started) >= _LARGE_AHEAD and weight >= _AHEAD_BYTES):
-                yield started.popleft()
-        yield from started
+        ours: WeakSet[Arrival] = WeakSet()
+        try:
+            for rank, file in enumerate(sources, 1):
+                if is_remote(file.url):
+                    arrival = self._start(file, Arrival(rank, early=early))
+                    ours.add(arrival)
+                    started.append((file, arrival.wait))
+                else:
+                    started.append((file, partial(Fetched, file.url)))
+                while started and self._may_go(started):
+                    yield started.popleft()
+            yield from started
+        except BaseException:
+            _end(ours)
+            raise
 
-    def _start(self, file: SourceFile) -> Callable[[], Fetched]:
-        if not is_remote(file.url):
-            return lambda: Fetched(file.url)
-        future: Future[Fetched] = Future()
+    def _may_go(self, started: deque[tuple[SourceFile, Callable[[], Fetched]]]) -> bool:
+        """Whether the first can be handed out: enough is under way to keep all connections busy."""
+        connections = self._client.connections
+        if not is_remote(started[0][0].url) or len(started) >= _SMALL_AHEAD_PER_CONNECTION * connections:
+            return True
+        enough = max(_AHEAD_BYTES, connections * SMALLEST_PIECE)
+        weight = sum(enough if file.size is None else file.size for file, _ in started)
+        return len(started) >= _LARGE_AHEAD and weight >= enough
 
-        def run() -> None:
-            try:
-                future.set_result(self.fetch(file))
-            except BaseException as error:
-                future.set_exception(error)
+    def _start(self, file: SourceFile, arrival: Arrival) -> Arrival:
+        self._arrivals.add(arrival)
+        arrival.start(partial(self._fetch, file, arrival))
+        return arrival
 
-        # A daemon, so that a stalled download never holds up an exit.
-        threading.Thread(target=run, daemon=True).start()
-        return future.result
+    def close(self) -> None:
+        """End all downloads and their threads. What has arrived stays for the next attempt."""
+        _end(self._arrivals)
 
     def _home(self, file: SourceFile) -> Path:
         return self._folder / f"{file.number}-{xxhash.xxh3_64_hexdigest(file.url.encode())}"
@@ -93,8 +108,9 @@ class Spool:
                     files.discard(self._folder / name)
 
     def fetch(self, file: SourceFile) -> Fetched:
-        if not is_remote(file.url):
-            return Fetched(file.url)
+        return self._fetch(file, Arrival()) if is_remote(file.url) else Fetched(file.url)
+
+    def _fetch(self, file: SourceFile, arrival: Arrival) -> Fetched:
         if downloaded := _in_hub_cache(file):
             return Fetched(downloaded)
         home = self._home(file)
@@ -108,112 +124,96 @@ class Spool:
             # Whole files with a checksum are not synced, so after a node's crash only the checksum can vouch.
             if record["synced"] or checksum_of(target, file.checksum) == file.checksum:
                 return Fetched(str(target), record["version"])
-        if self._cache and self._cache.get(file, target):
-            version, synced = None if file.checksum else file.stamp, True
-        else:
-            version, synced = self._download(file, target)
+        # Items that are ranges of one file take turns, so that only the first fills the cache.
+        with self._fillers.setdefault(file.url if self._cache else str(home), threading.Semaphore()):
+            if self._cache and self._cache.get(file, target):
+                version, synced = None if file.checksum else file.stamp, True
+            else:
+                version, synced = self._download(file, target, arrival)
         files.replace(done, json.dumps({"version": version, "synced": synced}).encode(), durable=False)
         return Fetched(str(target), version)
 
-    def _download(self, file: SourceFile, target: Path) -> tuple[str | None, bool]:
-        for _ in range(_TRIES):
-            part = target.with_name(f"{self._turn}-{files.unique()}.part")
-            try:
-                if self._ranges and (file.size or 0) > _WORTH_RANGES and self._partly(file, part, self._ranges):
-                    os.replace(part, target)
+    def _download(self, file: SourceFile, target: Path, arrival: Arrival) -> tuple[str | None, bool]:
+        """The version, and whether the file is synced."""
+        if self._ranges and (file.size or 0) > _WORTH_RANGES:
+            with suppress(Changed):
+                if self._partly(file, target, arrival, self._ranges):
                     return None if file.checksum else file.stamp, True
-                download, checksum = self._whole(file, part)
-                if download.checksum not in (None, checksum):
-                    raise Changed(f"{file.url}: the bytes that arrived fail the listed checksum {download.checksum}")
+        for tries in range(_TRIES):
+            try:
+                return self._whole(file, target, arrival, tries), not file.checksum
             except Changed as error:
                 problem = error
                 log.warning("%s. Fetching it again", error)
                 self._client.meter.add(retries=1)
-                part.unlink(missing_ok=True)
-                continue
-            if not file.checksum:
-                files.sync(part)
-            if self._cache:
-                self._cache.put(file if file.checksum else file._replace(stamp=download.version), part, checksum)
-            os.replace(part, target)
-            return None if file.checksum else download.version or checksum, not file.checksum
+                arrival.withdraw(error)
         raise SourceError(f"{problem}. That happened in each of {_TRIES} downloads, so the source itself has changed")
 
-    def _whole(self, file: SourceFile, part: Path) -> tuple[Download, str]:
-        download = Download(self._client, file.url, file.size if file.checksum else None, checksum=file.checksum)
-        with open(part, "xb") as sink:
-            checksum = _take_over(part, sink, download)
-            noted = 0.0
-            for chunk in download.chunks(sink.tell()):
-                checksum = checksum or Checksum(download.checksum, download.size)
-                checksum.update(chunk)
-                sink.write(chunk)
-                if time.monotonic() - noted > _SYNC_SECONDS:
-                    _note(part, sink, download)
-                    noted = time.monotonic()
-        return download, (checksum or Checksum(download.checksum, 0)).value
+    @contextmanager
+    def _under(self, arrival: Arrival, download: Download) -> Iterator[None]:
+        download.rank, download.stop = arrival.rank, Stop()
+        with self._client.stop.calling(download.stop.set), arrival.stop.calling(download.stop.set):
+            yield
 
-    def _partly(self, file: SourceFile, part: Path, ranges: Ranges) -> bool:
+    def _whole(self, file: SourceFile, target: Path, arrival: Arrival, tries: int) -> str | None:
+        download = Download(self._client, file.url, file.size if file.checksum else None, checksum=file.checksum)
+        # Servers behind one name may each have their own ETag, which a single connection does not meet.
+        connections = self._client.connections if tries < _TRIES // 2 else 1
+        with self._under(arrival, download), Part(target.parent, self._turn, download) as part:
+
+            def offer() -> None:
+                version = None if file.checksum else download.version
+                if file.size and _WORTH_EARLY <= file.size == download.size and (file.checksum or version):
+                    arrival.offer(Fetched(str(target), version), part, file.size)
+
+            if not tries:  # later, what is there may be just what was wrong
+                part.take_over()
+            checksum = Transfer(download, part, connections, file.size).whole(offer)
+            if download.checksum not in (None, checksum):
+                raise Changed(f"{file.url}: the bytes that arrived fail the listed checksum {download.checksum}")
+            if not file.checksum:
+                files.sync(part.path)
+            if self._cache:
+                self._cache.put(file if file.checksum else file._replace(stamp=download.version), part.path, checksum)
+            part.move_to(target)
+        return None if file.checksum else download.version or checksum
+
+    def _partly(self, file: SourceFile, target: Path, arrival: Arrival, ranges: Ranges) -> bool:
         """Fill a sparse file with the ranges that will be read. All come from one version of the listed size."""
         assert file.size is not None
         download = Download(self._client, file.url, file.size, None if file.checksum else file.stamp, file.checksum)
-        with open(part, "xb") as sink:
-            sink.truncate(file.size)
+        seen: dict[int, bytes] = {}
 
-            def keep(start: int, end: int) -> bytes:
-                data = download.read(start, end)
-                sink.seek(start)
-                sink.write(data)
-                return data
+        def look(start: int, end: int) -> bytes:
+            seen[start] = download.read(start, end)
+            return seen[start]
 
-            try:
-                wanted = ranges(RangeFile(keep, file.size))
-                for start, end in wanted or ():
-                    sink.seek(start)
-                    sink.writelines(download.chunks(start, end))
-            except Changed:
-                wanted = None
-        if wanted is None:
-            part.unlink()
-            return False
-        files.sync(part)
+        with self._under(arrival, download):
+            wanted = ranges(RangeFile(look, file.size), file)
+            if wanted is None or not download.ranged:
+                return False
+            with Part(target.parent, self._turn, download) as part:
+                part.take_over()
+                part.keep_ledger()
+                for start, data in seen.items():
+                    part.write(start, data)
+                part.extend_to(file.size)
+                size = sum(end - start for start, end in wanted)
+                Transfer(download, part, self._client.connections, size).ranges(wanted)
+                files.sync(part.path)
+                part.move_to(target)
         return True
 
 
-def _note(part: Path, sink: BinaryIO, download: Download) -> None:
-    """Record what a later attempt needs to go on with this part."""
-    sink.flush()
-    if not download.checksum:
-        os.fsync(sink.fileno())
-    state = [None if download.checksum else sink.tell(), download.size, download.version, download.checksum]
-    files.replace(part.with_suffix(".json"), json.dumps(state).encode(), durable=False)
-
-
-def _take_over(part: Path, sink: BinaryIO, download: Download) -> Checksum | None:
-    """Copy the longest earlier part. Its writer may be only asleep, so its file is never appended to."""
-    earlier = []
-    for path in part.parent.glob("*.part"):
-        with suppress(OSError, ValueError):
-            synced, size, version, listed = json.loads(path.with_suffix(".json").read_bytes())
-            if version or listed:
-                earlier.append((path.stat().st_size if synced is None else synced, str(path), size, version, listed))
-    checksum = None
-    if earlier:
-        length, name, download.size, download.version, download.checksum = max(earlier)
-        checksum = Checksum(download.checksum, download.size)
-        with suppress(FileNotFoundError), open(name, "rb") as source:
-            while chunk := source.read(min(1 << 20, length - sink.tell())):
-                checksum.update(chunk)
-                sink.write(chunk)
-        _note(part, sink, download)
-    for path in part.parent.glob("*.part"):
-        if _turn_of(path) < _turn_of(part):  # one who was replaced, and does not know yet, must spare the successor's
-            path.unlink(missing_ok=True)
-    return checksum
-
-
-def _turn_of(part: Path) -> int:
-    return int(part.name.partition("-")[0])
+def _end(arrivals: Iterable[Arrival]) -> None:
+    arrivals = list(arrivals)
+    for arrival in arrivals:
+        arrival.stop.set()
+    # A name lookup, a connect and a cloud library's request cannot be interrupted.
+    deadline = time.monotonic() + _SECONDS_TO_END
+    for arrival in arrivals:
+        if arrival.thread and arrival.thread is not threading.current_thread():
+            arrival.thread.join(max(deadline - time.monotonic(), 0))
 
 
 def _in_hub_cache(file: SourceFile) -> str | None:

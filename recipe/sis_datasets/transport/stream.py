@@ -1,18 +1,25 @@
-"""The resumable reader as binary file objects."""
+"""The resumable reader as a file object, for code that reads a source once from start to end."""
 
 from __future__ import annotations
 
-import io
+import json
 import os
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from typing import Any, BinaryIO
 
 from ..errors import SourceError
 from ..redact import public_name
-from ..spec import Access, RetryPolicy
+from ..spec import Access, RetryPolicy, byte_count
+from . import settings
+from .cache import Draft, SourceCache
 from .client import Client
+from .fileobjects import RangeFile, Sequential
 from .reader import Download
-from .source import Checksum, is_remote
+from .source import Checksum, SourceFile, is_remote
+
+__all__ = ["RangeFile", "open_stream"]
+_TAIL = 1 << 16
 
 
 def open_stream(
@@ -21,90 +28,71 @@ def open_stream(
     retry: RetryPolicy | None = None,
     token: str | bool | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    source_cache: str | os.PathLike[str] | None = None,
+    source_cache_size: int | str | None = None,
 ) -> BinaryIO:
     """
     Open a path, URL or ``pipe:COMMAND`` for reading from start to end. Transient faults are retried and the read
     resumes at its byte. A file that changes, or fails the Hub's checksum at its end, raises `SourceError`.
+
+    :param source_cache: a folder that keeps each file that was read to its end; jobs can share it
+    :param source_cache_size: its limit, such as ``"2TB"``
     """
     url = os.fspath(url)
     if not is_remote(url):
         return open(url.removeprefix("file://"), "rb")
-    client = Client(Access(retry or RetryPolicy(), token, storage_options or {}), {public_name(url): url})
-    stream = io.BufferedReader(_Sequential(public_name(url), _checked(client, public_name(url))), 1 << 16)
+    limit = None if source_cache_size is None else byte_count("source_cache_size", source_cache_size)
+    cache = SourceCache(os.path.expanduser(source_cache), limit) if source_cache else None
+    name = public_name(url)
+    client = Client(Access(retry or RetryPolicy(), token, storage_options or {}), {name: url})
+    stream = Sequential(name, _chunks(client, name, cache)).buffered()
     stream.peek(1)  # a wrong URL fails here, as it does with open()
     return stream
 
 
-def _checked(client: Client, url: str) -> Generator[bytes, None, None]:
-    with client:
-        download, checksum, held = Download(client, url), None, b""
-        for chunk in download.chunks():
-            if not download.checksum:
-                yield chunk
-                continue
-            checksum = checksum or Checksum(download.checksum, download.size)
-            checksum.update(chunk)
-            # A tar reader stops at the end mark, so the tail is held back until the checksum is known.
-            held += chunk
-            if len(held) > 1 << 17:
-                yield held[: -1 << 16]
-                held = held[-1 << 16 :]
-        if checksum and checksum.value != download.checksum:
-            raise SourceError(f"{url}: the bytes that arrived fail the listed checksum {download.checksum}")
-        yield held
+def _chunks(client: Client, url: str, cache: SourceCache | None) -> Iterator[bytes]:
+    with client, ExitStack() as stack:
+        file = _as_it_is_now(client, url, cache) if cache else SourceFile(url)
+        entry = cache.open(file) if cache else None
+        if entry:
+            with entry:
+                yield from iter(lambda: entry.read(1 << 20), b"")
+        else:
+            draft = stack.enter_context(cache.draft(file)) if cache else None
+            yield from _checked(Download(client, url), file, draft)
 
 
-class _Sequential(io.RawIOBase):
-    def __init__(self, name: str, chunks: Generator[bytes, None, None]) -> None:
-        self.name = name
-        self._chunks, self._rest, self._at = chunks, memoryview(b""), 0
-        self._failure: BaseException | None = None
-
-    def readable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        if self._failure:  # a generator that has raised would now look like the end of the file
-            raise SourceError(f"{self.name}: an earlier read failed: {self._failure}")
-        try:
-            self._rest = self._rest or memoryview(next(self._chunks, b""))
-        except BaseException as error:
-            self._failure = error
-            raise
-        count = min(len(buffer), len(self._rest))
-        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
-        self._at += count
-        return count
-
-    def close(self) -> None:
-        self._chunks.close()
-        super().close()
+def _as_it_is_now(client: Client, url: str, cache: SourceCache) -> SourceFile:
+    """Costs a request without a body. Offline, the answer from the last time holds."""
+    key = f"stream {url}"
+    if url.startswith("hf://") and settings.offline():
+        return SourceFile(url, *json.loads(cache.recall(key) or "[]"))
+    download = Download(client, url)
+    size, version = download.describe()
+    stamp = download.checksum or version
+    answer = json.dumps([size, stamp]).encode()
+    if url.startswith("hf://") and cache.recall(key) != answer:
+        cache.remember(key, answer)
+    return SourceFile(url, size, stamp)
 
 
-class RangeFile(io.RawIOBase):
-    """A seekable file whose every read is one call of `read_range(start, end)`."""
-
-    def __init__(self, read_range: Callable[[int, int], bytes], size: int) -> None:
-        self._read_range, self._size, self._at = read_range, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._at = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._at, os.SEEK_END: self._size}[whence]
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._read_range(self._at, min(self._at + len(buffer), self._size))
-        buffer[: len(data)] = data
-        self._at += len(data)
-        return len(data)
-
-    def readall(self) -> bytes:
-        return self.read(max(self._size - self._at, 0)) or b""
+def _checked(download: Download, file: SourceFile, draft: Draft | None) -> Iterator[bytes]:
+    checksum, held = None, b""
+    for chunk in download.chunks():
+        if not (download.checksum or draft):
+            yield chunk
+            continue
+        checksum = checksum or Checksum(download.checksum, download.size)
+        checksum.update(chunk)
+        if draft:
+            draft.write(chunk)
+        # A tar reader stops at the end mark, so the tail is held back until the file is checked and kept.
+        held += chunk
+        if len(held) > 2 * _TAIL:
+            yield held[:-_TAIL]
+            held = held[-_TAIL:]
+    if checksum and download.checksum not in (None, checksum.value):
+        raise SourceError(f"{file.url}: the bytes that arrived fail the listed checksum {download.checksum}")
+    if checksum and draft and file.stamp in (download.checksum, download.version):
+        draft.keep(checksum.value)
+    yield held

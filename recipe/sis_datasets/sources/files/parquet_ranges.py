@@ -10,34 +10,29 @@ from typing import Any
 
 import pyarrow as pa
 
+from ...transport.source import SourceFile
 from ...transport.spool import Ranges
 
-_GAP = 4096
+_GAP, _TAIL = 4096, 16 << 10
 _COMPARABLE = ((int, float), (str,), (bool,), (datetime.date,))  # where Python orders as Arrow does
 
 
-def ranges_for(filters: Any, columns: Sequence[str] | None) -> Ranges | None:
-    return partial(column_ranges, columns=columns) if columns else None
+def ranges_for(filters: Any, columns: Sequence[str] | None) -> Ranges:
+    return partial(wanted_ranges, filters=None, columns=columns)
 
 
-def column_ranges(stream: io.RawIOBase, columns: Sequence[str]) -> list[tuple[int, int]] | None:
-    """The byte ranges of these columns, or None if the file had better be fetched whole."""
-    import pyarrow.parquet as pq
-
-    size = stream.seek(-8, io.SEEK_END) + 8
-    tail = stream.read(8) or b""
-    length = int.from_bytes(tail[:4], "little")
-    if tail[4:] != b"PAR1" or length > size - 12:
+def wanted_ranges(
+    stream: io.RawIOBase, file: SourceFile, filters: Any, columns: Sequence[str] | None
+) -> list[tuple[int, int]] | None:
+    """The byte ranges that will be read, or None if the file had better be fetched whole, which can be checked."""
+    within, size = (file.extra or {}).get("range"), file.size or 0
+    metadata = _footer(stream, size) if columns or filters or within else None
+    if metadata is None:
         return None
-    stream.seek(-8 - length, io.SEEK_END)
-    try:
-        metadata = pq.read_metadata(pa.BufferReader(b"PAR1" + (stream.read(length) or b"") + tail))
-    except (pa.ArrowException, OSError):
-        return None
-    spans = []
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+    groups, spans = kept_groups(metadata, filters, within), []
+    for group in map(metadata.row_group, groups):
         for chunk in map(group.column, range(group.num_columns)):
-            if any(f"{chunk.path_in_schema}.".startswith(f"{name}.") for name in columns):
+            if not columns or any(f"{chunk.path_in_schema}.".startswith(f"{name}.") for name in columns):
                 start = min(at for at in (chunk.dictionary_page_offset, chunk.data_page_offset, size) if at)
                 spans.append((start, min(start + chunk.total_compressed_size, size)))
     ranges: list[tuple[int, int]] = []
@@ -45,7 +40,26 @@ def column_ranges(stream: io.RawIOBase, columns: Sequence[str]) -> list[tuple[in
         if ranges and start - ranges[-1][1] <= _GAP:
             start = ranges.pop()[0]
         ranges.append((start, end))
-    return ranges if 2 * sum(end - start for start, end in ranges) < size else None
+    most = 0.5 if len(groups) == metadata.num_row_groups else 1 if within else 0.8
+    return ranges if sum(end - start for start, end in ranges) < most * size else None
+
+
+def _footer(stream: io.RawIOBase, size: int) -> Any:
+    import pyarrow.parquet as pq
+
+    # One request usually holds all of it.
+    stream.seek(max(size - _TAIL, 0))
+    tail = stream.read() or b""
+    length = int.from_bytes(tail[-8:-4], "little") + 8
+    if tail[-4:] != b"PAR1" or length > size - 4:
+        return None
+    if length > len(tail):
+        stream.seek(size - length)
+        tail = (stream.read(length - len(tail)) or b"") + tail
+    try:
+        return pq.read_metadata(pa.BufferReader(b"PAR1" + tail[-length:]))
+    except (pa.ArrowException, OSError):
+        return None
 
 
 def kept_groups(metadata: Any, filters: Any, within: Sequence[int] | None = None) -> list[int]:
