@@ -18,10 +18,9 @@ from ..errors import BadValue
 from . import buffers
 from .cast import conform
 from .features import BINARY, LISTS, NULL, STRING, Feature, Features, feature_of, kind, list_of
-from .widen import widen
+from .widen import MAX_FIELDS, widen
 
 MAX_DEPTH = 60  # Arrow's own files end at 64 levels
-MAX_FIELDS = 10_000
 
 Built = tuple[pa.Array, Feature]
 

@@ -7,6 +7,7 @@ any value. `conform` rebuilds both, without copying where it can, so that equal 
 from __future__ import annotations
 
 import json
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -77,6 +78,10 @@ def _label_numbers(array: pa.Array, names: list[str], place: str) -> pa.Array:
 def _plain(array: pa.Array) -> pa.Array:
     if isinstance(array.type, pa.BaseExtensionType):
         return array.storage
+    if pa.types.is_map(array.type):
+        entries = buffers.struct(len(array.values), dict(zip(("key", "value"), array.values.flatten())))
+        own = array.buffers()[:2]
+        return pa.Array.from_buffers(pa.list_(entries.type), len(array), own, offset=array.offset, children=[entries])
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
@@ -87,6 +92,8 @@ def _cast(array: pa.Array, dtype: pa.DataType, place: str) -> pa.Array:
     if pa.types.is_null(dtype) and array.null_count == len(array):
         return pa.nulls(len(array))
     if pa.types.is_null(array.type):
+        if not pa.types.is_nested(dtype):
+            return _nulls(len(array), dtype)
         array = pa.nulls(len(array), dtype)
     if pa.types.is_struct(dtype) and pa.types.is_struct(array.type):
         return _cast_struct(array, dtype, place)
@@ -95,6 +102,12 @@ def _cast(array: pa.Array, dtype: pa.DataType, place: str) -> pa.Array:
     if pa.types.is_nested(dtype) or pa.types.is_nested(array.type):
         raise pa.ArrowInvalid(f"it holds {show(feature_of(array.type))}")
     return _tidy(array if array.type == dtype else _cast_leaf(array, dtype))
+
+
+@lru_cache(maxsize=16)
+def _nulls(count: int, dtype: pa.DataType) -> pa.Array:
+    """All absent columns of one type share their buffers, however many they are."""
+    return _tidy(pa.nulls(count, dtype))
 
 
 def _cast_leaf(array: pa.Array, dtype: pa.DataType) -> pa.Array:

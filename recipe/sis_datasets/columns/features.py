@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import operator
 import re
 from collections.abc import Iterable
 from functools import lru_cache
@@ -45,6 +46,14 @@ def holds(feature: Feature, kinds: Iterable[str]) -> bool:
     if name == "struct":
         return any(holds(item, kinds) for item in feature.values())
     return holds(feature["feature"], kinds) if name in LISTS else name in kinds
+
+
+def leaves(feature: Feature) -> int:
+    """How many columns of plain values it takes to store a feature, or all features."""
+    name = kind(feature)
+    if name == "struct":
+        return max(sum(map(leaves, feature.values())), 1)
+    return leaves(feature["feature"]) if name in LISTS else 1
 
 
 def show(feature: Feature) -> str:
@@ -140,7 +149,9 @@ def feature_of(dtype: pa.DataType, stated: Feature | None = None) -> Feature:
         if len({f.name for f in dtype}) < dtype.num_fields:
             raise DataError(f"a field name occurs twice in {dtype}")
         return {f.name: feature_of(f.type, stated.get(f.name) if name == "struct" else None) for f in dtype}
-    if isinstance(dtype, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not pa.types.is_map(dtype):
+    if pa.types.is_map(dtype):
+        return list_of({"key": feature_of(dtype.key_type), "value": feature_of(dtype.item_type)})
+    if isinstance(dtype, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         item = feature_of(dtype.value_type, stated["feature"] if name in LISTS else None)
         if pa.types.is_fixed_size_list(dtype):
             return {"feature": item, "length": dtype.list_size, "_type": "List"}
@@ -184,4 +195,8 @@ def schema_of(features: Features) -> pa.Schema:
 
 def same(first: Features | None, second: Features | None) -> bool:
     """Equal, and in the same order at every depth."""
-    return first is second or json.dumps(first) == json.dumps(second)
+    if first is second or first is None or second is None:
+        return first is second
+    if list(first) == list(second) and all(map(operator.is_, first.values(), second.values())):
+        return True
+    return json.dumps(first) == json.dumps(second)

@@ -18,6 +18,7 @@ from .widen import widen_all
 ROW_BITS = 40
 ROW_MASK = (1 << ROW_BITS) - 1
 LOST = -1  # as a span: a function has hidden where the row came from
+_MANY_PARTS = 8
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,11 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.places)
+
+    @property
+    def last_place(self) -> int:
+        """Of a good or a bad row; -1 if there is none."""
+        return max(int(self.places[-1]) if len(self.places) else -1, self.bad[-1].place if self.bad else -1)
 
     @classmethod
     def empty(cls, features: Features | None = None, bad: Sequence[BadRow] = ()) -> Rows:
@@ -139,19 +145,23 @@ def concat(parts: Sequence[Rows], features: Features | None = None) -> Rows:
     if features is None:
         features = {}
         for part in full or parts:
-            features = widen_all(features, part.features)
+            features = features if part.features == features else widen_all(features, part.features)
     bad = tuple(sorted((bad for part in parts for bad in part.bad), key=lambda row: row.place))
     if not full:
         return Rows.empty(features, bad)
     tables = [p.table if same(p.features, features) else _widened(p, features) for p in full]
-    if any(table.schema != tables[0].schema for table in tables):
-        tables = [conform_table(table, features) for table in tables]
+    try:
+        table = pa.concat_tables(tables)
+    except pa.ArrowInvalid:  # one feature in several Arrow types
+        table = pa.concat_tables([conform_table(table, features) for table in tables])
+    if len(tables) > _MANY_PARTS and table.num_rows < _MANY_PARTS * len(tables):
+        table = table.combine_chunks()  # or every later step would loop over them
     spans = None
     if any(part.spans is not None for part in full):
         spans = np.concatenate([np.zeros(len(p), np.int64) if p.spans is None else p.spans for p in full])
     keys = [key for part in full for key in part.keys or ()] if all(part.keys for part in full) else None
     places = np.concatenate([part.places for part in full])
-    return Rows(pa.concat_tables(tables), features, places, spans, bad, keys, full[0].format)
+    return Rows(table, features, places, spans, bad, keys, full[0].format)
 
 
 def _widened(rows: Rows, features: Features) -> pa.Table:

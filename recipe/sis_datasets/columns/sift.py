@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import BadValue, TypeConflict
 from .rows import BadRow, Rows, concat
+from .widen import TooWide
 
 T = TypeVar("T")
 
@@ -51,6 +52,8 @@ def sifted(
         halves = part(start, middle), part(middle, stop)
         try:
             return concat(halves)
+        except TooWide:
+            raise
         except TypeConflict as error:
             where = f"between positions {places[start]} and {places[stop - 1]}"
             raise TypeConflict(f"{error} {where}. No type holds both; declare `features`", error.column) from None

@@ -10,6 +10,12 @@ from ..errors import TypeConflict
 from .features import FLOAT64, LISTS, MEDIA, NULL, Feature, Features, arrow_type, feature_of, kind, list_of, show, value
 
 _TIME_UNITS = ("s", "ms", "us", "ns")
+MAX_FIELDS = 10_000
+MAX_CELLS = 8 << 20  # of one piece, with the nulls of the fields that its rows lack
+
+
+class TooWide(TypeConflict):
+    """Rows have more different fields among them than a table may have."""
 
 
 def widen(first: Feature, second: Feature, place: str) -> Feature:
@@ -40,6 +46,12 @@ def widen_all(first: Features, second: Features, prefix: str = "") -> Features:
     wider = dict(first)
     for name, feature in second.items():
         wider[name] = widen(first[name], feature, prefix + name) if name in first else feature
+    if len(wider) > max(MAX_FIELDS, len(first), len(second)):
+        holder = f"column {prefix[:-1]!r} has" if prefix else "the rows have"
+        raise TooWide(
+            f"{holder} more different fields than the limit of {MAX_FIELDS:,}. Choose with columns=[...], or store such"
+            " names as values"
+        )
     return wider
 
 
@@ -54,6 +66,8 @@ class Origins:
         """:param file_of: the file that holds the values of a column, or of a field such as ``meta.age``"""
         try:
             wider = widen_all(self.features, features)
+        except TooWide as error:
+            raise error.within(file_of("")) from None
         except TypeConflict as conflict:
             known = [place for place in self.files if f"{conflict.column}.".startswith(f"{place}.")]
             earlier = self.files[max(known, key=len)] if known else "earlier rows"

@@ -115,6 +115,10 @@ def _tokens(text: str) -> Iterator[str]:
             yield "[^/]*" if token[0] == "*" else "[^/]" if token == "?" else re.escape(token)
 
 
+def names_a_split(folder: str) -> bool:
+    return bool(re.search(f"(^|{_GAP})({'|'.join(_KEYWORDS.values())})({_GAP}|$)", folder))
+
+
 def infer_splits(paths: Sequence[str]) -> dict[str, list[int]]:
     """The indices of each split's files: by ``data/SPLIT-N-of-M``, else by folder, else by file name, else all."""
     everything = "\n".join(paths)

@@ -8,20 +8,39 @@ from dataclasses import replace
 from functools import partial
 from itertools import tee
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+
+from ..columns import buffers
+from ..columns.features import Features
 from ..columns.rows import ROW_BITS, ROW_MASK, Rows
-from ..errors import SourceError
+from ..columns.sift import PIECE_BYTES
+from ..errors import DataError, SourceError
 from ..plan.found import Item
 from ..store.model import Cursor
 from ..transport.client import Client
 from ..transport.source import Arriving
 from ..transport.spool import Fetched, Spool
+from . import small_files
 from .base import LOAD, WEIGHT, Reading, Stamp
+from .files.base import Held
+from .files.formats import Files, Folder
 from .items import read_item
 from .shaping import Shape
 from .units import Chunk, subdivided
 
 log = logging.getLogger("sis_datasets")
+_NO_ROWS = Rows.empty()
+_GROUP_FILES = 256
+
+
+class Arrival(NamedTuple):
+    """An item whose turn has come."""
+
+    item: Item
+    fetch: Callable[[], Fetched]
+    small: small_files.Small | None  # its bytes as the plan lists them, if they are at hand
 
 
 class Chunker:
@@ -38,25 +57,62 @@ class Chunker:
         self.arriving: dict[int, Arriving] = {}  # files whose rows came before their checksum, by number
         self.early = False  # whether the caller can take such rows back
         self._shared: dict[object, object] = {}
+        self._reads_together = isinstance(self._source, Folder) and not shape.slices and "filters" not in shape.options
 
     def chunks(self, items: Iterable[Item], at: Cursor, *, lazy: bool = False) -> Iterator[Chunk]:
         """With `lazy`, no file is fetched before its rows are asked for."""
         shape = self.shape
-        items, coming = tee(items)
+        items, coming, small = tee(items, 3)
         wanted = (self._source.file_of(item) or item._replace(url="") for item in coming)
         if lazy or shape.slices:
             fetching: Iterator[tuple[Item, Callable[[], Fetched]]] = ((f, partial(self.spool.fetch, f)) for f in wanted)
+            loading: Iterator[small_files.Small | None] = map(small_files.load, small)
         else:
             fetching = self.spool.ahead(wanted, early=self.early and self._source.reads_early and not at.row)
+            loading = small_files.ahead(small)
+        loaded = loading if isinstance(self._source, Files) else (None for _ in small)
         spellings = {name.lower(): name for name in (*at.names, *(shape.features or ()), *(shape.columns or ()))}
-        for item, (_, fetch) in zip(items, fetching):
-            if item.number < at.file:  # a slice has ended
+        arrivals = (Arrival(item, fetch, data) for item, (_, fetch), data in zip(items, fetching, loaded))
+        for group in _in_groups(arrivals) if self._reads_together and not lazy else ([one] for one in arrivals):
+            if chunks := self._together(group, at):
+                yield from chunks
+                at = chunks[-1].end
                 continue
-            at = at if item.number == at.file else at._replace(file=item.number, row=0)
-            for chunk in self._item_chunks(item, fetch(), at, dict(spellings)):
-                yield chunk
-                at = chunk.end
-            spellings = {name.lower(): name for name in at.names} | spellings
+            for arrival in group:
+                if arrival.item.number < at.file:  # a slice has ended
+                    continue
+                if arrival.item.number != at.file:
+                    at = Cursor(arrival.item.number, 0, at.ordinal, at.names)
+                known = at.names
+                for chunk in self._item_chunks(arrival, at, dict(spellings)):
+                    yield chunk
+                    at = chunk.end
+                if at.names != known:
+                    spellings = {name.lower(): name for name in at.names} | spellings
+
+    def _together(self, group: list[Arrival], at: Cursor) -> list[Chunk]:
+        """The chunks of many one-row items as slices of one table, which is far cheaper. Empty if any is unusual."""
+        items, contents = [one.item for one in group], [one.small.data for one in group if one.small]
+        if len(contents) < 2 or at.row or not isinstance(self._source, Folder):
+            return []
+        try:
+            rows = self._source.read_together(self._reading(items[0], Fetched(""), at, {}), items, contents)
+            rows = None if rows is None else self.shape.apply(rows, items[0])
+        except DataError:
+            return []
+        if rows is None or rows.bad or WEIGHT in rows.features:
+            return []
+        names, table, features = _with_names(at.names, rows.features), rows.table, rows.features
+        places = np.array([item.number for item in items]) << ROW_BITS
+        return [
+            Chunk(
+                Rows(table.slice(index, 1), features, places[index : index + 1]),
+                size,
+                Cursor(item.number, 0, 0, names if index else at.names),
+                Cursor(item.number + 1, 0, 0, names),
+            )
+            for index, (item, size) in enumerate(zip(items, buffers.row_bytes(table).tolist()))
+        ]
 
     def _reading(self, item: Item, fetched: Fetched, at: Cursor, spellings: dict[str, str]) -> Reading:
         shape = self.shape
@@ -68,24 +124,25 @@ class Chunker:
         reading.read_at = fetched.arriving.read_at if fetched.arriving else None
         return reading
 
-    def _item_chunks(self, item: Item, fetched: Fetched, at: Cursor, spellings: dict[str, str]) -> Iterator[Chunk]:
+    def _item_chunks(self, arrival: Arrival, at: Cursor, spellings: dict[str, str]) -> Iterator[Chunk]:
         """Each chunk is held until the next is read, so that the last can end the item."""
-        shape = self.shape
+        shape, item, fetched = self.shape, arrival.item, arrival.fetch()
         _, end_file, first, last = next((s for s in shape.slices or () if s[0] <= item.number < s[1]), (0, 0, 0, None))
-        stamp = self._begin(item, fetched, at)
-        held = Chunk(Rows.empty(), 0, at, at)
-        for piece in read_item(self._source, self._reading(item, fetched, at, spellings), shape.usual_size):
-            names = at.names
-            if len(piece):
-                names = tuple(name for name in dict.fromkeys([*names, *piece.features]) if name not in (WEIGHT, LOAD))
-            for rows in subdivided(shape.apply(piece, item), shape.unit_bytes):
+        reading = self._reading(item, fetched, at, spellings)
+        stamp = None if arrival.small else self._begin(item, fetched, at)
+        if arrival.small:
+            reading.read_at = Held(arrival.small.data)
+        held = Chunk(_NO_ROWS, 0, at, at)
+        for piece in read_item(self._source, reading, shape.usual_size):
+            names = _with_names(at.names, piece.features) if len(piece) else at.names
+            for rows in subdivided(shape.apply(piece, item, len(names)), shape.unit_bytes):
                 rows = _from(rows, (item.number << ROW_BITS) + at.row)
                 ordinal = at.ordinal + len(rows) if shape.slices else 0
-                after = max([*rows.places[-1:].tolist(), *(bad.place for bad in rows.bad[-1:])], default=None)
-                end = Cursor(item.number, at.row if after is None else (after & ROW_MASK) + 1, ordinal, names)
+                after = rows.last_place
+                end = Cursor(item.number, at.row if after < 0 else (after & ROW_MASK) + 1, ordinal, names)
                 if shape.slices:
                     rows, at = _within(rows, at, first, last)
-                chunk, at = Chunk.of(rows, at, end), end
+                chunk, at = Chunk.of(rows, at, end, by_values=isinstance(self._source, Folder)), end
                 if held.is_empty:
                     held = chunk  # also an empty one, for the columns of an item without rows
                 elif chunk.is_empty:
@@ -127,6 +184,29 @@ class Chunker:
     def _check_unchanged(self, item: Item, stamp: Stamp | None) -> None:
         if stamp and self._source.stamp(item) != stamp:
             raise SourceError(f"{item.url} changed while it was read. Run again, and it is read anew from its start")
+
+
+def _in_groups(arrivals: Iterable[Arrival]) -> Iterator[list[Arrival]]:
+    """Small files in groups, and each other item alone."""
+    group: list[Arrival] = []
+    size = 0
+    for arrival in arrivals:
+        if group and not arrival.small:
+            yield group
+            group, size = [], 0
+        group.append(arrival)
+        size += len(arrival.small.data) if arrival.small else PIECE_BYTES
+        if size >= PIECE_BYTES or len(group) >= _GROUP_FILES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _with_names(names: tuple[str, ...], features: Features) -> tuple[str, ...]:
+    if tuple(features) == names:
+        return names
+    return tuple(name for name in dict.fromkeys([*names, *features]) if name not in (WEIGHT, LOAD))
 
 
 def _from(rows: Rows, place: int) -> Rows:

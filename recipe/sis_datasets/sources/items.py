@@ -5,7 +5,7 @@ from __future__ import annotations
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -33,14 +33,15 @@ def as_damage(url: str) -> Iterator[None]:
         raise DataError(f"the file is cut off: {error}" if isinstance(error, EOFError) else str(error)) from None
 
 
-def read_item(source: Source, reading: Reading, usual_size: int = 0) -> Iterator[Rows]:
+def read_item(source: Source, reading: Reading, usual_size: int = 0) -> Generator[Rows, None, None]:
     """The item's pieces, with its number in their places. Damage ends them with a bad row of the kind ``file``."""
     base, url = reading.file.number << ROW_BITS, reading.file.url
-    next_row, filters = reading.start, reading.options.get("filters")
+    first = (reading.file.extra or {}).get("first", 0)  # of a range
+    next_row, filters = max(reading.start, first), reading.options.get("filters")
     try:
         with as_damage(url):
             for rows in source.read(reading):
-                next_row = max([next_row, *(rows.places[-1:] + 1).tolist(), *(bad.place + 1 for bad in rows.bad[-1:])])
+                next_row = max(next_row, rows.last_place + 1)
                 if filters is not None and len(rows):
                     rows = replace(rows.take(conditions.matching(rows.table, filters)), bad=rows.bad)
                 bad = tuple(replace(bad, place=bad.place + base) for bad in rows.bad)
@@ -48,7 +49,7 @@ def read_item(source: Source, reading: Reading, usual_size: int = 0) -> Iterator
     except (Ambiguous, TypeConflict, SpecError) as error:
         raise error if url in str(error) else error.within(url) from None
     except DataError as error:
-        unread = _unread(reading, usual_size, cut="cut off" in str(error) and next_row > 0)
+        unread = _unread(reading, usual_size, cut="cut off" in str(error) and next_row > first)
         yield Rows.empty(bad=[BadRow(base + next_row, str(error), kind="file", unread=unread)])
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ..columns import buffers, conditions
@@ -14,6 +15,7 @@ from ..columns.cast import conform_table
 from ..columns.features import INT64, NULL, Features, declared
 from ..columns.rows import Rows
 from ..columns.sift import sifted, with_bad
+from ..columns.widen import MAX_CELLS
 from ..errors import DataError, SpecError
 from ..plan.found import Item
 from ..plan.planfile import Plan
@@ -25,6 +27,7 @@ from .registry import source_of
 from .weights import sizes_behind_paths
 
 _OPTIONAL = ("__key__", "__url__", WEIGHT, LOAD)  # need not be declared
+_NULL_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -70,10 +73,19 @@ class Shape:
         filtered = conditions.columns_of(self.options.get("filters"))
         return None if self.columns is None or filtered is None else [*self.columns, *filtered]
 
-    def apply(self, rows: Rows, item: Item) -> Rows:
-        """With exactly the asked columns in the declared types, and with the weight of media that is only a path."""
+    def apply(self, rows: Rows, item: Item, known: int = 0) -> Rows:
+        """
+        With exactly the asked columns in the declared types, and with the weight of media that is only a path.
+
+        :param known: how many columns the bucket has so far. Those that these rows lack will be stored as nulls
+        """
         rows = self._typed(self._chosen(rows), item)
-        sizes = None if WEIGHT in rows.features else sizes_behind_paths(rows, self.spec.path_columns)
+        if WEIGHT in rows.features:
+            return rows
+        sizes = sizes_behind_paths(rows, self.spec.path_columns)
+        absent = 0 if self.features or self.columns else known - len(rows.features)
+        if absent * len(rows) > MAX_CELLS:
+            sizes = np.full(len(rows), _NULL_BYTES * absent) + (0 if sizes is None else sizes)
         if sizes is None:
             return rows
         table = rows.table.append_column(WEIGHT, buffers.numbers(sizes))

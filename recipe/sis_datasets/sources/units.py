@@ -31,8 +31,10 @@ class Chunk(NamedTuple):
     end: Cursor
 
     @classmethod
-    def of(cls, rows: Rows, start: Cursor, end: Cursor) -> Chunk:
-        return cls(rows, _size(rows) + _BAD_ROW_BYTES * len(rows.bad), start, end)
+    def of(cls, rows: Rows, start: Cursor, end: Cursor, *, by_values: bool = False) -> Chunk:
+        """:param by_values: for rows whose buffers depend on which others were read along with them"""
+        size = int((buffers.row_bytes(rows.table) + _weights(rows)).sum()) if by_values else _size(rows)
+        return cls(rows, size + _BAD_ROW_BYTES * len(rows.bad), start, end)
 
     @property
     def is_empty(self) -> bool:
@@ -66,7 +68,7 @@ def _size(rows: Rows) -> int:
 
 def subdivided(rows: Rows, limit: int) -> Iterator[Rows]:
     """A piece in chunks of at most about `limit` bytes."""
-    if 2 * _size(rows) > 3 * limit:
+    if len(rows) > 1 and 2 * _size(rows) > 3 * limit:
         edges = buffers.cuts(buffers.row_bytes(rows.table) + _weights(rows), limit)
         for start, stop in zip(edges, edges[1:-1]):
             first, rows = rows.split(stop - start)

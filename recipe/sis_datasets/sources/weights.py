@@ -24,7 +24,9 @@ def sizes_behind_paths(rows: Rows, path_columns: Collection[str]) -> np.ndarray 
     """
     sizes = None
     for name, feature in rows.features.items():
-        if feature == STRING and name in path_columns:
+        if feature.get("_type") == "Value" and name not in path_columns:
+            continue
+        if feature == STRING:
             paths: Any = ([path] if path else [] for path in rows.table[name].to_pylist())
         elif holds(feature, MEDIA) and any(lacks_bytes(chunk, feature) for chunk in rows.table[name].chunks):
             paths = (paths_in(value, feature) for value in rows.table[name].to_pylist())

@@ -103,11 +103,6 @@ REFUSED = {
         ),
         "checksum",
     ),
-    "map type": (
-        "parquet",
-        parquet_bytes({"m": pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int8()))}),
-        "'m'.*no type",
-    ),
 }
 
 

@@ -23,6 +23,7 @@ _BUILDERS = {
     **{"csv": "csv", "tsv": "csv", "txt": "text", "mds": "mds", "xml": "xml", "conll": "conll"},
     **dict.fromkeys(("zip", "pdf", "lance", "nii"), WHOLE),
 }
+_EITHER = {"audiofolder": ("mp4", "mkv", "mov", "3gp"), "videofolder": ("webm",)}
 # Among kinds with equally many files, the later one wins.
 _RANK = ("text", "csv", "json", "arrow", "parquet", "webdataset", "imagefolder", "videofolder", "audiofolder", "mds")
 
@@ -42,6 +43,11 @@ def _by_suffixes(text: str) -> str | None:
     suffixes = text.partition("?")[0].lower().split(".")
     plain = [suffix for suffix in suffixes if suffix not in (*SUFFIXES, "br", "snappy")]
     return (_BUILDERS.get(plain[-1]) if plain else None) or _BUILDERS.get(suffixes[-1])
+
+
+def belongs_to(url: str, builder: str) -> bool:
+    """Some containers hold sound or pictures, and the builder's name tells which is meant."""
+    return builder_of(url) == builder or url.rpartition(".")[2].lower() in _EITHER.get(builder, ())
 
 
 def is_metadata(url: str) -> bool:

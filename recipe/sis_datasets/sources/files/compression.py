@@ -9,12 +9,16 @@ import lzma
 import os
 import re
 import zipfile
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 
+from ...columns.sift import grouped
 from ...errors import BadValue, DataError
-from .base import MAX_RATIO, MAX_UNPACKED_MEMBER, RATIO_FREE_BYTES
+from ..base import Reading
+from .base import MAX_RATIO, MAX_UNPACKED_MEMBER, RATIO_FREE_BYTES, Held
 
 SUFFIXES = ("gz", "gzip", "bz2", "xz", "lzma", "zst", "zstd", "lz4", "zip")
 _MAGIC = re.compile(
@@ -37,10 +41,66 @@ def is_compressed(path: str) -> bool:
 def open_plain(path: str) -> BinaryIO:
     """The file's bytes, unpacked if they are compressed."""
     stream = open(path, "rb")
-    if not (codec := codec_of(stream.peek(16))):
-        return stream
-    limit = max(RATIO_FREE_BYTES, MAX_RATIO * os.fstat(stream.fileno()).st_size)
+    codec = codec_of(stream.peek(16))
+    return _bounded(stream, codec, os.fstat(stream.fileno()).st_size) if codec else stream
+
+
+def _bounded(stream: BinaryIO, codec: str, size: int) -> BinaryIO:
+    limit = max(RATIO_FREE_BYTES, MAX_RATIO * size)
     return cast(BinaryIO, io.BufferedReader(_Bounded(stream, unpacking(stream, codec), limit), 1 << 18))
+
+
+def open_stored(reading: Reading) -> BinaryIO:
+    """The item's file as it is stored, wherever its bytes are."""
+    if isinstance(reading.read_at, Held):
+        return io.BytesIO(reading.read_at.data)
+    if reading.read_at:
+        return cast(BinaryIO, io.BufferedReader(_ByOffset(reading.read_at, reading.file.size), 1 << 16))
+    return open(reading.path, "rb")
+
+
+class Plain:
+    """An item's file, unpacked if it is compressed."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._stored = open_stored(reading)
+        try:
+            codec = codec_of(self._stored.read(16))
+            self._stored.seek(0)
+            self.seekable = codec is None
+            self.stream = _bounded(self._stored, codec, _size(reading)) if codec else self._stored
+        except BaseException:
+            self._stored.close()
+            raise
+
+    def __enter__(self) -> Plain:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stream.close()
+
+    @property
+    def reached(self) -> int:
+        """How much of the stored file has been taken."""
+        return self._stored.tell()
+
+    def parts(self, start: int, stop: int | None, size: int) -> Iterator[bytes]:
+        """The bytes between two offsets, about `size` at a time. Those before any damage come before its error."""
+        if self.seekable:
+            self.stream.seek(start)
+            while part := self.stream.read(size if stop is None else min(size, stop - self.stream.tell())):
+                yield part
+            return
+        at = 0
+        for parts in grouped(iter(partial(cast(Any, self.stream).read1, size), b""), len, size):
+            part = b"".join(parts)
+            if at + len(part) > start:
+                yield part[max(start - at, 0) :]
+            at += len(part)
+
+
+def _size(reading: Reading) -> int:
+    return (reading.file.size or 1 << 40) if reading.read_at else os.path.getsize(reading.path)
 
 
 def unpacking(stream: Any, codec: str) -> Any:
@@ -89,3 +149,26 @@ class _Bounded(io.RawIOBase):
     def close(self) -> None:
         self._file.close()
         super().close()
+
+
+class _ByOffset(io.RawIOBase):
+    def __init__(self, read_at: Callable[[int, int], bytes], size: int | None) -> None:
+        self._read_at, self._size, self._at = read_at, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        while whence == os.SEEK_END and self._size is None:
+            self._size = None if self.read(1 << 20) else self._at
+        self._at = offset + (0, self._at, self._size or 0)[whence]
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._read_at(self._at, len(buffer))
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)

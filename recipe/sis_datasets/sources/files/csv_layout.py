@@ -5,11 +5,13 @@ from __future__ import annotations
 import csv
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+from ...columns.widen import MAX_FIELDS
 from ...errors import Ambiguous, DataError
 from ..base import Reading
 from .base import MAX_LINE
@@ -19,7 +21,8 @@ log = logging.getLogger("sis_datasets")
 Record = tuple[int, list[str]]  # the line on which it starts, and its cells
 
 _SEPARATORS = ",;\t|"
-_SAMPLE_LINES = 200
+_SAMPLE_LINES, _SAMPLE_BYTES = 200, 2 << 20
+_ENDLESS = 100 * MAX_FIELDS
 _MAX_TITLE_ROWS = 10
 _DIALECT_OPTIONS = ("quotechar", "escapechar", "doublequote", "skipinitialspace", "quoting")
 QUOTING_HINT = "Set quoting=3 if quotes are ordinary characters, as in Common Voice"
@@ -35,32 +38,67 @@ class Layout:
     names: list[str]
     body_line: int  # the first line after the header
 
+    @property
+    def delimiter(self) -> str:
+        return self.dialect["delimiter"]
+
+    @property
+    def quote(self) -> str | None:
+        return None if self.dialect.get("quoting") == csv.QUOTE_NONE else self.dialect.get("quotechar", '"')
+
+    @property
+    def suits_arrow(self) -> bool:
+        """Whether Arrow reads this dialect as Python does, and its quotes alone tell where a row ends."""
+        dialect, marks = self.dialect, self.delimiter + (self.quote or "")
+        unusual = dialect.get("escapechar") or dialect.get("skipinitialspace") or not dialect.get("doublequote", True)
+        return not unusual and marks.isascii() and len({*marks, "\0", "\r", "\n"}) == len(marks) + 3
+
     def literal(self) -> Layout:
         return replace(self, dialect={**self.dialect, "quoting": csv.QUOTE_NONE})
 
 
 def records(
-    text: Iterable[str], dialect: dict[str, Any], first_line: int = 1, *, strict: bool = True
+    text: Iterable[str], dialect: dict[str, Any], first_line: int = 1, *, strict: bool = True, numbered_from: int = 1
 ) -> Iterator[Record]:
     """The rows that are not blank."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-    reader = csv.reader(islice(text, first_line - 1, None), strict=strict, **dialect)
-    line = first_line
+    line = first = first_line + numbered_from - 1
+    reader = csv.reader(_not_endless(islice(text, first_line - 1, None), dialect, first), strict=strict, **dialect)
     try:
         for cells in reader:
             if cells and (cells[0].strip() or any(map(str.strip, cells))):
                 yield line, cells
-            line = first_line + reader.line_num
+            line = first + reader.line_num
     except csv.Error as error:
         raise QuoteError(f"line {line}: a quote is not closed where it should be ({error}). {QUOTING_HINT}") from None
+
+
+def _not_endless(text: Iterable[str], dialect: dict[str, Any], first: int) -> Iterator[str]:
+    """Refuses a line whose cells would fill the memory, before they do."""
+    separator, quote = dialect["delimiter"], re.escape(dialect.get("quotechar", '"'))
+    for number, line in enumerate(text, first):
+        bare = re.sub(f"{quote}[^{quote}]*{quote}", "", line, count=MAX_FIELDS) if len(line) > _ENDLESS else ""
+        if bare.count(separator) > _ENDLESS:
+            raise DataError(f"line {number} has more cells than the limit of {MAX_FIELDS:,} columns")
+        yield line
+
+
+def _sample(reading: Reading, count: int) -> list[str]:
+    sample, size = [], 0
+    with open_text(reading, newline="") as (stream, _):
+        for line in islice(lines(stream), count):
+            sample.append(line)
+            size += len(line)
+            if size > _SAMPLE_BYTES and len(sample) > count - _SAMPLE_LINES + _MAX_TITLE_ROWS:
+                break
+    return sample
 
 
 def find_layout(reading: Reading) -> Layout | None:
     """None for a file without rows."""
     options = reading.options
     first_line = options.get("skiprows", 0) + 1
-    with open_text(reading, newline="") as stream:
-        sample = list(islice(lines(stream), first_line + _SAMPLE_LINES))
+    sample = _sample(reading, first_line + _SAMPLE_LINES)
     dialect = {key: options[key] for key in _DIALECT_OPTIONS if key in options}
     separator = options.get("delimiter") or options.get("sep")
     if sample and first_line == 1 and (stated := re.fullmatch(r'"?sep=(.)"?\s*', sample[0])):  # Excel's convention
@@ -69,6 +107,8 @@ def find_layout(reading: Reading) -> Layout | None:
     rows = list(records(sample, dialect, first_line, strict=False))
     if not rows:
         return None
+    if len(rows[0][1]) > MAX_FIELDS:
+        raise DataError(f"line {rows[0][0]} has more cells than the limit of {MAX_FIELDS:,} columns")
     names = options.get("column_names") or options.get("names")
     header = options.get("header", "infer")
     if header is None or (names and header == "infer"):
@@ -142,12 +182,12 @@ def _are_names(cells: list[str]) -> bool:
 
 
 def _named(cells: list[str]) -> list[str]:
-    names: list[str] = []
+    names: dict[str, None] = {}
+    copies: Counter[str] = Counter()
     for index, cell in enumerate(cells):
         name = base = cell.strip() or f"Unnamed: {index}"
-        copies = 0
         while name in names:
-            copies += 1
-            name = f"{base}.{copies}"
-        names.append(name)
-    return names
+            copies[base] += 1
+            name = f"{base}.{copies[base]}"
+        names[name] = None
+    return list(names)

@@ -12,11 +12,12 @@ from ...columns.rows import Rows
 from ...errors import DataError, SisDatasetsError, SourceError, SpecError
 from ...hf.hub_patch import patch_hf_hub_transient_retries
 from ...hf.loading import refresh_settings
-from ...plan.found import Item
+from ...plan.found import Found, Item
 from ...redact import redact
 from ...spec import Spec
 from ...transport.source import SourceFile
-from ..base import Reading, Source
+from ..base import Planning, Reading, Source
+from . import probe
 from .builders import WHOLE
 
 _BATCH_ROWS = 100
@@ -29,6 +30,10 @@ class DatasetsSource(Source):
     def read(self, reading: Reading) -> Iterator[Rows]:
         assert reading.spec
         return _read(reading.spec, self.builder, reading)
+
+    def complete(self, found: Found, planning: Planning) -> None:
+        if self.builder != WHOLE:
+            probe.read_first_rows(self, found, {**found.options, **planning.spec.source_options}, planning)
 
     def file_of(self, item: Item) -> SourceFile | None:
         return None if self.builder == WHOLE else item

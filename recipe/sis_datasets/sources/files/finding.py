@@ -5,9 +5,11 @@ from __future__ import annotations
 import logging
 import os
 import re
+from collections import Counter
+from contextlib import suppress
 from itertools import chain
 
-from ...errors import NotFound, SpecError
+from ...errors import DataError, NotFound, SpecError
 from ...plan import selection
 from ...plan.card import Config, read_config
 from ...plan.found import Found
@@ -16,12 +18,13 @@ from ...plan.patterns import by_split, infer_splits, is_glob
 from ...spec import Spec
 from ...transport.source import SourceFile, is_remote
 from ..base import Planning
-from . import saved
-from .builders import WHOLE, builder_of, is_builder, is_metadata, likeliest_builder
-from .folder_plan import MEDIA_FOLDERS
+from . import saved, zips
+from .builders import WHOLE, belongs_to, builder_of, is_builder, is_metadata, likeliest_builder
+from .folder_plan import ALL_FOLDERS, MEDIA_FOLDERS
 from .formats import SOURCES
 
 log = logging.getLogger("sis_datasets")
+_ZIP = (".zip", ".ZIP")
 
 
 def find(planning: Planning) -> Found:
@@ -32,7 +35,7 @@ def find(planning: Planning) -> Found:
         if data_files is None and data_dir is None:
             raise SpecError(f"the builder {path!r} needs data_files or data_dir")
         base = lister.pinned(join(os.getcwd(), data_dir or "."))
-        return _files(spec, lister, base, Config(data_files and by_split(data_files)), path)
+        return _files(planning, base, Config(data_files and by_split(data_files)), path)
     location = join(os.getcwd(), path)
     is_folder = os.path.isdir(location) or (is_remote(path) and not builder_of(path) and not re.search("[*{]", path))
     if not is_remote(path) and not os.path.exists(location) and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", path):
@@ -42,12 +45,12 @@ def find(planning: Planning) -> Found:
     if not is_folder:
         if data_files or data_dir or spec.name:
             raise SpecError(f"{path} is not a folder or a repo, so name, data_files and data_dir do not apply")
-        found = _files(spec, lister, "", Config({"train": [location]}), None)
+        found = _files(planning, "", Config({"train": [location]}), None)
         found.is_dict = not (found.builder == "arrow" and not is_glob(path))
         return found
     base = lister.pinned(location)
     if data_files is not None:
-        return _files(spec, lister, join(base, data_dir or ""), Config(by_split(data_files)), None)
+        return _files(planning, join(base, data_dir or ""), Config(by_split(data_files)), None)
     if not data_dir and not base.startswith("hf://") and (stored := saved.find_saved(lister, base)):
         if spec.name:
             raise SpecError(f"{path} is a saved dataset, which has no config {spec.name!r}")
@@ -55,10 +58,11 @@ def find(planning: Planning) -> Found:
     card = join(base, "README.md")
     config = Config() if data_dir and not spec.name else read_config(lister.text(card), spec.name, card)
     config = config._replace(data_files=None) if data_dir else config
-    return _files(spec, lister, join(base, data_dir or config.data_dir or ""), config, None)
+    return _files(planning, join(base, data_dir or config.data_dir or ""), config, None)
 
 
-def _files(spec: Spec, lister: Lister, base: str, config: Config, builder: str | None) -> Found:
+def _files(planning: Planning, base: str, config: Config, builder: str | None) -> Found:
+    spec, lister = planning.spec, planning.lister
     if config.data_files:
         names = selection.needed(spec.load_opts.get("split"), list(config.data_files), spec.path)
         patterns = {name: [join(base, pattern) for pattern in config.data_files[name]] for name in names}
@@ -67,15 +71,13 @@ def _files(spec: Spec, lister: Lister, base: str, config: Config, builder: str |
         if builder == "mds":
             patterns = {name: [_index_pattern(p) for p in given] for name, given in patterns.items()}
         splits = lister.find_all(patterns)
+        chosen = builder or _likeliest(list(chain.from_iterable(splits.values())), planning) or WHOLE
+        sifted = builder is not None and chosen not in MEDIA_FOLDERS
     else:
-        splits = _whole_folder(lister, base, builder)
-    everything = list(chain.from_iterable(splits.values()))
-    chosen = builder or likeliest_builder(everything) or WHOLE
+        splits, chosen, sifted = _whole_folder(planning, base, builder)
     if chosen == "mds":
         splits = {name: _mds_shards(lister, files) for name, files in splits.items()}
-    elif builder is None or not config.data_files or chosen in MEDIA_FOLDERS:
-        if chosen in MEDIA_FOLDERS and any(file.url.lower().endswith(".zip") for file in everything):
-            chosen = WHOLE
+    elif not sifted:
         splits = {name: _of_builder(files, chosen) for name, files in splits.items()}
     if chosen == WHOLE or (chosen not in SOURCES and chosen.endswith(("folder", "lance"))):
         return _whole(spec, base, list(splits))
@@ -84,7 +86,22 @@ def _files(spec: Spec, lister: Lister, base: str, config: Config, builder: str |
     known = SOURCES[chosen].options if chosen in SOURCES else ()
     if unused := sorted(config.options.keys() - {*known, "description", "version"}):
         log.warning("%s: the card's options %s do not apply here", spec.path, unused)
-    return Found(chosen, splits, {k: v for k, v in config.options.items() if k in known}, config.features)
+    options = {key: value for key, value in config.options.items() if key in known}
+    if chosen in MEDIA_FOLDERS and len(splits) > 1:
+        clips = (file.url for files in splits.values() for file in files if belongs_to(file.url, chosen))
+        options[ALL_FOLDERS] = sorted({url.rpartition("/")[0] for url in clips})
+    return Found(chosen, splits, options, config.features)
+
+
+def _likeliest(files: list[SourceFile], planning: Planning) -> str | None:
+    """Zips of media are a media folder."""
+    chosen = likeliest_builder(files)
+    archive = next((file for file in files if zips.is_zip(file.url)), None) if chosen == WHOLE else None
+    with suppress(DataError):
+        inner = archive and likeliest_builder(zips.members(archive, planning))
+        if inner in MEDIA_FOLDERS:
+            return inner
+    return chosen
 
 
 def _saved_folders(lister: Lister, patterns: dict[str, list[str]]) -> Found | None:
@@ -100,15 +117,18 @@ def _saved_folders(lister: Lister, patterns: dict[str, list[str]]) -> Found | No
     return Found("arrow", splits)
 
 
-def _whole_folder(lister: Lister, base: str, builder: str | None) -> dict[str, list[SourceFile]]:
+def _whole_folder(planning: Planning, base: str, builder: str | None) -> tuple[dict[str, list[SourceFile]], str, bool]:
+    """The files by split, their builder, and whether those of other builders are left out already."""
+    lister = planning.lister
     if base.startswith(("http://", "https://")):
-        return {"train": saved.mds_files(lister, join(base, "index.json"))}  # HTTP cannot list
+        return {"train": _indexed(lister, join(base, "index.json"))}, "mds", True  # HTTP cannot list
     pattern = join(base, "**") if is_remote(base) else base
     files = lister.find_all({"": [pattern]})[""]
-    chosen = builder or likeliest_builder(files)
+    chosen = builder or _likeliest(files, planning) or WHOLE
+    sifted = chosen in MEDIA_FOLDERS or (chosen in SOURCES and not any(file.url.endswith(_ZIP) for file in files))
     if chosen == "mds":
         files = _mds_shards(lister, files)
-    elif chosen in SOURCES and not any(file.url.lower().endswith(".zip") for file in files):
+    elif sifted:
         files = _of_builder(files, chosen)  # first, so that an eval.py makes no split
     skip = len(base.rstrip("/")) + 1
     splits = infer_splits([file.url[skip:] for file in files])
@@ -119,7 +139,7 @@ def _whole_folder(lister: Lister, base: str, builder: str | None) -> dict[str, l
         )
     if (left := len(files) - len({i for found in splits.values() for i in found})) > 0:
         log.warning("%s: %d files belong to none of the splits %s and are left out", base, left, list(splits))
-    return {name: [files[i] for i in indices] for name, indices in splits.items()}
+    return {name: [files[i] for i in indices] for name, indices in splits.items()}, chosen, sifted
 
 
 def _index_pattern(pattern: str) -> str:
@@ -129,15 +149,23 @@ def _index_pattern(pattern: str) -> str:
 def _mds_shards(lister: Lister, files: list[SourceFile]) -> list[SourceFile]:
     indexes = saved.outermost([file.url for file in files if file.name == "index.json"])
     if indexes:
-        return [shard for index in indexes for shard in saved.mds_files(lister, index)]
+        return [shard for index in indexes for shard in _indexed(lister, index)]
     return [file for file in files if file.extra or builder_of(file.url) == "mds"]
+
+
+def _indexed(lister: Lister, index: str) -> list[SourceFile]:
+    shards = saved.mds_files(lister, index)
+    for url, count in Counter(shard.url for shard in shards).most_common(1):
+        if count > 1:
+            raise DataError(f"{index} lists {url} {count} times. Run `sis-datasets repair` on its folder")
+    return shards
 
 
 def _of_builder(files: list[SourceFile], builder: str) -> list[SourceFile]:
     if builder not in SOURCES:
         return [file for file in files if builder_of(file.url) in (builder, None)] or files
     folder = builder in MEDIA_FOLDERS
-    kept = [file for file in files if builder_of(file.url) == builder or (folder and is_metadata(file.url))]
+    kept = [f for f in files if belongs_to(f.url, builder) or (folder and (is_metadata(f.url) or zips.is_zip(f.url)))]
     unread = {file.url for file in files} - {file.url for file in kept} if len(kept) < len(files) else ()
     if others := sorted(filter(builder_of, unread)):
         log.warning("%d files are not %s files and are left out, such as %s", len(others), builder, others[0])

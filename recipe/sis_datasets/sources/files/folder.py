@@ -3,88 +3,101 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ...columns import buffers
-from ...columns.build import Built, build
+from ...columns.build import Built, strings
 from ...columns.cast import conform
-from ...columns.features import Feature, list_of
-from ...columns.rows import Rows, concat
-from ...errors import DataError, NotFound
+from ...columns.features import NULL, Feature, list_of
+from ...columns.rows import BadRow, Rows
+from ...errors import DataError, NotFound, SourceError
 from ...transport.source import SourceFile
 from ..base import Reading
-from . import csv, jsonl, parquet
-from .base import MAX_MEMBER
-
-METADATA_READERS = {"csv": csv.read, "tsv": csv.read, "jsonl": jsonl.read, "parquet": parquet.read}
-
-
-def read_metadata(path: str, file: SourceFile, options: Any) -> Rows:
-    reading = Reading(path, file, {"text_columns": ["file_name"], **options})
-    try:
-        rows = concat([Rows.empty(), *METADATA_READERS[file.name.rpartition(".")[2].lower()](reading)])
-        if rows.bad:
-            raise DataError(f"line {rows.bad[0].place}: {rows.bad[0].error}")
-    except (DataError, pa.ArrowException) as error:
-        raise DataError(f"{file.url}: {error}") from None
-    return rows
-
-
-def media_column(name: str, default: str) -> str | None:
-    """The column that a metadata column of file names turns into."""
-    for suffix, plural in (("file_name", ""), ("file_names", "s")):
-        if name.lower() == suffix or name.lower().endswith(f"_{suffix}"):
-            return name[: -len(suffix)].removesuffix("_") or default + plural
-    return None
+from . import metadata
+from .base import EARLY_RULES, MAX_MEMBER, Held
 
 
 def read(reading: Reading) -> Iterator[Rows]:
-    extra, kind = reading.file.extra or {}, reading.options["media"]
+    """The one row of an item that is a file, or a row of the metadata."""
+    file = reading.file
+    try:
+        yield rows_of(reading, [file], None if "files" in (file.extra or {}) else [_bytes_of(reading, file)])
+    except DataError as error:
+        yield Rows.empty(bad=[BadRow(0, str(error), kind="file")])  # with no bytes unread: it counts as one row
+
+
+def rows_of(reading: Reading, files: Sequence[SourceFile], contents: Sequence[bytes] | None) -> Rows:
+    """
+    A row for each of the files, which have their metadata in one table.
+
+    :param contents: their bytes. None for a single row that names its files in ``extra["files"]``
+    """
+    extras, kind = [file.extra or {} for file in files], reading.options["media"]
     feature, default = {"_type": kind}, kind.lower()
+    own = _media([file.name for file in files], contents, feature) if contents is not None else None
     columns: dict[str, Built] = {}
-    if "metadata" not in extra:
-        columns[default] = _media(reading, reading.file, feature)
+    if "metadata" not in extras[0]:
+        assert own
+        columns[default] = own
     else:
-        table = SourceFile(*reading.options["metadata"][extra["metadata"]])
-        if table.url not in reading.shared:
-            reading.shared.clear()
-            reading.shared[table.url] = read_metadata(reading.fetch(table), table, reading.options)
-        row = reading.shared[table.url].slice(extra["row"], extra["row"] + 1)
-        for name in row.features:
-            if column := media_column(name, default):
-                columns[column] = _referred(reading, extra.get("files", {}).get(name, reading.file), feature)
+        table = metadata.of_folder(reading, extras[0]["metadata"])
+        chosen = _taken(table.table, [extra["row"] for extra in extras])
+        for name, cells in zip(table.features, chosen.columns):
+            if column := metadata.media_column(name, default):
+                _check_match(reading, files, cells)
+                columns[column] = own or _referred(reading, extras[0]["files"][name], feature)
             else:
-                columns[name] = buffers.one_chunk(row.table[name]), row.features[name]
-    if "label" in extra:
+                columns[name] = buffers.one_chunk(cells), table.features[name]
+    if "label" in extras[0]:
         labels = {"names": reading.options["labels"], "_type": "ClassLabel"}
-        columns["label"] = buffers.numbers(np.array([extra["label"]])), labels
-    table = pa.Table.from_arrays([array for array, _ in columns.values()], names=list(columns))
-    yield Rows(table, {name: built[1] for name, built in columns.items()}, np.zeros(1, np.int64))
+        columns["label"] = buffers.numbers(np.array([extra["label"] for extra in extras])), labels
+    built = pa.Table.from_arrays([array for array, _ in columns.values()], names=list(columns))
+    return Rows(built, {name: feature for name, (_, feature) in columns.items()}, np.arange(len(files)))
+
+
+def _taken(table: pa.Table, rows: list[int]) -> pa.Table:
+    if rows == list(range(rows[0], rows[0] + len(rows))):
+        return table.slice(rows[0], len(rows))
+    return table.take(buffers.numbers(np.array(rows)))
+
+
+def _check_match(reading: Reading, files: Sequence[SourceFile], names: pa.ChunkedArray) -> None:
+    """A plan that kept no table reads the user's again, and a server need not tell that it has changed."""
+    for file, name in zip(files, names.to_pylist() if EARLY_RULES in reading.options else ()):
+        extra = file.extra or {}
+        if "files" not in extra and not str(name).strip().endswith(file.name):
+            table = reading.options["metadata"][extra["metadata"]][0]
+            raise SourceError(f"{table} has changed since the plan matched its rows with the files. Restart")
 
 
 def _referred(reading: Reading, files: Any, feature: Feature) -> Built:
     if files is None:
-        return pa.nulls(1), {"dtype": "null", "_type": "Value"}
-    if isinstance(files, SourceFile):
-        return _media(reading, files, feature)
-    if isinstance(files, dict):
-        return _media(reading, SourceFile(**files), feature)
-    empty = conform(pa.nulls(0), feature, "")
-    items = pa.concat_arrays([empty, *(_media(reading, SourceFile(**file), feature)[0] for file in files)])
-    return buffers.lists(pa.list_(items.type), [len(files)], items), list_of(feature)
+        return pa.nulls(1), NULL
+    named = [SourceFile(**file) for file in (files if isinstance(files, list) else [files])]
+    array, _ = _media([file.name for file in named], [_bytes_of(reading, file) for file in named], feature)
+    if isinstance(files, list):
+        return buffers.lists(pa.list_(array.type), [len(files)], conform(array, feature, "")), list_of(feature)
+    return array, feature
 
 
-def _media(reading: Reading, file: SourceFile, feature: Feature) -> Built:
+def _media(names: list[str], contents: Sequence[bytes], feature: Feature) -> Built:
+    data = buffers.joined(pa.binary(), list(map(len, contents)), b"".join(contents))
+    return buffers.struct(len(names), {"bytes": data, "path": strings(names, "path")}), feature
+
+
+def _bytes_of(reading: Reading, file: SourceFile) -> bytes:
+    if file is reading.file and isinstance(reading.read_at, Held):
+        return reading.read_at.data
     try:
         if file.size is None:
             raise NotFound
         with open(reading.path if file is reading.file else reading.fetch(file), "rb") as stream:
             if os.fstat(stream.fileno()).st_size > MAX_MEMBER:
                 raise DataError(f"the file is larger than the limit of {MAX_MEMBER:,} bytes")
-            return build([{"bytes": stream.read(), "path": file.name}], "path", feature)
+            return stream.read()
     except NotFound:
         raise DataError(f"the metadata names {file.url}, which is not among the files") from None

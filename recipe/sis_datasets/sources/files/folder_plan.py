@@ -4,76 +4,167 @@ from __future__ import annotations
 
 import logging
 import posixpath
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ...errors import DataError
+from ...columns.rows import Rows
+from ...errors import Ambiguous, DataError
 from ...plan.found import Found
+from ...plan.patterns import names_a_split
 from ...transport.source import SourceFile, is_remote
-from .builders import is_metadata
-from .folder import media_column, read_metadata
+from ..base import Planning, Reading
+from . import csv_plan, metadata, zips
+from .base import Held
+from .builders import belongs_to, is_metadata
+from .planned import reading_for
 
 log = logging.getLogger("sis_datasets")
 MEDIA_FOLDERS = {"audiofolder": "Audio", "imagefolder": "Image", "videofolder": "Video"}
+ALL_FOLDERS = "all_folders"  # for `attach`: those of the splits that are not wanted too, so that a label has one number
 
 
-def attach(found: Found, options: Mapping[str, Any], fetch: Callable[[SourceFile], str]) -> None:
+def attach(found: Found, options: Mapping[str, Any], planning: Planning) -> None:
     found.options["media"] = MEDIA_FOLDERS[found.builder]
-    tables = {split: [f for f in files if is_metadata(f.url)] for split, files in found.splits.items()}
-    media = {split: [f for f in files if not is_metadata(f.url)] for split, files in found.splits.items()}
+    folders = found.options.pop(ALL_FOLDERS, [])
+    has_zips = any(zips.is_zip(file.url) for files in found.splits.values() for file in files)
+    listed = {s: _with_members(f, found.builder, planning) if has_zips else f for s, f in found.splits.items()}
+    tables = {split: [f for f in files if is_metadata(f.url)] for split, files in listed.items()}
+    found.splits = {
+        s: [f for f in files if not is_metadata(f.url)] if tables[s] else files for s, files in listed.items()
+    }
     if any(tables.values()) and not options.get("drop_metadata"):
-        found.options["metadata"] = []
-        for split, files in media.items():
-            found.splits[split] = _by_metadata(found, tables[split], files, options, fetch)
+        matcher = _Matcher(
+            found, _typed_alike([t for some in tables.values() for t in some], options, planning), planning
+        )
+        found.splits = {split: matcher.items(tables[split], files) for split, files in found.splits.items()}
+    else:
+        _label(found, folders, options.get("drop_labels", True if any(tables.values()) else None))
+    if has_zips:
+        found.splits = {split: zips.as_zips(files, planning) for split, files in found.splits.items()}
+
+
+def _with_members(files: list[SourceFile], builder: str, planning: Planning) -> list[SourceFile]:
+    listed = []
+    for file in files:
+        try:
+            inside = zips.members(file, planning) if zips.is_zip(file.url) else [file]
+        except DataError:
+            listed.append(file._replace(extra={"members": None}))  # the bucket that reads it reports the damage
+        else:
+            listed += [member for member in inside if belongs_to(member.url, builder) or is_metadata(member.url)]
+    return listed
+
+
+def _is_damaged(file: SourceFile) -> bool:
+    return file.extra is not None and "members" in file.extra
+
+
+def _label(found: Found, others: Iterable[str], drop: bool | None) -> None:
+    folders = {
+        *others,
+        *(f.url.rpartition("/")[0] for files in found.splits.values() for f in files if not _is_damaged(f)),
+    }
+    labels = sorted({folder.rpartition("/")[2] for folder in folders})
+    if drop is None:
+        says_nothing = all(label in found.splits or names_a_split(label) or zips.is_zip(label) for label in labels)
+        drop = len(labels) < 2 or len({folder.count("/") for folder in folders}) > 1 or says_nothing
+    if drop:
         return
-    found.splits = media
-    everything = [file.url for files in media.values() for file in files]
-    labels = sorted({url.split("/")[-2] for url in everything})
-    guessed = len(labels) > 1 and len({url.count("/") for url in everything}) == 1 and not any(tables.values())
-    if not options.get("drop_labels", not guessed):
-        found.options["labels"] = labels
-        numbers = {label: number for number, label in enumerate(labels)}
-        for split, files in media.items():
-            found.splits[split] = [file._replace(extra={"label": numbers[file.url.split("/")[-2]]}) for file in files]
+    found.options["labels"] = labels
+    numbers = {label: number for number, label in enumerate(labels)}
+    for split, files in found.splits.items():
+        found.splits[split] = [
+            file if _is_damaged(file) else _with(file, {"label": numbers[file.url.rsplit("/", 2)[-2]]})
+            for file in files
+        ]
 
 
-def _by_metadata(
-    found: Found,
-    tables: list[SourceFile],
-    media: list[SourceFile],
-    options: Mapping[str, Any],
-    fetch: Callable[[SourceFile], str],
-) -> list[SourceFile]:
-    """A file per metadata row, in the order of the rows."""
-    listed, used, result = {file.url: file for file in media}, set(), []
-    if not tables:
-        return media
+def _with(file: SourceFile, extra: dict[str, Any]) -> SourceFile:
+    return SourceFile(file.url, file.size, file.stamp, 0, file.extra | extra if file.extra else extra)
 
-    def named(table: SourceFile, name: Any) -> SourceFile:
-        path = posixpath.normpath(str(name).strip().replace("\\", "/"))
-        if is_remote(path) or ":/" in path or path.startswith(("/", "../")):
-            raise DataError(f"{table.url}: the file name {name!r} lies outside the folder")
-        used.add(url := f"{table.url.rpartition('/')[0]}/{path}")
-        return listed.get(url) or SourceFile(url)  # without a size, it becomes a bad row
 
-    def refer(table: SourceFile, names: Any) -> Any:
-        if isinstance(names, list):
-            return [refer(table, name) for name in names]
-        return None if names is None else named(table, names)._asdict()
+def _typed_alike(tables: list[SourceFile], options: Mapping[str, Any], planning: Planning) -> dict[str, Any]:
+    own = {"text_columns": ["file_name"], **options}
+    csvs = [table for table in tables if metadata.is_csv(table) and not table.extra]
+    return own | csv_plan.agree(csvs, own, planning) if len(csvs) > 1 else own
 
-    for table in tables:
-        rows = read_metadata(fetch(table), table, options)
-        columns = {name: rows.table[name].to_pylist() for name in rows.features if media_column(name, "media")}
+
+class _Matcher:
+    """Makes an item of each row of the metadata, and keeps the rows for the tasks."""
+
+    def __init__(self, found: Found, options: Mapping[str, Any], planning: Planning) -> None:
+        self._found, self._options, self._planning = found, options, planning
+        self._listed: dict[str, SourceFile] = {}
+        self._aliases: dict[str, list[SourceFile]] = {}
+        self._used: set[str] = set()
+        found.options |= {"metadata": [], "metadata_tables": []}
+
+    def items(self, tables: list[SourceFile], media: list[SourceFile]) -> list[SourceFile]:
+        """In the order of the rows."""
+        if not tables:
+            return media
+        damaged = list(filter(_is_damaged, media))
+        self._listed, self._used, self._aliases = {f.url: f for f in media if not _is_damaged(f)}, set(), {}
+        for file in media:
+            for alias in _aliases(file):
+                self._aliases.setdefault(alias, []).append(file)
+        items = [item for table in tables for item in self._of_table(table)]
+        if unused := sorted(self._listed.keys() - self._used):
+            log.warning("%d files have no row in the metadata and are left out, such as %s", len(unused), unused[0])
+        return damaged + items
+
+    def _of_table(self, table: SourceFile) -> Iterable[SourceFile]:
+        rows, index = self._read(table), len(self._found.options["metadata"])
+        columns = {name: rows.table[name].to_pylist() for name in rows.features if metadata.media_column(name, "media")}
         if len(rows) and not columns:
             raise DataError(f"{table.url}: no column is called file_name or *_file_name, only {list(rows.features)}")
-        extra = {"metadata": len(found.options["metadata"])}
-        found.options["metadata"].append(table)
+        self._found.options["metadata"].append(table._replace(extra=None))
+        self._found.options["metadata_tables"].append(metadata.keep(rows, self._planning))
+        self._found.inputs.append((table.extra or {}).get("zip", table))
+        folder = table.url.rpartition("/")[0]
         for row, cells in enumerate(zip(*columns.values())):
             if len(cells) == 1 and isinstance(cells[0], str):
-                result.append(named(table, cells[0])._replace(extra={**extra, "row": row}))
+                yield _with(self._named(table, folder, cells[0]), {"metadata": index, "row": row})
             else:
-                files = {name: refer(table, cell) for name, cell in zip(columns, cells)}
-                result.append(SourceFile(table.url, None, None, 0, {**extra, "row": row, "files": files}))
-    if unused := sorted(listed.keys() - used):
-        log.warning("%d files have no row in the metadata and are left out, such as %s", len(unused), unused[0])
-    return result
+                files = {name: self._refer(table, folder, cell) for name, cell in zip(columns, cells)}
+                yield SourceFile(table.url, None, None, 0, {"metadata": index, "row": row, "files": files})
+
+    def _read(self, table: SourceFile) -> Rows:
+        if table.extra:
+            reading = Reading("", table._replace(extra=None), self._options, tables=self._planning.tables)
+            reading.read_at = Held(zips.content(table, self._planning))
+        else:
+            reading = reading_for(table, self._options, self._planning)
+            reading.columns = None
+        return metadata.parse(reading)
+
+    def _named(self, table: SourceFile, folder: str, name: Any) -> SourceFile:
+        file = self._listed.get(f"{folder}/{name}")
+        if file is None:
+            path = posixpath.normpath(str(name).strip().replace("\\", "/"))
+            if is_remote(path) or ":/" in path or path.startswith(("/", "../")):
+                raise DataError(f"{table.url}: the file name {name!r} lies outside the folder")
+            url = f"{folder}/{path}"
+            # Without a size, it becomes a bad row.
+            file, *others = [self._listed[url]] if url in self._listed else self._aliases.get(url, [SourceFile(url)])
+            if others:
+                raise Ambiguous(f"{table.url}: {name!r} may be {file.url} or {others[0].url}. Put the zip's name first")
+        self._used.add(file.url)
+        return file
+
+    def _refer(self, table: SourceFile, folder: str, names: Any) -> Any:
+        if isinstance(names, list):
+            return [self._refer(table, folder, name) for name in names]
+        file = None if names is None else self._named(table, folder, names)
+        if file and file.extra:
+            raise DataError(f"{table.url}: a row may name several files only outside zips. Unpack {file.url}")
+        return file and file._asdict()
+
+
+def _aliases(file: SourceFile) -> set[str]:
+    """Where a zip's member would lie once unpacked: beside the zip, or in a folder of its name."""
+    if not file.extra or "zip" not in file.extra:
+        return set()
+    archive = file.extra["zip"].url
+    inside = file.url[len(archive) :]
+    return {archive.rpartition("/")[0] + inside, archive[:-4] + inside}

@@ -2,67 +2,86 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import pyarrow as pa
-
-from ...columns.features import NULL, STRING
+from ...columns.features import declared
 from ...columns.rows import Rows
-from ...errors import DataError, SpecError
+from ...errors import DataError
 from ...plan.found import Found, Item
-from ...spec import check_choice
-from ...transport.reader import Download
 from ...transport.source import SourceFile, is_remote
 from ...transport.spool import Ranges
-from ...transport.stream import RangeFile
 from ..base import Planning, Reading, Source
-from . import arrow, csv, folder, folder_plan, jsonl, mds, parquet, parquet_ranges, text, webdataset
-
-_SURVEY_BYTES = 64 << 20
-_TEXT = ("encoding", "encoding_errors")
-_CSV = (
-    *_TEXT,
-    "delimiter",
-    "sep",
-    "quoting",
-    "quotechar",
-    "escapechar",
-    "doublequote",
-    "skipinitialspace",
-    "decimal",
-    "thousands",
-    "na_values",
-    "keep_default_na",
-    "na_filter",
-    "header",
-    "names",
-    "column_names",
-    "skiprows",
-    "usecols",
+from ..items import as_damage
+from . import (
+    arrow,
+    csv,
+    csv_plan,
+    folder,
+    folder_plan,
+    jsonl,
+    mds,
+    options,
+    parquet,
+    parquet_ranges,
+    pieces,
+    probe,
+    text,
+    webdataset,
+    zips,
 )
-_FOLDER = (*_TEXT, "delimiter", "quoting", "na_values", "drop_labels", "drop_metadata")
-# Read sizes of the builders of `datasets`. They never change the rows.
-_TUNING = ("batch_size", "chunksize", "block_size", "use_threads", "writer_batch_size")
+from .base import EARLY_RULES
+from .notes import WORTH_NOTES
+from .planned import by_ranges, forget_notes, reading_for
+
+_RULES = "rules"  # in the options of each plan but those of release 0.1.0
 
 
 @dataclass
 class Files(Source):
+    """Each reader takes a small file's bytes from `Reading.read_at`, as a `Held`."""
+
     reader: Callable[[Reading], Iterator[Rows]]
     unit: str = "row"
     options: tuple[str, ...] = ()
+    cutter: Callable[[Reading, int], list[Item]] | None = None  # of a local file, into ranges of a weight
     has_members: bool = False
     same_columns: bool = True
     reads_early: bool = False
     relists: bool = True
 
     def read(self, reading: Reading) -> Iterator[Rows]:
-        return self.reader(reading)
+        return self.reader(_by_its_rules(reading))
 
     def complete(self, found: Found, planning: Planning) -> None:
-        _check_options(found.builder, self.options, planning.spec.source_options)
+        options.check(found.builder, self.options, planning.spec.source_options)
+        found.options[_RULES] = 2
+        probe.check_format(found, _options(found, planning), planning)
+        self.settle(found, planning)
+
+    def settle(self, found: Found, planning: Planning) -> None:
+        """The part of `complete` that differs by format."""
+        probe.read_first_rows(self, found, _options(found, planning), planning)
+
+    def pieces(self, item: Item, weight: int, found: Found, planning: Planning) -> list[Item]:
+        if self.cutter and not is_remote(item.url) and (item.size or 0) > weight:
+            with suppress(DataError), as_damage(item.url):  # the bucket that reads it reports the damage
+                ranges = self.cutter(reading_for(item, _options(found, planning), planning), weight)
+                forget_notes(planning)
+                return ranges
+        return [item]
+
+
+def _options(found: Found, planning: Planning) -> dict[str, Any]:
+    return {**found.options, **planning.spec.source_options}
+
+
+def _by_its_rules(reading: Reading) -> Reading:
+    if _RULES not in reading.options and reading.spec:
+        reading.options = {**reading.options, EARLY_RULES: True}
+    return reading
 
 
 class Json(Files):
@@ -71,89 +90,75 @@ class Json(Files):
 
 
 class Csv(Files):
-    def complete(self, found: Found, planning: Planning) -> None:
-        super().complete(found, planning)
-        found.splits = {name: items[: planning.spec.max_files] for name, items in found.splits.items()}
-        _agree_on_text(found, {**found.options, **planning.spec.source_options})
+    def settle(self, found: Found, planning: Planning) -> None:
+        spec = planning.spec
+        files = [file for items in found.splits.values() for file in items[: spec.max_files]]
+        local = [file for file in files if not is_remote(file.url)]
+        features = declared(spec.load_opts.get("features")) or found.features
+        if features:
+            # Nothing is left to agree on, so each task surveys its own files, unless it gets only ranges of them.
+            files = local if spec.balance == "even" else [f for f in local[:1] if (f.size or 0) < WORTH_NOTES]
+        if len(files) > 1 or (files and local):
+            found.options |= csv_plan.agree(files, _options(found, planning), planning, features)
+            if not features:
+                super().settle(found, planning)
 
 
 class Parquet(Files):
     def count(self, item: Item, found: Found, planning: Planning) -> int | None:
-        if not item.size:
-            return None
-        download = Download(planning.lister.client, item.url, item.size) if is_remote(item.url) else None
-        try:
-            return parquet.count_rows(RangeFile(download.read, item.size) if download else item.url)
-        except pa.ArrowInvalid:
-            return None
+        with suppress(DataError), as_damage(item.url):
+            if item.size:
+                with by_ranges(item, planning) as stream:
+                    return parquet.metadata_of(stream).num_rows
+        return None
+
+    def pieces(self, item: Item, weight: int, found: Found, planning: Planning) -> list[Item]:
+        with suppress(DataError), as_damage(item.url):
+            if (item.size or 0) > weight and not item.url.startswith("pipe:"):
+                with by_ranges(item, planning) as stream:
+                    return pieces.of_parquet(item, weight, stream)
+        return [item]
 
     def ranges(self, options: Mapping[str, Any], columns: Sequence[str] | None) -> Ranges | None:
         return parquet_ranges.ranges_for(options.get("filters"), columns)
 
 
 class Folder(Files):
-    def complete(self, found: Found, planning: Planning) -> None:
-        super().complete(found, planning)
-        options = {**found.options, **planning.spec.source_options}
-        folder_plan.attach(found, options, lambda file: planning.spool.fetch(file).path)
+    def read(self, reading: Reading) -> Iterator[Rows]:
+        return zips.read(reading) if _is_zip(reading.file) else super().read(reading)
+
+    def read_together(self, reading: Reading, items: Sequence[Item], contents: Sequence[bytes]) -> Rows | None:
+        """A row for each of these small files, or None if they must be read one by one."""
+        tables = {(item.extra or {}).get("metadata") for item in items}
+        if len(tables) > 1 or any(map(_is_zip, items)):
+            return None
+        return folder.rows_of(_by_its_rules(reading), items, contents)
+
+    def settle(self, found: Found, planning: Planning) -> None:
+        folder_plan.attach(found, _options(found, planning), planning)
 
     def count(self, item: Item, found: Found, planning: Planning) -> int | None:
-        return 1
+        return (item.extra or {}).get("samples", 0 if _is_zip(item) else 1)
+
+    def pieces(self, item: Item, weight: int, found: Found, planning: Planning) -> list[Item]:
+        return super().pieces(item, weight, found, planning) if (item.extra or {}).get("members") else [item]
 
     def file_of(self, item: Item) -> SourceFile | None:
         """An item without a size is a row of the metadata whose file is missing, or that names several."""
-        return None if item.size is None else item
+        return None if item.size is None and not _is_zip(item) else item
+
+
+def _is_zip(item: Item) -> bool:
+    return item.extra is not None and "members" in item.extra
 
 
 SOURCES: dict[str, Files] = {
-    "webdataset": Files(webdataset.read, "sample", has_members=True, same_columns=False),
+    "webdataset": Files(webdataset.read, "sample", has_members=True, same_columns=False, reads_early=True),
     "parquet": Parquet(parquet.read),
-    "arrow": Files(arrow.read),
-    "json": Json(jsonl.read, "line", (*_TEXT, "field"), same_columns=False),
-    "csv": Csv(csv.read, "line", _CSV),
-    "text": Files(text.read, "line", (*_TEXT, "keep_linebreaks", "sample_by")),
+    "arrow": Files(arrow.read, cutter=pieces.of_arrow),
+    "json": Json(jsonl.read, "line", (*options.TEXT, "field"), pieces.of_json, same_columns=False),
+    "csv": Csv(csv.read, "line", options.CSV, pieces.of_csv),
+    "text": Files(text.read, "line", (*options.TEXT, "keep_linebreaks", "sample_by"), pieces.of_text),
     "mds": Files(mds.read, "sample"),
-    **dict.fromkeys(folder_plan.MEDIA_FOLDERS, Folder(folder.read, options=_FOLDER)),
+    **dict.fromkeys(folder_plan.MEDIA_FOLDERS, Folder(folder.read, "row", options.FOLDER, zips.pieces)),
 }
-
-
-def _check_options(builder: str, own: Sequence[str], options: Mapping[str, Any]) -> None:
-    known = (*own, "filters")
-    if unknown := sorted(options.keys() - {*known, *_TUNING}):
-        raise SpecError(
-            f"load_dataset_opts: {', '.join(unknown)} cannot be honoured for {builder} files."
-            f" Their options are columns, features, {', '.join(known)}"
-        )
-    check_choice("sample_by", options.get("sample_by", "line"), "line", "paragraph", "document")
-    check_choice("quoting", options.get("quoting", 0), 0, 1, 3)
-    check_choice("decimal", options.get("decimal", "."), ".", ",")
-    check_choice("thousands", options.get("thousands", ""), "", ",", ".", " ", "'")
-    if options.get("thousands") == options.get("decimal", "."):
-        raise SpecError("thousands and decimal must differ")
-    for key in options.keys() & {"delimiter", "sep", "quotechar", "escapechar"}:
-        if not isinstance(options[key], str) or len(options[key]) != 1:
-            raise SpecError(f"{key} must be one character, not {options[key]!r}")
-    if not isinstance(options.get("skiprows", 0), int) or not isinstance(options.get("header") or 0, int | str):
-        raise SpecError("skiprows and header must be single numbers")
-    try:
-        codecs.lookup(options.get("encoding", "utf-8"))
-        codecs.lookup_error(options.get("encoding_errors", "strict"))
-    except LookupError as error:
-        raise SpecError(str(error)) from None
-
-
-def _agree_on_text(found: Found, options: dict[str, Any]) -> None:
-    """CSV has no types, so a column that is text in one file is text in all. Large inputs must declare that."""
-    files = [file for files in found.splits.values() for file in files]
-    if len(files) < 2 or any(is_remote(file.url) for file in files) or sum(f.size or 0 for f in files) > _SURVEY_BYTES:
-        return
-    kinds: dict[str, set[str]] = {}
-    for file in files:
-        try:
-            surveyed = csv.survey(Reading(file.url, file, options))
-        except (DataError, OSError, UnicodeError, pa.ArrowException, EOFError):
-            continue  # reported by the bucket that reads it
-        for name, feature in surveyed[2].items() if surveyed else ():
-            if feature != NULL:
-                kinds.setdefault(name.lower(), set()).add(feature["dtype"].replace("float", "int"))
-    found.options["text_columns"] = [name for name, seen in kinds.items() if len(seen) > 1 or STRING["dtype"] in seen]

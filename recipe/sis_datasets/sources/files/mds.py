@@ -147,13 +147,14 @@ def check_against_index(shard: MdsShard, entry: Mapping[str, Any]) -> None:
 
 
 def read(reading: Reading) -> Iterator[Rows]:
-    with open(reading.path, "rb") as stream:
+    with compression.open_stored(reading) as stream:
         shard = MdsShard(stream, reading.file.name)
         if reading.file.extra and "samples" in reading.file.extra:
             check_against_index(shard, reading.file.extra)
         whole = int(np.searchsorted(shard.offsets[1:], shard.size, "right"))
         sizes = np.diff(shard.offsets).tolist()
         for run in grouped(range(whole), lambda index: sizes[index] + 8):
+            reading.reached = int(shard.offsets[run[-1] + 1]) * (reading.file.size or 0) // shard.size
             if run[-1] >= reading.start:
                 yield _rows(shard, run, reading)
         if shard.size != shard.offsets[-1]:

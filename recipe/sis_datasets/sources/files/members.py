@@ -12,11 +12,13 @@ import numpy as np
 
 from ...errors import BadValue
 from . import compression
-from .jsonl import parse
+from .json_values import parse
 
+_LATER = "aac ac3 aif aifc amr ape m4a m4b mka mp2 oga shn sph spx weba webm wma wv"
+LATER_AUDIO = frozenset(_LATER.split())  # plain bytes under `EARLY_RULES`
 _MEDIA = {
     "Audio": "aiff au avr caf flac htk svx mat4 mat5 mpc2k ogg paf pvf raw rf64 sd2 sds ircam voc w64 wav nist wavex"
-    " wve xi mp3 opus",
+    f" wve xi mp3 opus {_LATER}",
     "Image": "apng blp bmp bufr bw cur dcx dds dib emf eps fit fits flc fli ftc ftu gbr gif grib icb icns ico iim im"
     " j2c j2k jfif jp2 jpc jpe jpeg jpf jpg jpx msp pbm pcd pcx pgm png pnm ppm ps psd pxr ras rgb rgba sgi tga tif"
     " tiff vda vst webp wmf xbm xpm",

@@ -2,84 +2,128 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from ...columns.cast import conform_table
 from ...columns.features import Features, features_of
 from ...columns.rows import Rows
 from ...columns.sift import PIECE_BYTES, PIECE_ROWS
+from ...plan.found import weight_of
 from ..base import Reading
 from . import compression
+from .base import Held
+from .parquet_ranges import kept_groups
 
 _PROBE_ROWS = 64
+_OVERFULL = 4 * PIECE_BYTES
 
 
 @contextmanager
-def seekable(path: str) -> Iterator[Any]:
-    """A path that Arrow can seek in. A compressed file is unpacked into a temporary one."""
-    if not compression.is_compressed(path):
-        yield pa.OSFile(path)
-        return
-    import shutil
+def seekable(reading: Reading) -> Iterator[Any]:
+    """The file as Arrow can seek in it. A compressed one is unpacked into a temporary one."""
+    held = reading.read_at.data if isinstance(reading.read_at, Held) else None
+    with pa.OSFile(reading.path) if held is None else pa.BufferReader(held) as stored:
+        if not compression.codec_of(stored.read_at(16, 0) if held is None else held):
+            stored.seek(0)
+            yield stored
+            return
     import tempfile
 
-    with compression.open_plain(path) as packed, tempfile.NamedTemporaryFile() as plain:
-        shutil.copyfileobj(packed, plain)
+    with compression.Plain(reading) as packed, tempfile.NamedTemporaryFile() as plain:
+        shutil.copyfileobj(packed.stream, plain)
         plain.flush()
-        yield pa.OSFile(plain.name)
+        with pa.OSFile(plain.name) as unpacked:
+            yield unpacked
+
+
+class Selection(NamedTuple):
+    """The wanted columns of a schema."""
+
+    schema: pa.Schema
+    features: Features
+    has_maps: bool
+
+    @classmethod
+    def of(cls, schema: pa.Schema, reading: Reading) -> Selection:
+        """The files of a corpus mostly have one schema, so the last answer is kept."""
+        last = reading.shared.get(cls)
+        if last is None or not last.schema.equals(schema, check_metadata=True):
+            wanted = pa.schema([column for column in schema if reading.wants(column.name)], schema.metadata)
+            has_maps = any("map<" in str(column.type) for column in wanted)
+            last = reading.shared[cls] = cls(schema, features_of(wanted), has_maps)
+        return last
+
+    def rows(self, table: pa.Table, first: int) -> Rows:
+        places = np.arange(first, first + table.num_rows)
+        return Rows(conform_table(table, self.features) if self.has_maps else table, self.features, places)
 
 
 def read(reading: Reading) -> Iterator[Rows]:
     import pyarrow.parquet as pq
 
-    with seekable(reading.path) as stream, stream:
-        file = pq.ParquetFile(stream, page_checksum_verification=True, buffer_size=1 << 20, pre_buffer=False)
-        schema, metadata = file.schema_arrow, file.metadata
-        names = [name for name in schema.names if reading.wants(name)]
-        features = selected_features(schema, names)
-        if not metadata.num_rows:
-            yield Rows.empty(features)
-        first = 0
-        for group in range(metadata.num_row_groups):
-            count = metadata.row_group(group).num_rows
-            if count and first + count > reading.start:
-                at = first
-                for batch in _batches(file, group, None if reading.columns is None else names, count):
-                    yield Rows(pa.Table.from_batches([batch]), features, np.arange(at, at + batch.num_rows))
-                    at += batch.num_rows
+    with seekable(reading) as stream:
+        file = pq.ParquetReader()
+        buffer_size = 0 if isinstance(stream, pa.BufferReader) else 1 << 20
+        file.open(stream, page_checksum_verification=True, buffer_size=buffer_size, arrow_extensions_enabled=True)
+        metadata, selection = file.metadata, Selection.of(file.schema_arrow, reading)
+        leaves = None
+        if reading.columns is not None:
+            leaves = [index for index, path in enumerate(file.column_paths) if path[0] in selection.features]
+        extra = reading.file.extra or {}
+        kept = set(kept_groups(metadata, reading.options.get("filters"), extra.get("range")))
+        if not metadata.num_rows or not kept:
+            yield Rows.empty(selection.features)
+        first, groups = extra.get("first", 0), range(*extra.get("range", [metadata.num_row_groups]))
+        counts = [metadata.row_group(group).num_rows for group in groups]
+        start, size, total = first, weight_of(reading.file) or 0, sum(counts) or 1
+        for group, count in zip(groups, counts):
+            at = first
+            if group in kept and count and first + count > reading.start:
+                for table in _tables(file, group, leaves):
+                    rows, at = selection.rows(table, at), at + table.num_rows
+                    reading.reached = size * (at - start) // total
+                    yield rows
                 if at != first + count:
                     raise pa.ArrowInvalid(f"row group {group} states {count} rows and holds {at - first}")
             first += count
+            reading.reached = size * (first - start) // total
 
 
-def selected_features(schema: pa.Schema, names: Sequence[str]) -> Features:
-    if len(names) < len(schema):
-        schema = pa.schema([column for column in schema if column.name in names], schema.metadata)
-    return _features(schema.serialize().to_pybytes())
+def _tables(file: Any, number: int, leaves: list[int] | None) -> Iterator[pa.Table]:
+    # Stored sizes say little of decoded ones, so each piece's size follows from the one before.
+    group = file.metadata.row_group(number)
+    count = group.num_rows
+    size = careful = max(min(_PROBE_ROWS, PIECE_BYTES // (group.total_byte_size // count + 1)), 1)
+    if count == 1:
+        yield file.read_row_groups([number], leaves, use_threads=False)
+        return
+    stored = group.total_byte_size
+    if leaves is not None:
+        stored = sum(group.column(leaf).total_uncompressed_size for leaf in leaves)
+    held: list[pa.RecordBatch] = []
+    step, rows, decoded = size, 0, 0
+    for batch in file.iter_batches(size, [number], leaves, use_threads=False):
+        held.append(batch)
+        rows, decoded = rows + batch.num_rows, decoded + batch.nbytes
+        if rows >= size or decoded > _OVERFULL:
+            whole = held[0] if len(held) == 1 else pa.concat_batches(held)
+            yield pa.Table.from_batches([whole])
+            size = max(min(PIECE_BYTES * rows // (whole.nbytes + 1), 128 * size, PIECE_ROWS), 1)
+            # Rows far below the stored average mean that large ones are still to come.
+            step = careful if stored * rows > 2 * count * decoded else size
+            held, rows, decoded = [], 0, 0
+        file.set_batch_size(min(step, size - rows))
+    if held:
+        yield pa.Table.from_batches([pa.concat_batches(held)])
 
 
-@lru_cache(maxsize=16)
-def _features(schema: bytes) -> Features:
-    return features_of(pa.ipc.read_schema(pa.py_buffer(schema)))
-
-
-def _batches(file: Any, group: int, names: list[str] | None, count: int) -> Iterator[pa.RecordBatch]:
-    # Stored sizes say little of decoded ones, so each batch's size follows from the one before.
-    stored = file.metadata.row_group(group).total_byte_size // count + 1
-    size = max(min(_PROBE_ROWS, PIECE_BYTES // stored), 1)
-    for batch in file.iter_batches(size, [group], names, use_threads=False):
-        yield batch
-        if batch.num_rows < count:
-            size = max(min(PIECE_BYTES * batch.num_rows // (batch.nbytes + 1), 128 * size, PIECE_ROWS), 1)
-            file.reader.set_batch_size(size)
-
-
-def count_rows(stream: Any) -> int:
+def metadata_of(stream: Any) -> Any:
     import pyarrow.parquet as pq
 
-    return pq.read_metadata(stream).num_rows
+    return pq.read_metadata(stream)

@@ -6,12 +6,14 @@ import os
 import posixpath
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from zlib import adler32
 
 from ...errors import BadValue, DataError
-from . import compression
+from ...transport.source import SourceFile
+from ..base import Reading
 from .base import MAX_MEMBER
+from .compression import Plain
 
 _BLOCK = 512
 _ZEROS = bytes(_BLOCK)
@@ -29,53 +31,90 @@ class Member(NamedTuple):
 
 
 class Tar:
-    """:param read_at: reads a plain tar of `size` bytes that is not on local disk"""
+    """
+    :param read_at: reads a tar of `size` bytes that is not on local disk
+    :param windowed: whether `read_at` costs so little that small members may be read along with the headers
+    """
 
-    def __init__(self, path: str, read_at: Callable[[int, int], bytes] | None = None, size: int = 0) -> None:
-        self._path = path
-        self._compressed = not read_at and compression.is_compressed(path)
-        self._file: Any = None if read_at else compression.open_plain(path)
+    def __init__(
+        self,
+        path: str,
+        read_at: Callable[[int, int], bytes] | None = None,
+        size: int | None = 0,
+        *,
+        windowed: bool = False,
+    ) -> None:
+        self._stored = Reading(path, SourceFile(path, size), read_at=read_at)
+        self._plain = Plain(self._stored) if windowed or not read_at else None
+        self._compressed = bool(self._plain and not self._plain.seekable)
+        self._descriptor = self._plain.stream.fileno() if self._plain and not (read_at or self._compressed) else None
         self._size = None if self._compressed else size if read_at else os.path.getsize(path)
-        self._read = read_at or (self._read_on if self._compressed else self._read_at)
+        self._read_exactly = read_at or self._pread
+        self._read = self._read_on if self._compressed else self._read_at if self._plain else self._read_exactly
         self._at, self._window = 0, b""
         self._by_name: dict[str, Member] | None = None
         self._second: Tar | None = None
 
     def close(self) -> None:
-        for part in (self._file, self._second):
-            if part:
-                part.close()
+        if self._plain:
+            self._plain.stream.close()
+        if self._second:
+            self._second.close()
+
+    def stored_offset(self, offset: int) -> int:
+        """About where in the stored file a byte lies that was read lately."""
+        return self._plain.reached if self._plain and self._compressed else offset
+
+    def _pread(self, offset: int, size: int) -> bytes:
+        assert self._descriptor is not None
+        return os.pread(self._descriptor, size, offset)
 
     def _read_at(self, offset: int, size: int) -> bytes:
         """Through a window, which usually holds a small member and the next header too."""
         if size >= _WINDOW:
-            return os.pread(self._file.fileno(), size, offset)
+            return self._read_exactly(offset, size)
         if not 0 <= offset - self._at <= len(self._window) - size:
-            self._at, self._window = offset, os.pread(self._file.fileno(), _WINDOW, offset)
+            self._at, self._window = offset, self._read_exactly(offset, _WINDOW)
         return self._window[offset - self._at : offset - self._at + size]
 
     def _read_on(self, offset: int, size: int) -> bytes:
+        assert self._plain
         if offset < self._at:
-            self._file.close()
-            self._file, self._at = compression.open_plain(self._path), 0
-        while self._at < offset and (skipped := self._file.read(min(offset - self._at, 1 << 20))):
+            self._plain.stream.close()
+            self._plain, self._at = Plain(self._stored), 0
+        stream = self._plain.stream
+        while self._at < offset and (skipped := stream.read(min(offset - self._at, 1 << 20))):
             self._at += len(skipped)
         parts = []  # in steps, since a damaged size may claim far more than there is
-        while size and (part := self._file.read(min(size, 16 << 20))):
+        while size and (part := stream.read(min(size, 16 << 20))):
             parts.append(part)
             size, self._at = size - len(part), self._at + len(part)
         return b"".join(parts)
 
+    def _is_trailer(self, header: bytes, offset: int) -> bool:
+        """Whether the bytes after an end mark hold no header, and so are neither a joined tar nor follow a hole."""
+        if b"ustar" in header:
+            return False
+        while rest := self._read(offset, 1 << 20):
+            if b"ustar" in rest:
+                return False
+            offset += len(rest)
+        return True
+
     def members(self, *, with_data: bool = True) -> Iterator[Member]:
         """Files and links in order, through all archives that `cat` has joined."""
-        offset, zeros, last = 0, 0, "at the start"
+        offset, zeros, last, began = 0, 0, "at the start", False
         extended: dict[bytes, bytes] = {}
         while True:
             header = self._read(offset, _BLOCK)
             if len(header) < _BLOCK:
                 if not offset and not header:
                     raise DataError("the file is empty (0 bytes), which no tar is")
-                if zeros and not header.strip(b"\0") and not extended:
+                if (
+                    zeros
+                    and not extended
+                    and (not header.strip(b"\0") or (zeros > 1 and began and b"ustar" not in header))
+                ):
                     return
                 raise DataError(f"the tar is cut off {last}: it has no end-of-archive mark")
             offset += _BLOCK
@@ -91,10 +130,12 @@ class Tar:
                     offset, zeros = offset + size + -size % _BLOCK, 0
                     continue
             except ValueError as error:
+                if zeros > 1 and began and not extended and self._is_trailer(header, offset):
+                    return
                 raise DataError(f"the tar header at byte {offset - _BLOCK}, {last}, is damaged: {error}") from None
             if kind == b"S" or any(key.startswith(b"GNU.sparse") for key in extended):
                 raise DataError(f"member {name} is stored sparse. Pack the tar again without --sparse")
-            extended, zeros, last = {}, 0, f"after member {name}"
+            extended, zeros, last, began = {}, 0, f"after member {name}", True
             if kind in b"12":
                 target = link if kind == b"1" else posixpath.join(posixpath.dirname(name), link)
                 yield Member(name, offset, 0, posixpath.normpath(target))
@@ -106,9 +147,11 @@ class Tar:
     def _file_member(self, name: str, offset: int, size: int, with_data: bool) -> Member:
         if size > MAX_MEMBER:
             raise DataError(f"member {name} has {size:,} bytes, more than the limit of {MAX_MEMBER:,}")
-        small = self._file and size < _WINDOW // 4
+        small = self._plain and size < _WINDOW // 4
         data = self._read(offset, size) if with_data and (self._compressed or small) else None
         have = size if self._size is None else self._size - offset
+        if self._size is None and data is None and size and not self._compressed:  # a download of unknown length
+            have = size * len(self._read(offset + size - 1, 1))
         if (have if data is None else len(data)) < size:
             raise DataError(f"the tar is cut off inside member {name}")
         return Member(name, offset, size, None, data)
@@ -136,7 +179,9 @@ class Tar:
         if member.link is None:
             return member
         if self._compressed:
-            self._second = self._second or Tar(self._path)
+            self._second = self._second or Tar(
+                self._stored.path, self._stored.read_at, self._stored.file.size, windowed=True
+            )
         if self._by_name is None:
             self._by_name = {}
             with suppress(DataError):  # the main scan reports damage when it gets there
@@ -156,9 +201,16 @@ class Tar:
         return data
 
     def read_into(self, member: Member, target: memoryview) -> None:
-        direct = member.data is None and self._file and member.size
-        if not direct or os.preadv(self._file.fileno(), [target], member.offset) < member.size:
+        descriptor = self._descriptor if member.data is None and member.size else None
+        if descriptor is None or os.preadv(descriptor, [target], member.offset) < member.size:
             target[:] = self.read(member)
+
+
+def is_header(block: bytes) -> bool:
+    try:
+        return len(block) == _BLOCK and (block == _ZEROS or bool(_parse(block, {})))
+    except ValueError:
+        return False
 
 
 def _parse(header: bytes, extended: dict[bytes, bytes]) -> tuple[bytes, str, int, str]:

@@ -1,9 +1,11 @@
-"""Text files, and the line reading that JSON and CSV share."""
+"""Text files, and the reading of text line by line in Python that JSON and CSV share."""
 
 from __future__ import annotations
 
 import io
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from itertools import groupby
 from typing import TextIO
 
@@ -16,16 +18,18 @@ from ...columns.rows import Rows
 from ...columns.sift import grouped, sifted
 from ...errors import BadValue, DataError
 from ..base import Reading
-from .base import MAX_JSON_VALUE, MAX_LINE
-from .compression import open_plain
+from .base import ENCODING_HINT, MAX_JSON_VALUE, MAX_LINE
+from .blocks import Block, as_array, is_utf8
+from .compression import Plain
+from .lines import Lines, SizedLines, read_lines
 
-ENCODING_HINT = "the bytes are not valid in this encoding. Set encoding=, for example 'cp1252' or 'utf-16'"
 
-
-def open_text(reading: Reading, newline: str | None = None) -> TextIO:
+@contextmanager
+def open_text(reading: Reading, newline: str | None = None) -> Iterator[tuple[TextIO, Plain]]:
     """Bytes that do not decode become lone surrogates, so that only their row is bad."""
     encoding, errors = reading.options.get("encoding", "utf-8"), reading.options.get("encoding_errors", "strict")
-    return io.TextIOWrapper(open_plain(reading.path), encoding, errors.replace("strict", "surrogateescape"), newline)
+    with Plain(reading) as plain:
+        yield io.TextIOWrapper(plain.stream, encoding, errors.replace("strict", "surrogateescape"), newline), plain
 
 
 def lines(stream: TextIO) -> Iterator[str]:
@@ -51,10 +55,35 @@ def text_array(values: list[str], column: str) -> pa.Array:
 def read(reading: Reading) -> Iterator[Rows]:
     column = next(iter(reading.features)) if reading.features else "text"
     yield Rows.empty({column: STRING})
-    with open_text(reading) as stream:
-        for run in grouped(_samples(stream, reading), lambda sample: len(sample[1]) + 4):
+    by, keep = reading.options.get("sample_by", "line"), bool(reading.options.get("keep_linebreaks"))
+    if by == "line":
+        yield from read_lines(reading, partial(_sized, keep), partial(_line_rows, column, keep))
+        return
+    with open_text(reading) as (stream, plain):
+        for run in grouped(_passages(stream, by), lambda sample: len(sample[1]) + 4):
+            reading.reached = plain.reached
             if run[-1][0] >= reading.start:
                 yield _rows(run, column)
+
+
+def _sized(keep_breaks: bool, block: Block) -> SizedLines:
+    found = Lines.of(block)
+    sizes = found.characters() + 4
+    if not keep_breaks:
+        sizes[: len(sizes) - (not block.raw.endswith((b"\n", b"\r")))] -= 1
+    return SizedLines(block, found, sizes)
+
+
+def _line_rows(column: str, keep_breaks: bool, found: Lines) -> Iterator[Rows]:
+    if not is_utf8(found.data):
+        texts = (text if keep_breaks else text.rstrip("\n") for text in map(found.text, range(len(found))))
+        yield _rows(list(zip(found.places.tolist(), texts)), column)
+        return
+    data, ends = found.data, found.ends
+    if not keep_breaks:
+        data, ends = data.replace(b"\n", b""), ends - np.arange(1, len(ends) + 1)
+        ends[-1] = len(data)
+    yield Rows(pa.Table.from_arrays([as_array(data, ends)], names=[column]), {column: STRING}, found.places)
 
 
 def _rows(run: list[tuple[int, str]], column: str) -> Rows:
@@ -67,17 +96,11 @@ def _rows(run: list[tuple[int, str]], column: str) -> Rows:
     return sifted(make, places, lambda index: None)
 
 
-def _samples(stream: TextIO, reading: Reading) -> Iterator[tuple[int, str]]:
-    numbered, by = enumerate(lines(stream), 1), reading.options.get("sample_by", "line")
-    if by == "line" and reading.options.get("keep_linebreaks"):
-        yield from numbered
-    elif by == "line":
-        yield from ((number, line.rstrip("\n")) for number, line in numbered)
-    else:
-        for filled, group in groupby(numbered, lambda pair: by == "document" or pair[1] != "\n"):
-            if filled:
-                number, text = _joined(group)
-                yield number, text if by == "document" else text.rstrip("\n")
+def _passages(stream: TextIO, by: str) -> Iterator[tuple[int, str]]:
+    for filled, group in groupby(enumerate(lines(stream), 1), lambda pair: by == "document" or pair[1] != "\n"):
+        if filled:
+            number, text = _joined(group)
+            yield number, text if by == "document" else text.rstrip("\n")
 
 
 def _joined(group: Iterator[tuple[int, str]]) -> tuple[int, str]:

@@ -19,6 +19,7 @@ from ...columns.sift import grouped, sifted
 from ...errors import BadValue, DataError
 from ..base import Reading
 from . import members
+from .base import EARLY_RULES, Held
 from .tar import Member, Tar
 
 log = logging.getLogger("sis_datasets")
@@ -32,12 +33,15 @@ class Sample:
     key: str
     fields: dict[str, Member] = field(default_factory=dict)
     size: int = 0
+    end: int = 0  # the offset after its last member
     problem: str | None = None
 
 
 def read(reading: Reading) -> Iterator[Rows]:
-    with closing(Tar(reading.path)) as tar:
+    size = len(reading.read_at.data) if isinstance(reading.read_at, Held) else None
+    with closing(Tar(reading.path, reading.read_at, size, windowed=True)) as tar:
         for run in grouped(samples(tar, reading), lambda sample: sample.size + 64, reading.piece_bytes):
+            reading.reached = tar.stored_offset(run[-1].end)
             if run[-1].number >= reading.start:
                 yield rows_of(tar, run, reading)
 
@@ -82,7 +86,7 @@ def samples(tar: Tar, reading: Reading) -> Iterator[Sample]:
                 )
             sample = Sample(len(seen), key)
             seen.add(key)
-        column = reading.spelled(suffix)
+        column, sample.end = reading.spelled(suffix), member.offset + member.size
         if column in sample.fields or column in ("__key__", "__url__"):
             sample.problem = f"member {member.name} repeats the field {column} of its sample"
         try:
@@ -120,7 +124,9 @@ def _column(tar: Tar, part: list[Sample], name: str, reading: Reading) -> Built:
     found = [sample.fields.get(name) for sample in part]
     valid = None if all(found) else np.array([member is not None for member in found])
     wanted = (reading.features or {}).get(name)
-    media = members.MEDIA_KINDS.get(members.type_of(name)[0])
+    extension = members.type_of(name)[0]
+    known = EARLY_RULES not in reading.options or extension not in members.LATER_AUDIO
+    media = members.MEDIA_KINDS.get(extension) if known else None
     if wanted and kind(wanted) != "struct":
         media = None if kind(wanted) == "Value" else kind(wanted) if media or members.is_raw(name) else None
     if members.is_raw(name) and wanted != STRING:

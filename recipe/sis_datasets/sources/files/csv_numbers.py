@@ -1,0 +1,140 @@
+"""Which CSV cells are missing, which are numbers, and what numbers they are."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ...columns import buffers
+from ...columns.build import strings
+from ...columns.features import FLOAT64, INT64, NULL, STRING, Feature, value
+from .base import EARLY_RULES
+from .csv_cells import lengths
+
+BOOL = value("bool")
+# Only what is written as a program writes numbers: 007, +49 and 12E3 are text, and so is what a float would round.
+_SHORT = r"-?(0|[1-9]\d{0,14})"
+_REAL = _SHORT + r"|-?((0|[1-9]\d{0,15})?P\d{1,20}([eE][-+]?\d{1,2})?|\d(P\d{1,17})?[eE][-+]\d{1,3})"
+_GROUPED = r"-?(0|[1-9]\d{{0,2}}({}\d{{3}})*)({}\d+)?"
+_NOT_FINITE = "[-+]?(nan|NaN|NAN|inf|Inf|INF|infinity|Infinity)"
+PATTERNS = {
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "int": r"-?(0|[1-9]\d{0,17})|-?[1-8]\d{18}",
+    "point": _REAL.replace("P", r"\."),
+    "comma": _REAL.replace("P", ","),
+    "grouped by ,": _GROUPED.format(",", r"\."),
+    "grouped by .": _GROUPED.format(r"\.", ","),
+    "grouped by space": _GROUPED.format(" ", "[.,]"),
+    "not finite": _NOT_FINITE,  # numbers beside other numbers, and else words
+}
+PANDAS_NA = ("#N/A", "N/A", "n/a", "NA", "<NA>", "NULL", "null", "NaN", "nan", "-nan", "-NaN", "None")
+_BETWEEN = buffers.joined(pa.binary(), [1], b"\xff")[0]  # no part of any UTF-8
+
+
+@dataclass(frozen=True)
+class Column:
+    """How the cells under one name of the header are read."""
+
+    name: str
+    missing: tuple[str, ...]
+    thousands: str
+    knows_nan: bool
+
+    @classmethod
+    def of(cls, name: str, options: Mapping[str, Any]) -> Column:
+        given = options.get("na_values", ())
+        given = given.get(name, ()) if isinstance(given, dict) else given
+        missing = {"", *map(str, [given] if isinstance(given, str | int | float) else given)}
+        missing |= set(PANDAS_NA) if options.get("keep_default_na") else set()
+        if options.get("na_filter") is False or (options.get("keep_default_na") is False and not given):
+            missing = set()
+        return cls(name, tuple(sorted(missing)), options.get("thousands", ""), EARLY_RULES not in options)
+
+    def filled(self, cells: pa.Array) -> tuple[pa.Array, np.ndarray | None]:
+        """The cells that hold a value, and which those are if not all."""
+        import pyarrow.compute as pc
+
+        valid = buffers.valid_mask(cells)
+        if self.missing:
+            if self.missing == ("",):
+                present = lengths(cells) > 0
+            else:
+                present = ~buffers.unpack(pc.is_in(cells, strings(self.missing, self.name)), 1)
+            valid = present if valid is None else valid & present
+        return (cells, None) if valid is None or valid.all() else (cells.filter(buffers.numbers(valid)), valid)
+
+    def ungrouped(self, cells: pa.Array) -> pa.Array:
+        """The cells as they would be read as numbers."""
+        import pyarrow.compute as pc
+
+        for space in () if _bytes_of(cells).isascii() else "\xa0\u202f":
+            cells = pc.replace_substring(cells, space, " ")
+        return pc.replace_substring(cells, self.thousands, "") if self.thousands else cells
+
+    def fits(self, cells: pa.Array, patterns: Collection[str]) -> set[str]:
+        """Those of the `patterns` that all of these filled cells match."""
+        import pyarrow.compute as pc
+
+        # One match over all cells is several times as fast as one for each.
+        numbers = self.ungrouped(cells).view(pa.binary())
+        text = pc.binary_join(buffers.lists(pa.list_(pa.binary()), [len(cells)], numbers), _BETWEEN)
+
+        def all_match(pattern: str) -> bool:
+            return pc.match_substring_regex(text, rf"^ *({pattern}) *(\xff *({pattern}) *)*$")[0].as_py()
+
+        data = _bytes_of(text)
+        if not data.translate(None, b"0123456789\xff") and (plain := _plain_digits(numbers)):
+            return plain & set(patterns)
+        return {name for name in patterns if _may_match(name, data) and all_match(self._pattern(name))}
+
+    def _pattern(self, name: str) -> str:
+        return f"{PATTERNS[name]}|{_NOT_FINITE}" if self.knows_nan and name in ("point", "comma") else PATTERNS[name]
+
+    def strays(self, cells: pa.Array) -> np.ndarray:
+        """The indices of those filled cells that are no numbers."""
+        import pyarrow.compute as pc
+
+        pattern = "|".join(map(self._pattern, ("int", "point", "comma")))
+        return np.flatnonzero(~buffers.unpack(pc.match_substring_regex(self.ungrouped(cells), f"^ *({pattern}) *$"), 1))
+
+    def values(self, cells: pa.Array, feature: Feature) -> pa.Array:
+        import pyarrow.compute as pc
+
+        if feature == NULL:
+            return pa.nulls(len(cells))
+        cells, valid = self.filled(cells)
+        if feature != STRING:
+            cells = self.ungrouped(cells)
+            data = _bytes_of(cells)
+            cells = pc.ascii_trim(cells, " ") if b" " in data else cells
+            cells = pc.replace_substring(cells, ",", ".") if b"," in data else cells
+            cells = cells.cast(pa.int64() if feature == INT64 else pa.float64() if feature == FLOAT64 else pa.bool_())
+        return cells if valid is None else buffers.spread(cells, valid)
+
+
+def _bytes_of(cells: pa.Array) -> bytes:
+    offsets = buffers.offsets_of(cells)
+    return cells.buffers()[2][offsets[0] : offsets[-1]].to_pybytes() if offsets[-1] else b""
+
+
+def _may_match(name: str, data: bytes) -> bool:
+    """Spares the match where the first cell speaks against it, or a mark does."""
+    head = data[:64].lstrip(b" ")[:1]
+    if name in ("bool", "not finite"):
+        return not head.isdigit()
+    return not (name in ("int", "comma") and b"." in data) and not (name in ("int", "point") and b"," in data)
+
+
+def _plain_digits(cells: pa.Array) -> set[str] | None:
+    """The patterns for cells of nothing but digits, if all are short whole numbers."""
+    sizes = lengths(cells)
+    if sizes.min() < 1 or sizes.max() > 15:
+        return None
+    firsts = np.frombuffer(cells.buffers()[2], np.uint8).take(buffers.offsets_of(cells)[:-1])
+    if ((firsts == ord("0")) & (sizes > 1)).any():
+        return None
+    return {"int", "point", "comma", *(name for name in PATTERNS if name.startswith("grouped") and sizes.max() <= 3)}

@@ -1,0 +1,172 @@
+"""The pass that types a CSV file's columns by all their cells. It notes how far it is, so a kill loses little."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from ...columns import buffers
+from ...columns.features import FLOAT64, INT64, NULL, STRING, Feature, arrow_type, kind
+from ...errors import Ambiguous, DataError
+from ..base import Reading
+from .blocks import Mark
+from .csv_cells import Cells, each_block
+from .csv_layout import QUOTING_HINT, Layout, QuoteError
+from .csv_numbers import BOOL, PANDAS_NA, PATTERNS, Column
+from .notes import Notes
+
+_NOTE_SECONDS = 0.25
+_GLANCE = 2000  # cells, by which a column of text is told from one of numbers with a stray word
+
+
+class Seen(NamedTuple):
+    """What a column's cells have been so far."""
+
+    fits: list[str] | None = None  # the patterns that all match; None before the first
+    numbers: int = 0  # these two are counted until the column is plainly text
+    words: int = 0
+    stray: list[Any] | None = None  # the first that is no number: its line and its text
+    is_text: bool = False
+
+    def then(self, later: Seen) -> Seen:
+        if self.is_text or later.fits is None:
+            return self
+        fits = later.fits if self.fits is None else [name for name in self.fits if name in later.fits]
+        counts = self.numbers + later.numbers, self.words + later.words
+        return Seen(fits, *counts, self.stray or later.stray, later.is_text)
+
+
+@dataclass
+class Survey:
+    columns: list[Seen]
+    literal: bool = False  # quotes are ordinary characters, though no option says so
+    regular: bool = True
+    wrapped_line: int | None = None
+    at: list[int] = field(default_factory=list)  # the mark up to which the file is surveyed
+    done: bool = False
+
+    def to_json(self) -> list[Any]:
+        return list(vars(self).values())
+
+    @classmethod
+    def from_json(cls, values: list[Any]) -> Survey:
+        return cls([Seen(*seen) for seen in values[0]], *values[1:])
+
+
+def survey(reading: Reading, layout: Layout, columns: list[Column]) -> Survey:
+    def is_regular_without_quotes() -> bool:
+        return _scan(reading, layout.literal(), columns, while_regular=True).regular
+
+    guessing = "quoting" not in reading.options
+    try:
+        found = _scan(reading, layout, columns)
+    except QuoteError:
+        # Tab-separated corpora seldom quote. Elsewhere an open quote more likely means a cut.
+        if not (guessing and layout.delimiter == "\t" and is_regular_without_quotes()):
+            raise
+        return replace(_scan(reading, layout.literal(), columns), literal=True)
+    may_be_plain = guessing and (len(layout.names) > 1 or layout.delimiter == "\t")
+    if may_be_plain and found.wrapped_line and is_regular_without_quotes():
+        raise Ambiguous(
+            f"line {found.wrapped_line}: a quote joins several lines into one row, though each is a whole row by"
+            f" itself. {QUOTING_HINT}, or quoting=0 if they do quote"
+        )
+    return found
+
+
+def _scan(reading: Reading, layout: Layout, columns: list[Column], *, while_regular: bool = False) -> Survey:
+    notes = Notes(reading, "survey", layout, columns)
+    found = next(map(Survey.from_json, notes.read()), None) or Survey([Seen()] * len(columns))
+    if found.done or (while_regular and not found.regular):
+        return found
+
+    def undecided() -> list[int]:
+        return [index for index, seen in enumerate(found.columns) if not seen.is_text]
+
+    def look(cells: Cells) -> tuple[Cells, dict[int, Seen]]:
+        return cells, {index: _seen(cells, index, columns[index], found.columns[index]) for index in undecided()}
+
+    noted = time.monotonic()
+    try:
+        for cells, news in each_block(reading, layout, Mark(*found.at) if found.at else None, look, needed=undecided):
+            if cells.failure:
+                raise cells.failure
+            for index, seen in news.items():
+                found.columns[index] = found.columns[index].then(seen)
+            found.regular &= cells.regular
+            found.wrapped_line = found.wrapped_line or cells.wrapped_line
+            if while_regular and not found.regular:
+                return found
+            if layout.suits_arrow and time.monotonic() - noted > _NOTE_SECONDS:
+                found.at, noted = list(cells.block.end), time.monotonic()
+                notes.replace(found.to_json())
+    except QuoteError:
+        raise
+    except (DataError, EOFError):
+        pass  # reading gives the rows before the damage, and then reports it
+    found.at, found.done = [], True
+    notes.replace(found.to_json())
+    return found
+
+
+def _seen(cells: Cells, index: int, column: Column, before: Seen) -> Seen:
+    filled, valid = column.filled(cells.columns[index])
+    if not len(filled):
+        return Seen()
+    # Patterns that earlier cells have ruled out need no test. Which those are depends on timing, but no result does.
+    fits = column.fits(filled, PATTERNS if before.fits is None else before.fits) if before.fits != [] else set()
+    if fits - {"not finite"}:
+        return Seen(sorted(fits), numbers=0 if "bool" in fits else len(filled))
+    glance = filled.slice(0, _GLANCE)
+    strays = column.strays(glance)
+    if 2 * len(strays) <= len(glance):
+        glance, strays = filled, column.strays(filled)
+    if not len(strays):
+        return Seen(sorted(fits), numbers=len(glance))
+    words = glance.take(buffers.numbers(strays[:_GLANCE]))
+    line = int((cells.places if valid is None else cells.places[valid])[strays[0]])
+    is_text = not set(words.unique().slice(0, 2 * len(PANDAS_NA)).to_pylist()) <= set(PANDAS_NA)
+    return Seen([], len(glance) - len(strays), len(strays), [line, words[0].as_py()[:40]], is_text)
+
+
+def feature_of(seen: Seen, name: str, layout: Layout, reading: Reading) -> Feature:
+    decimal, declared = reading.options.get("decimal"), (reading.features or {}).get(name)
+    if seen.fits is None:
+        return NULL
+    fits = set(seen.fits)
+    if name.lower() in reading.options.get("text_columns", ()):
+        return STRING
+    if declared and (kind(declared) not in ("Value", "ClassLabel") or buffers.is_bytes(arrow_type(declared))):
+        return STRING
+    if declared and kind(declared) == "ClassLabel" and any(label.isdigit() for label in declared["names"]):
+        return STRING
+    if "not finite" in fits and not declared and name.lower() not in reading.options.get("number_columns", ()):
+        return STRING
+    if "bool" in fits or "int" in fits:
+        return BOOL if "bool" in fits else INT64
+    # A semicolon suggests a spreadsheet from where the comma marks decimals.
+    marks = [decimal] if decimal else [".", ","] if layout.delimiter == ";" else ["."]
+    decimals = [mark for mark in marks if {".": "point", ",": "comma"}[mark] in fits]
+    grouped = [fit for fit in fits if fit.startswith("grouped")] if "thousands" not in reading.options else []
+    unsure = len(marks) > 1 and any(f"grouped by {mark}" in grouped for mark in decimals)
+    no_number = not decimals and (not fits & {"comma", "point"} or "grouped by ," in grouped)
+    if unsure or (grouped and no_number):
+        raise Ambiguous(
+            f"column {name!r} holds numbers like 1,234 or 1.234, whose marks may group thousands."
+            " Set thousands= and decimal=, or thousands='' if nothing groups them"
+        )
+    return FLOAT64 if decimals else STRING
+
+
+def stray_warning(seen: Seen, name: str, url: str) -> str | None:
+    """For a column that a few words have made text. One such as 007 is plainly meant as text."""
+    if not seen.stray or seen.stray[1].isdigit():
+        return None
+    line, word = seen.stray
+    if seen.numbers < (1 if word in PANDAS_NA else seen.words):
+        return None
+    return (
+        f"{url}, line {line}: column {name!r} holds {word!r} among numbers, so all of it is text. Set"
+        f" na_values=[{word!r}] if that marks a missing value, or declare `features`"
+    )

@@ -1,0 +1,105 @@
+"""Files with a row on each line."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...columns import buffers
+from ...columns.rows import Rows
+from ..base import Reading
+from .blocks import Block, as_array, blocks, line_ends, parsers
+from .parallel import in_order
+from .runs import Run, runs
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Lines that end in a line feed, except perhaps the file's last."""
+
+    data: bytes
+    ends: np.ndarray
+    places: np.ndarray
+    errors: str
+
+    @classmethod
+    def of(cls, block: Block) -> Lines:
+        data = block.data()
+        if b"\r" in data:
+            # Line by line, since a byte order mark may have stood between the two characters.
+            plain = block.raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            data = Block(plain, block.start, block.lines, block.stored, block.errors).data()
+        ends = line_ends(data)
+        if len(ends) < block.lines:  # the last held only a byte order mark
+            ends = np.append(ends, len(data))
+        return cls(data, ends, np.arange(block.start.line, block.end.line), block.errors)
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    @property
+    def starts(self) -> np.ndarray:
+        return np.concatenate([[0], self.ends[:-1]])
+
+    def span(self, start: int, stop: int) -> slice:
+        return slice(int(self.ends[start - 1]) if start else 0, int(self.ends[stop - 1]))
+
+    def slice(self, start: int, stop: int) -> Lines:
+        span = self.span(start, stop)
+        return Lines(self.data[span], self.ends[start:stop] - span.start, self.places[start:stop], self.errors)
+
+    def without(self, indices: list[int]) -> Lines:
+        kept, sizes = np.ones(len(self), bool), np.diff(self.ends, prepend=0)
+        kept[indices] = False
+        data = np.frombuffer(self.data, np.uint8)[np.repeat(kept, sizes)].tobytes()
+        return Lines(data, np.cumsum(sizes[kept]), self.places[kept], self.errors)
+
+    def text(self, index: int) -> str:
+        return self.data[self.span(index, index + 1)].decode(errors=self.errors)
+
+    def characters(self) -> np.ndarray:
+        if self.data.isascii():
+            return np.diff(self.ends, prepend=0)
+        import pyarrow.compute as pc
+
+        return buffers.values_of(pc.utf8_length(as_array(self.data, self.ends)), np.int32).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class SizedLines:
+    block: Block
+    lines: Lines
+    sizes: np.ndarray
+
+    @property
+    def places(self) -> np.ndarray:
+        return self.lines.places
+
+
+def read_lines(
+    reading: Reading, sized: Callable[[Block], SizedLines], parse: Callable[[Lines], Iterator[Rows]]
+) -> Iterator[Rows]:
+    """:param parse: runs in a thread up to its first rows, which are usually all"""
+
+    def work(run: Run[SizedLines]) -> tuple[int, Rows, Iterator[Rows]]:
+        pieces = parse(_joined(run))
+        return run.reached, next(pieces), pieces
+
+    cut = runs(reading, lambda mark: map(sized, blocks(reading, mark)))
+    with closing(in_order(work, cut, parsers(reading))) as results:
+        for reading.reached, first, rest in results:
+            yield first
+            yield from rest
+
+
+def _joined(run: Run[SizedLines]) -> Lines:
+    views, ends, size = [], [], 0
+    for sized, (start, stop) in run.parts:
+        span = sized.lines.span(start, stop)
+        views.append(memoryview(sized.lines.data)[span])
+        ends.append(sized.lines.ends[start:stop] + (size - span.start))
+        size += len(views[-1])
+    return Lines(b"".join(views), np.concatenate(ends), run.places(), run.parts[0][0].lines.errors)

@@ -1,0 +1,101 @@
+"""Cuts a text file's rows into runs by their characters alone, and finds its way back to a run after a kill."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from ...columns.sift import PIECE_BYTES, PIECE_ROWS
+from ..base import Reading
+from .blocks import Block, Mark
+from .notes import Notes
+
+_MARK_BYTES = 8 << 20
+
+
+class Sized(Protocol):
+    """A block whose rows are told apart."""
+
+    @property
+    def block(self) -> Block: ...
+
+    @property
+    def places(self) -> np.ndarray:
+        """The line on which each row starts."""
+
+    @property
+    def sizes(self) -> np.ndarray: ...
+
+
+S = TypeVar("S", bound=Sized)
+
+
+class Part(NamedTuple):
+    start: int
+    stop: int
+
+
+class Run(Generic[S]):
+    """Consecutive rows of one or more blocks."""
+
+    def __init__(self) -> None:
+        self.parts: list[tuple[S, Part]] = []
+        self.size = self.rows = 0
+
+    def places(self) -> np.ndarray:
+        return np.concatenate([sized.places[start:stop] for sized, (start, stop) in self.parts])
+
+    @property
+    def last_line(self) -> int:
+        sized, part = self.parts[-1]
+        return int(sized.places[part.stop - 1])
+
+    @property
+    def reached(self) -> int:
+        return self.parts[-1][0].block.reached(self.last_line + 1)
+
+
+def runs(reading: Reading, sized_from: Callable[[Mark | None], Iterable[S]]) -> Iterator[Run[S]]:
+    """
+    The runs that `sift.grouped` would make, without those before `reading.start`. So they depend neither on the blocks
+    nor on where a resume begins.
+
+    :param sized_from: the blocks from a mark on, or from the item's start
+    """
+    notes = Notes(reading, "runs", reading.options)
+    marks = [note for note in notes.read() if note[0] <= reading.start] if reading.start else []
+    first_line, *start = max(marks, default=[0])
+    noted = start[0] if start else 0
+    for run in _cut(sized_from(Mark(*start) if start else None), first_line):
+        sized, part = run.parts[0]
+        if sized.block.start.offset >= noted + _MARK_BYTES:
+            noted = sized.block.start.offset
+            notes.add([int(sized.places[part.start]), *sized.block.start])
+        if run.last_line >= reading.start:
+            yield run
+        else:
+            reading.reached = run.reached
+
+
+def _cut(blocks: Iterable[S], first_line: int) -> Iterator[Run[S]]:
+    run: Run[S] = Run()
+    try:
+        for sized in blocks:
+            at, totals = int(sized.places.searchsorted(first_line)), np.cumsum(sized.sizes)
+            while at < len(totals):
+                before = int(totals[at - 1]) if at else 0
+                filling = int(totals.searchsorted(before + PIECE_BYTES - run.size)) + 1
+                stop = min(filling, at + PIECE_ROWS - run.rows, len(totals))
+                run.parts.append((sized, Part(at, stop)))
+                run.size, run.rows, at = run.size + int(totals[stop - 1]) - before, run.rows + stop - at, stop
+                if run.size >= PIECE_BYTES or run.rows >= PIECE_ROWS:
+                    full, run = run, Run()
+                    yield full
+    except Exception:
+        if run.parts:
+            yield run
+        raise
+    if run.parts:
+        yield run

@@ -1,0 +1,54 @@
+"""Small local files, each read whole with one open, and many at once where an open takes long."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from ..plan.found import Item
+from ..transport.source import is_remote
+from .files.parallel import in_order
+
+SMALL_BYTES = 1 << 20
+_SLOW_SECONDS, _SLOW_IN_A_ROW = 0.0002, 4  # a local disk's cache answers in a tenth of that
+_AT_ONCE, _BETWEEN_TRIES = 32, 4096
+
+
+class Small(NamedTuple):
+    data: bytes
+    seconds: float  # that it took to open
+
+
+def load(item: Item) -> Small | None:
+    """None for any other item, and wherever something is amiss: the usual way then tells what."""
+    if item.size is None or item.size > SMALL_BYTES or is_remote(item.url) or (item.extra and "range" in item.extra):
+        return None
+    try:
+        began = time.perf_counter()
+        descriptor = os.open(item.url, os.O_RDONLY)
+        seconds = time.perf_counter() - began
+        try:
+            data = os.read(descriptor, item.size + 1)
+            info = os.fstat(descriptor)  # afterwards, so that a write in between shows
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    as_planned = len(data) == info.st_size == item.size and str(info.st_mtime_ns) == item.stamp
+    return Small(data, seconds) if as_planned else None
+
+
+def ahead(items: Iterable[Item]) -> Iterator[Small | None]:
+    """`load` of each. Threads cost more than a cached file does, so they are used only while opens are slow."""
+    coming = iter(items)
+    slow: deque[bool] = deque(maxlen=_SLOW_IN_A_ROW)
+    for item in coming:
+        yield (small := load(item))
+        slow.append(bool(small and small.seconds > _SLOW_SECONDS))
+        if sum(slow) == _SLOW_IN_A_ROW:
+            yield from in_order(load, islice(coming, _BETWEEN_TRIES), _AT_ONCE)
+            slow.clear()
