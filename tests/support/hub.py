@@ -124,6 +124,8 @@ class _Handler(BaseHTTPRequestHandler):
         path = unquote(url.path).replace(f"/datasets/{hub.repo}", f"/datasets/{REPO}")
         self.hub, self.query = hub, parse_qs(url.query) | parse_qs(form)
         time.sleep(hub.latency)
+        if path == "/oauth/token":
+            return self.answer(200, {"access_token": hub.token, "expires_in": 30 * 86400, "token_type": "bearer"})
         if path.startswith(f"/api/datasets/{REPO}"):
             return self.api(path.removeprefix(f"/api/datasets/{REPO}").strip("/").split("/", 2), url.path)
         if path.startswith(f"/datasets/{REPO}/resolve/"):
