@@ -18,7 +18,7 @@ _COMPARABLE = ((int, float), (str,), (bool,), (datetime.date,))  # where Python 
 
 
 def ranges_for(filters: Any, columns: Sequence[str] | None) -> Ranges:
-    return partial(wanted_ranges, filters=None, columns=columns)
+    return partial(wanted_ranges, filters=filters, columns=columns)
 
 
 def wanted_ranges(
