@@ -74,12 +74,14 @@ def publish_once(target: Path, parts: Iterable[bytes], drafts: Path) -> bool:
     return won
 
 
-def discard(folder: Path) -> None:
-    """Remove a folder. It is renamed first, so that nobody sees or adds to half of it."""
-    with suppress(FileNotFoundError):
-        os.rename(folder, folder.with_name(f".discarded.{unique()}"))
-    for trash in folder.parent.glob(".discarded.*"):
-        shutil.rmtree(trash, ignore_errors=True)
+def discard(*folders: Path) -> None:
+    """Remove folders. Each is renamed first, so that nobody sees or adds to half of it."""
+    for folder in folders:
+        with suppress(FileNotFoundError):
+            os.rename(folder, folder.with_name(f".discarded.{unique()}"))
+    for parent in {folder.parent for folder in folders}:
+        for trash in parent.glob(".discarded.*"):
+            shutil.rmtree(trash, ignore_errors=True)
 
 
 def read_json(path: Path) -> Any:

@@ -11,7 +11,7 @@ import pytest
 from sis_datasets import open_dataset, verify
 from sis_datasets.store import progress
 from support import data
-from support.sis import LOCAL, Setup, needs_sisyphus
+from support.sis import EAGER, LOCAL, Setup, needs_sisyphus
 
 pytestmark = needs_sisyphus
 
@@ -66,11 +66,7 @@ def test_it_runs_when_linked_into_recipe(tmp_path):
 
 def test_ten_kills_and_then_success(tmp_path, run):
     data.speech_tars(tmp_path / "tars", 2, 50)
-    # The manager looks at a task's state every ten seconds, which ten kills would add up.
-    quicker = (
-        "import sisyphus.task as t\n    t.Task.state = lambda s, e, i=None, force=False: s._get_state(e, i)\n    return"
-    )
-    setup, commits = main_job(tmp_path, 1, settings=LOCAL.replace("return", quicker)), 0
+    setup, commits = main_job(tmp_path, 1, settings=EAGER), 0
     setup.start(DELAY=0.12)
     try:
         folder = data.wait_for(lambda: list(setup.folder.glob("work/*/*/*/output/dataset_shard_0")))[0]

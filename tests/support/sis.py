@@ -39,6 +39,11 @@ def engine():
 
     return LocalEngine(cpus=64, mem=256)
 """
+# The manager otherwise looks at a task's state only every ten seconds.
+EAGER = LOCAL.replace(
+    "return",
+    "import sisyphus.task as t\n    t.Task.state = lambda s, e, i=None, force=False: s._get_state(e, i)\n    return",
+)
 
 
 class Setup:

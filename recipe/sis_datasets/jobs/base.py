@@ -63,7 +63,6 @@ class BaseJob(Job, metaclass=_Construction):
 
     _unhashed: tuple[str, ...] = ()
     _resumes = True  # False if an interrupted task starts from zero, and so needs more time after a time limit
-    _sis_due: str | None = None  # the name of an array that may be submitted while earlier ones run
 
     def _sis_tasks(self) -> list[Task]:
         with _listing_tasks:
@@ -72,21 +71,9 @@ class BaseJob(Job, metaclass=_Construction):
                 tasks[:] = [array for task in tasks for array in arrays_of(task, keep_time=self._resumes)]
             return tasks
 
-    def _sis_state(self, engine: Any) -> str:
-        """Sisyphus runs a job's tasks one after another, but the arrays of one task need not wait for each other."""
-        state, due = super()._sis_state(engine), None
-        current = super()._sis_next_task() if state == gs.STATE_RUNNING else None
-        for array in current.following if current else ():
-            later = array.state(engine)
-            if later not in (gs.STATE_RUNNING, gs.STATE_FINISHED, gs.STATE_RETRY_ERROR):
-                state, due = later, array.name()
-                break
-        self._sis_due = due
-        return state
-
     def _sis_next_task(self) -> Task | None:
-        due = [task for task in self._sis_tasks() if task.name() == self._sis_due]
-        return due[0] if due else super()._sis_next_task()
+        first = super()._sis_next_task()
+        return first and (first.due or first)
 
     @property
     def _output(self) -> pathlib.Path:

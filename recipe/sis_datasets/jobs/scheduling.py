@@ -19,6 +19,10 @@ class Array(Task):
         self._whole, self._before = task, before
         self._keep_time = keep_time and task.resumeable()
         self.following: list[Array] = []
+        self.due: Array | None = None  # the one of them that `state` last spoke for
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}+{self._before}"  # Sisyphus caches a task's submissions under this
 
     def name(self) -> str:
         return jobdir.array_name(self._whole.name(), self._before)
@@ -37,6 +41,19 @@ class Array(Task):
         """Sisyphus doubles the time after each limit, soon past what a partition allows. More memory is right."""
         rqmt = super().update_rqmt(last_rqmt, *args, **kwargs)
         return {**rqmt, "time": last_rqmt["time"]} if self._keep_time else rqmt
+
+    def state(self, engine: Any, task_id: int | None = None, force: bool = False) -> str:
+        """Sisyphus runs a job's tasks one after another. So an array that is under way speaks for the next."""
+        state = super().state(engine, task_id, force)
+        if task_id is not None:
+            return state
+        for array in self.following if state == gs.STATE_RUNNING else ():
+            later = Task.state(array, engine, None, force)
+            if later not in (gs.STATE_RUNNING, gs.STATE_FINISHED, gs.STATE_RETRY_ERROR):
+                self.due = array
+                return later
+        self.due = None
+        return state
 
     def _get_state_helper(self, engine: Any, task_id: int | None = None) -> str:
         """Sisyphus looks at the progress before each try, and so overlooks what the last one did."""

@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from http.cookiejar import CookieJar
 from typing import Any
 from weakref import WeakSet
@@ -41,6 +42,9 @@ class Refused(SourceError):
 def host_of(url: str | httpx.URL) -> tuple[str, str, int | None]:
     url = httpx.URL(url)
     return url.scheme, url.host, url.port
+
+
+_host_of_endpoint = lru_cache(maxsize=1)(host_of)
 
 
 class _Line:
@@ -97,18 +101,19 @@ class Http:
     ) -> Iterator[httpx.Response]:
         """One request with its body unread. The Hub's token goes to the Hub's host alone."""
         with _classified(url):
-            on_hub = host_of(url) == host_of(settings.endpoint())
+            target = httpx.URL(url)  # once, since parsing is a good part of a request's cost
+            on_hub = host_of(target) == _host_of_endpoint(settings.endpoint())
         if on_hub:
             pace.await_start(stop)
         token = settings.token(self._token) if on_hub else None
         with self._line(stop) as line:
 
             def send(token: str | None) -> httpx.Response:
-                stop.check(redact(url))
+                stop.check(target.host)
                 signed = {"Authorization": f"Bearer {token}", **headers} if token else headers
                 with _classified(url):
                     request = line.client.build_request(
-                        method, url, headers=signed, extensions={"trace": line.trace}, **more
+                        method, target, headers=signed, extensions={"trace": line.trace}, **more
                     )
                     return line.client.send(request, stream=True)
 

@@ -52,7 +52,7 @@ class HttpOrigin:
         reused = self._resolved
         url = reused or self._url
         for _ in range(REDIRECTS):
-            own = self._own_headers if url == self._url or self._at_origin(url) else {}
+            own = self._own_headers if self._own_headers and self._at_origin(url) else {}
             with self._http.request(method, url, {**own, **headers}, stop) as response:
                 if not response.has_redirect_location:
                     self._check(response, url, reused is not None)

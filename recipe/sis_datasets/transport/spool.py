@@ -103,9 +103,9 @@ class Spool:
     def release_before(self, number: int) -> None:
         """Remove the files whose rows are all committed."""
         with suppress(FileNotFoundError):
-            for name in os.listdir(self._folder):
-                if (prefix := name.partition("-")[0]).isdigit() and int(prefix) < number:
-                    files.discard(self._folder / name)
+            prefixes = {name: name.partition("-")[0] for name in os.listdir(self._folder)}
+            spent = [name for name, prefix in prefixes.items() if prefix.isdigit() and int(prefix) < number]
+            files.discard(*(self._folder / name for name in spent))
 
     def fetch(self, file: SourceFile) -> Fetched:
         return self._fetch(file, Arrival()) if is_remote(file.url) else Fetched(file.url)
