@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from sis_datasets import DataError
 from sis_datasets.audio import Transcode, codec, info
+from sis_datasets.audio.clip import Clip
 from sis_datasets.audio.layout import ogg
 from sis_datasets.audio.value import AudioValue
 from support import codecs
@@ -57,9 +58,10 @@ def pages(data):
     return [data[start:end] for start, end in zip(starts, [*starts[1:], None])]
 
 
-def ogg_stating(factor):
-    *first, last = pages(written("OGG"))
-    data = bytearray(b"".join([*first, put(last, 6, int(FRAMES * factor).to_bytes(8, "little"))]))
+def ogg_stating(factor, *kind):
+    *first, last = pages(written("OGG", *kind))
+    position = int(int.from_bytes(last[6:14], "little") * factor)
+    data = bytearray(b"".join([*first, put(last, 6, position.to_bytes(8, "little"))]))
     ogg.fix_serial(memoryview(data))
     return bytes(data)
 
@@ -111,9 +113,13 @@ BAD = {
     "ogg without a page": lambda: b"".join(page for n, page in enumerate(pages(written("OGG"))) if n != 3),
     "ogg with a flipped byte": lambda: put(written("OGG"), 9000, b"??"),
     "ogg stating half": lambda: ogg_stating(0.5),
+    "vorbis of one page stating half": lambda: ogg_stating(0.5, "VORBIS", NOISE // 9000, 44_100),
+    "opus of one page stating half": lambda: ogg_stating(0.5, "OPUS", NOISE[:12_000]),
+    "opus stating twice": lambda: ogg_stating(2, "OPUS"),
     "ogg stating twice": lambda: ogg_stating(2),
     "chain of two rates": lambda: written("OGG") + written("OGG", rate=8000),
     "cut m4a": lambda: codecs.encoded(NOISE, RATE, *codecs.KINDS["m4a"])[:-9000],
+    "cut flac in ogg": lambda: codecs.encoded(NOISE, RATE, "ogg", "flac")[:-9000],
     "cut webm": lambda: codecs.encoded(NOISE, RATE, *codecs.KINDS["webm"])[:-9000],
 }
 
@@ -159,6 +165,7 @@ def test_what_soundfile_cannot_read_goes_through_pyav(kind):
     found = samples_of(transcoded(data)["audio"]["bytes"], "int16")[0]
     assert 0 <= len(found) - len(samples) <= 2048 and info.measure(data)[:3] == (len(found), 48_000, 2)
     assert info.from_headers(data) is None
+    assert info.measure(data * 2).frames >= 2 * len(found)
     delay = 1024 if kind == "aac" else 0  # raw AAC cannot state it
     assert np.corrcoef(found[delay:][: len(samples), 1], samples[:, 1])[0, 1] > (0.999999 if kind == "alac" else 0.98)
 
@@ -178,14 +185,31 @@ def test_sphere_is_read_and_shorten_is_refused_by_name():
         transcoded(written("NIST").replace(b"-s3 pcm", b"-s26 pcm,embedded-shorten-v2.00"))
 
 
+@pytest.mark.parametrize("times", [1, 2, 3, 8, 16])
+def test_joined_flacs_on_disk_are_noticed(tmp_path, times):
+    (tmp_path / "a.flac").write_bytes(written("FLAC", samples=np.tile(NOISE, (6, 1))) * times)
+    with open(tmp_path / "a.flac", "rb") as file:
+        assert Clip(file).frames == 6 * times * FRAMES
+
+
 @pytest.mark.parametrize("rate", [8000, 16_000, 44_100])
 @pytest.mark.parametrize("bare", [False, True])
 def test_a_leap_into_an_mp3_gives_the_samples_of_a_straight_decode(rate, bare):
-    samples = np.tile(LOUD_FIRST, (5, 1))
+    samples = np.r_[np.tile(LOUD_FIRST, (3, 1)), np.tile(NOISE, (5, 1))]
     data = bare_mp3(samples, rate) if bare else written("MP3", samples=samples, rate=rate)
-    whole, opened = codec.open_clip(data).read(), codec.open_clip(data)
+    whole, opened = Clip(data).read(), Clip(data, for_segments=True)
     for start in [*np.random.default_rng(0).integers(0, len(whole), 20).tolist(), len(whole) - 10]:
         assert (opened.read(start, start + 3000) == whole[start : start + 3000]).all()
+
+
+def test_segments_of_an_mp3_with_broken_frames_do_not_depend_on_what_was_read_before():
+    data = bytearray(written("MP3", samples=np.tile(NOISE, (8, 1)), rate=8000))
+    for frame in list(re.finditer(rb"\xff\xe3.\xc4", bytes(data)))[20::97]:
+        data[frame.end() : frame.end() + 3] = b"\0\x7f\xff"
+    starts, one = range(0, 8 * FRAMES, 30_000), Clip(bytes(data), for_segments=True)
+    for start in starts:
+        fresh = Clip(bytes(data), for_segments=True)
+        assert (one.read(start, start + 30_000) == fresh.read(start, start + 30_000)).all()
 
 
 @pytest.mark.parametrize("format", ["flac", "ogg"])

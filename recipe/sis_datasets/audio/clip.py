@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO
 
 import numpy as np
 
 from ..errors import BadValue
 from . import layout
-from .decoders import BLOCK, Decoder, Ffmpeg, Sndfile, ffmpeg_format
-from .layout.data import Data
+from .decoders import BLOCK, Decoder, Ffmpeg, InCells, Sndfile, ffmpeg_format
+from .layout.data import Data, Part
 from .layout.mpeg import after_tags
 
 MAX_SAMPLES = 2**31  # in one array
@@ -19,15 +20,12 @@ MAX_SAMPLES = 2**31  # in one array
 class Clip:
     """A file's streams, one after the other. The attributes are named as in soundfile."""
 
-    def __init__(self, content: bytes | IO[bytes]) -> None:
+    def __init__(self, content: bytes | IO[bytes], *, for_segments: bool = False) -> None:
         self.data = data = Data(content)
-        self._decoders: list[Decoder]
-        if container := ffmpeg_format(data.read(after_tags(data, 0), 40)):
-            self._decoders, self.mended = [Ffmpeg(data, container)], False
-        else:
-            parts = layout.parts_of(data)
-            self._decoders = [Sndfile(data, part) for part in parts]
-            self.mended = len(parts) > 1 or parts[0].mended  # other programs may read another length
+        container = ffmpeg_format(data.read(after_tags(data, 0), 40))
+        parts = layout.parts_of(data, container)
+        self._decoders = [_decoder(data, part, container, for_segments) for part in parts]
+        self.mended = len(parts) > 1 or parts[0].mended  # other programs may read another length
         first = self._decoders[0]
         self.format, self.subtype = first.format, first.subtype
         self.samplerate, self.channels, self.leaps = first.samplerate, first.channels, first.leaps
@@ -54,6 +52,11 @@ class Clip:
         while decoder.frames is None:
             at += len(decoder.read(at, BLOCK, self.dtype))
         return decoder.frames
+
+    def ends_by(self, frame: int) -> bool:
+        """Decodes up to `frame` at most."""
+        known = self.known_frames
+        return not len(self.read(frame, frame + 1)) if known is None else known <= frame
 
     def blocks(self, start: int = 0, stop: int | None = None, dtype: str | None = None) -> Iterator[np.ndarray]:
         """The frames from `start` to `stop` or the end, in arrays of shape (frames, channels). None is empty."""
@@ -86,3 +89,18 @@ class Clip:
             samples[filled : filled + len(block)] = block
             filled += len(block)
         return samples
+
+
+def _decoder(data: Data, part: Part, container: str | None, for_segments: bool) -> Decoder:
+    if container:
+        return Ffmpeg(data, part, container)
+    return InCells(data, part) if for_segments and part.entry else Sndfile(data, part)
+
+
+def is_sequential(path: str) -> bool:
+    """Whether the file is in a codec whose samples are right only if all before them were decoded."""
+    with suppress(OSError), open(path, "rb") as file:  # whoever opens it next says what is wrong
+        data = Data(file)
+        head = data.read(after_tags(data, 0), 40)
+        return head.startswith(b"OggS") or ffmpeg_format(head) is not None
+    return False

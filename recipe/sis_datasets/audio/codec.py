@@ -69,12 +69,14 @@ def resampled(blocks: Iterable[np.ndarray], rate: int, target: int) -> Iterator[
     """The samples that `resample` gives for the joined blocks."""
     import soxr
 
-    stream = None
-    for block in blocks:
-        stream = stream or soxr.ResampleStream(rate, target, block.shape[1], block.dtype)
+    blocks = iter(blocks)
+    if (block := next(blocks, None)) is None:
+        return
+    stream = soxr.ResampleStream(rate, target, block.shape[1], block.dtype)
+    for following in blocks:
         yield stream.resample_chunk(block)
-    if stream:
-        yield stream.resample_chunk(block[:0], last=True)
+        block = following
+    yield stream.resample_chunk(block, last=True)
 
 
 def encode(samples: np.ndarray, rate: int, form: str, depth: str = "PCM_16", quality: float | None = None) -> bytes:
@@ -148,5 +150,6 @@ def _quantised(samples: np.ndarray, subtype: str) -> np.ndarray:
         return samples if subtype in ("FLOAT", "DOUBLE") else np.clip(samples, -1, 1)
     bits = int(subtype[4:])
     full = 2 ** (bits - 1)
-    whole = np.clip(np.rint(samples.astype(np.float64 if bits > 16 else samples.dtype) * full), -full, full - 1)
+    whole = np.multiply(samples, full, dtype=np.float64 if bits > 16 else samples.dtype)
+    np.rint(whole, out=whole).clip(-full, full - 1, out=whole)
     return whole.astype(np.int16) if bits == 16 else whole.astype(np.int32) << (32 - bits)

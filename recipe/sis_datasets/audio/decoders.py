@@ -14,7 +14,8 @@ from .layout.data import Data, Part, Piece
 
 BLOCK = 1 << 18  # frames
 _LOST = 1 << 62  # as a decoder's position after an error, so that the next read starts anew
-_MP3_LEAP = 64 * 1152  # over fewer frames, decoding on is as quick as starting anew
+_NEAR = 16_384  # over fewer frames of FLAC, decoding on is quicker than a seek
+_CELL, _CELL_OFFSET = 128 * 1152, 4 * 1152  # frames of MP3. The offset is what its decoder needs to warm up
 _FFMPEG_SLACK = 0.15  # seconds of an encoder's delay and padding, which a container may count
 _FFMPEG_FORMATS = re.compile(
     rb"(?P<mp4>....(?:ftyp|moov|mdat|wide|free))|(?P<matroska>\x1aE\xdf\xa3)|(?P<aac>\xff[\xf0\xf1\xf8\xf9])"
@@ -33,6 +34,7 @@ class Decoder:
     frames: int | None = None  # None until a decode has reached the end
     leaps = False  # whether it reaches a frame without decoding all before it
     _at = 0
+    _damage: tuple[int, str] | None = None  # a frame that cannot be reached, and why
 
     def read(self, start: int, count: int, dtype: str) -> np.ndarray:
         """Fewer than `count` frames only at the stream's end."""
@@ -40,14 +42,18 @@ class Decoder:
             count = min(count, self.frames - start)
         if count <= 0:
             return np.empty((0, self.channels), dtype)
+        if self._damage and start + count >= self._damage[0]:
+            raise BadValue(self._damage[1])
         try:
             if start != self._at:
                 self._approach(start)
             while self._at < start and len(self._next(min(start - self._at, BLOCK), dtype)):
                 pass
             return self._next(count, dtype)
-        except BaseException:
+        except BaseException as error:
             self._at = _LOST
+            if isinstance(error, BadValue) and not self.leaps:  # or each later segment would decode up to it again
+                self._damage = start + count, str(error)
             raise
 
     def _next(self, count: int, dtype: str) -> np.ndarray:
@@ -97,9 +103,11 @@ class Sndfile(Decoder):
             raise self._data.failure or problem from None
 
     def _approach(self, frame: int) -> None:
+        if 0 < frame - self._at < _NEAR and self.format == "FLAC":
+            return
         if self._seeks and self._at != _LOST:
             self._seek(frame)
-        elif self._part.entry and not 0 < frame - self._at < _MP3_LEAP:
+        elif self._part.entry:
             pieces, at = self._part.entry(frame)
             self._file, self._at = self._open(pieces), at
         elif frame < self._at:
@@ -130,6 +138,30 @@ class Sndfile(Decoder):
         super()._ended()
 
 
+class InCells(Sndfile):
+    """
+    MP3 for segments. After a broken frame the decoder rounds otherwise, so its samples depend on where it began. This
+    one begins anew at fixed places, and gives each worker and each rerun the same.
+    """
+
+    _cell = -1
+
+    def read(self, start: int, count: int, dtype: str) -> np.ndarray:
+        found = [np.empty((0, self.channels), dtype)]
+        while count > 0:
+            cell = max(start - _CELL_OFFSET, 0) // _CELL
+            if cell != self._cell or start < self._at:
+                self._cell = cell
+                super()._approach(cell and cell * _CELL + _CELL_OFFSET)
+            wanted = min(count, (cell + 1) * _CELL + _CELL_OFFSET - start)
+            found.append(super().read(start, wanted, dtype))
+            start, count = start + wanted, count - wanted if len(found[-1]) == wanted else 0
+        return np.concatenate(found)
+
+    def _approach(self, frame: int) -> None:
+        """`read` has entered the frame's cell."""
+
+
 def ffmpeg_format(head: bytes) -> str | None:
     """Named to FFmpeg, which would otherwise also take a playlist and open what that lists."""
     found = _FFMPEG_FORMATS.match(head)
@@ -139,8 +171,8 @@ def ffmpeg_format(head: bytes) -> str | None:
 class Ffmpeg(Decoder):
     """The first audio stream of what libsndfile cannot read, through PyAV."""
 
-    def __init__(self, data: Data, container: str) -> None:
-        self._data, self._container = data, container
+    def __init__(self, data: Data, part: Part, container: str) -> None:
+        self._data, self._part, self._container = data, part, container
         self.format = container.upper()
         self.samplerate = self.channels = 0
         self._restart()
@@ -157,7 +189,7 @@ class Ffmpeg(Decoder):
         except ImportError:
             raise BadValue(f"{self.format} audio needs PyAV: pip install 'sis-datasets[av]'") from None
         try:
-            file = self._data.open([range(self._data.size)])
+            file = self._data.open(self._part.pieces)
             with av.open(file, "r", format=self._container, metadata_errors="ignore") as container:
                 if not container.streams.audio:
                     return

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..columns.features import Feature
 from . import codec
 from .clip import Clip
 from .value import AudioValue, Sound
@@ -51,9 +50,9 @@ class Cutter:
 class Segment(AudioValue):
     """Behaves as a value with lossless bytes. `Transcode` takes its samples, so those bytes are often never made."""
 
-    def __init__(self, samples: Samples, name: str, feature: Feature) -> None:
+    def __init__(self, samples: Samples, name: str) -> None:
         self._samples: Samples | None = None
-        super().__init__(None, f"{name}.{samples.form}", feature)
+        super().__init__(None, f"{name}.{samples.form}")
         self._samples = samples
 
     def _encode(self) -> None:

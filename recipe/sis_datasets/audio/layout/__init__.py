@@ -5,12 +5,18 @@ format's structure is walked here, without decoding, and the decoder is shown pa
 
 from __future__ import annotations
 
-from . import chunked, flac, mpeg, ogg
+from . import chunked, flac, mp4, mpeg, ogg
 from .data import Data, Part
 
 
-def parts_of(data: Data) -> list[Part]:
-    """Raises `BadValue` for audio that is cut off or has a gap."""
+def parts_of(data: Data, container: str | None) -> list[Part]:
+    """
+    Raises `BadValue` for audio that is cut off or has a gap.
+
+    :param container: FFmpeg's name of the format, if that will decode it
+    """
+    if container not in (None, "ogg"):
+        return mp4.parts(data) if container == "mp4" else [Part([range(data.size)])]
     start = mpeg.after_tags(data, 0)
     head = data.read(start, 22)
     if head[8:16] == b"WAVEfmt " and head[20:] == b"\x55\0":  # an MP3 with a WAV's header

@@ -10,20 +10,32 @@ from .data import Data, Part, patched
 _MARK = b"fLaC"
 _INFO_BLOCK = (b"\x00\x00\x00\x22", b"\x80\x00\x00\x22")
 _TOTAL_BITS = (1 << 36) - 1
-_SEARCHED_BYTES = 64 << 20  # a larger file on disk is searched for joints only if its length is in doubt
 _BLOCK_SIZES = (0, 192, 576, 1152, 2304, 4608, 0, 0, *(256 << n for n in range(8)))
 
 
 def parts(data: Data, start: int) -> list[Part]:
     whole = range(start, data.size)
-    is_large = not isinstance(data.content, bytes) and data.size > _SEARCHED_BYTES
-    if is_large and _stated(data, whole) == _true_length(data, whole):
+    if not isinstance(data.content, bytes) and _is_one_stream(data, whole):
         return [Part([whole])]
     starts, at = [start], start
     while (at := data.find(_MARK, at + 4)) < data.size:
         if data.read(at + 4, 4) in _INFO_BLOCK:
             starts.append(at)
     return [_part(data, range(first, end)) for first, end in zip(starts, [*starts[1:], data.size])]
+
+
+def _is_one_stream(data: Data, span: range) -> bool:
+    """Spares reading all of a long recording. At doubling distances from its end, the frames' numbers must fall."""
+    reached, distance = _true_length(data, span), max(len(span) >> 10, 1 << 17)
+    if reached != _stated(data, span):
+        return False
+    stops = [span.stop - (distance << n) for n in range(11) if distance << n < len(span) * 7 // 8]
+    for stop in [*stops, span.start + len(span) // 8]:
+        earlier = _true_length(data, range(span.start, stop))
+        if earlier is None or reached is None or earlier >= reached:
+            return False
+        reached = earlier
+    return True
 
 
 def _stated(data: Data, span: range) -> int:

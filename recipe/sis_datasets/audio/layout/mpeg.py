@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import re
 from array import array
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from ...errors import BadValue
-from .data import Data, Part, Piece, Zeros, patched
+from .data import Data, Part, Piece, Zeros
 
 _WINDOW = 1 << 18
 _LARGEST_FRAME = 2881
 _SLACK = 3  # frames. Encoders differ on whether the length frame and the padding count
 # The decoder rounds alike only if it starts a multiple of 16 frames into the stream.
 _STEP = 16
+_WARM_UP = 4  # frames that fill the decoder's filters
 _RESERVOIR = 511  # a frame's data may begin so many bytes before it, not counting the frames' headers
 _RATES = {3: (44100, 48000, 32000), 2: (22050, 24000, 16000), 0: (11025, 12000, 8000)}
 _KBITS = {  # by whether it is MPEG-1, and the layer
@@ -34,7 +36,6 @@ class _Kind(NamedTuple):
 
     samples: int  # of one frame
     sizes: dict[bytes, int]  # of a frame, by its first three bytes
-    header: int  # at most, with the side information
 
 
 @cache
@@ -46,7 +47,7 @@ def _kind(version: int, layer: int, rate_index: int) -> _Kind:
         for flags in range(8):  # no checksum, padding, private
             second = 0xE0 | version << 3 | (4 - layer) << 1 | flags >> 2
             sizes[bytes([0xFF, second, index << 4 | rate_index << 2 | flags & 3])] = (slots + (flags >> 1 & 1)) * slot
-    return _Kind(samples, sizes, 38 if version == 3 else 23)
+    return _Kind(samples, sizes)
 
 
 def _kind_of(head: bytes) -> _Kind | None:
@@ -109,7 +110,8 @@ def _walk(data: Data, at: int, kind: _Kind) -> tuple[int, int, array[int]]:
         while (size := size_of(window[here : here + 3])) and here + size <= length:
             starts.append(here)
             here += size
-        named = {name.start() - gap for name in re.finditer(rb"Xing|Info", window) for gap in (13, 21, 36)}
+        names = [name.start() for word in (b"Xing", b"Info") if word in window for name in re.finditer(word, window)]
+        named = {name - gap for name in names for gap in (13, 21, 36)}
         joints = [start for start in named if _LENGTH_FRAME.match(window, max(start, 0)) and start in starts]
         if joints:
             here = min(joints)
@@ -130,21 +132,74 @@ def _stream(data: Data, start: int, kind: _Kind) -> tuple[Part | None, int]:
         stated = int.from_bytes(head[named.end() + 4 : named.end() + 8], "big")
         if stated > count + min(_SLACK, stated // 3):
             raise BadValue(f"the audio is cut off: its header states {stated} MP3 frames, and {count} follow")
-        lead = patched(range(start, first), start + named.end() + 4, max(stated, count).to_bytes(4, "big"))
-        part = Part([*lead, range(first, end)], mended=stated < count, counted=stated <= count)
-        part.entry = partial(_entry, kind, marks, end, lead, [])
+        lead = _with_field(data.read(start, first - start), named.end() + 4, max(stated, count))
+        part = Part([_with_size(lead, end - start), range(first, end)], mended=stated < count, counted=stated <= count)
+        part.entry = _Entries(data, kind, marks, end, lead).at
     else:
         # libsndfile stops at a length that it guesses from the file's size and the first frame's.
-        tail: list[Piece] = [Zeros(count * _LARGEST_FRAME)]
-        part = Part([range(first, end), *tail], mended=True, frames=count * kind.samples)
-        part.entry = partial(_entry, kind, marks, end, [], tail)
+        part = Part([range(first, end), Zeros(count * _LARGEST_FRAME)], mended=True, frames=count * kind.samples)
+        part.entry = _Entries(data, kind, marks, end, b"").at
     return (part, end) if count else (None, max(end, start + 1))
 
 
-def _entry(
-    kind: _Kind, marks: array[int], end: int, lead: list[Piece], tail: list[Piece], frame: int
-) -> tuple[list[Piece], int]:
-    near = step = min(max(frame // kind.samples - 3, 0) // _STEP, len(marks) - 1)  # three frames fill the filters
-    while step and marks[near] - marks[step] < _RESERVOIR + kind.header * _STEP * (near - step):
-        step -= 1
-    return [*lead, range(marks[step], end), *tail], step * _STEP * kind.samples
+def _with_field(frame: bytes, at: int, value: int) -> bytes:
+    return frame[:at] + (value & 0xFFFFFFFF).to_bytes(4, "big") + frame[at + 4 :]
+
+
+def _with_size(lead: bytes, size: int) -> bytes:
+    """The decoder prints a warning if a length frame states another count of bytes than it is shown."""
+    named = _LENGTH_FRAME.match(lead)
+    has_size = named and int.from_bytes(lead[named.end() : named.end() + 4], "big") & 2
+    return _with_field(lead, named.end() + 8, size) if named and has_size else lead
+
+
+@dataclass
+class _Entries:
+    """Lets a decoder begin at every `_STEP`-th frame."""
+
+    data: Data
+    kind: _Kind
+    marks: array[int]
+    end: int
+    lead: bytes  # the length frame
+
+    def at(self, frame: int) -> tuple[list[Piece], int]:
+        step = min(max(frame // self.kind.samples - _WARM_UP, 0) // _STEP, len(self.marks) - 1)
+        start = self.marks[step]
+        head = self.data.read(start, 4)
+        frames: list[Piece] = [range(start, self.end)]
+        if step and head[1] & 6 == 2:  # layer III
+            frames = [self._carrier(step, head), range(start + self.kind.sizes[head[:3]], self.end)]
+        if self.lead:
+            frames.insert(0, _with_size(self.lead, len(self.lead) + sum(map(len, frames))))
+        else:
+            frames.append(Zeros(len(self.marks) * _STEP * _LARGEST_FRAME))
+        return frames, step * _STEP * self.kind.samples
+
+    def _carrier(self, step: int, head: bytes) -> bytes:
+        """
+        A frame's data may begin in the frames before it, and without them it decodes as an error. So the first frame
+        is replaced by a large silent one that ends with their data.
+        """
+        carried, stop = b"", self.marks[step] + self.kind.sizes[head[:3]]
+        while step and len(carried) < _RESERVOIR:
+            step -= 1
+            carried = _main_data(self.data.read(self.marks[step], stop - self.marks[step]), self.kind)
+        silent = bytes([head[0], head[1] | 1, 0xE0 | head[2] & 0x0C, head[3]])
+        room = self.kind.sizes[silent[:3]] - _header_bytes(silent)
+        return silent.ljust(_header_bytes(silent), b"\0") + carried[-min(room, _RESERVOIR) :].rjust(room, b"\0")
+
+
+def _header_bytes(head: bytes) -> int:
+    """With the checksum and the side information."""
+    is_mono = head[3] >> 6 == 3
+    side = (17 if is_mono else 32) if head[1] & 8 else (9 if is_mono else 17)
+    return (4 if head[1] & 1 else 6) + side
+
+
+def _main_data(frames: bytes, kind: _Kind) -> bytes:
+    found, at = [], 0
+    while size := kind.sizes.get(frames[at : at + 3]):
+        found.append(frames[at + _header_bytes(frames[at : at + 4]) : at + size])
+        at += size
+    return b"".join(found)

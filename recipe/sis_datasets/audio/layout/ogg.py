@@ -5,12 +5,18 @@ from __future__ import annotations
 import struct
 import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate
 
 from ...errors import BadValue
 from .data import Data, Part
 
 _HEAD = struct.Struct("<4sxBqIIIB")  # mark, flags, position, serial number, page number, checksum, segments
-_FIRST, _LAST = 2, 4
+_CONTINUED, _FIRST, _LAST = 1, 2, 4
+_OPUS_FRAMES = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 960) * 4  # by a packet's configuration
+_OPUS_TRIM = 5760  # the longest packet
+# How libvorbis ends its setup header: two modes, for short and long blocks, and the framing bit.
+_USUAL_MODES = 1 | 1 << 47 | 1 << 80 | 1 << 88
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
@@ -31,26 +37,60 @@ def _checksum(page: bytes) -> bytes:
     return mirrored.to_bytes(4, "big").translate(_REVERSED_BITS)
 
 
+@dataclass
+class _Stream:
+    """One that has begun and not ended."""
+
+    identity: bytes  # its first packet
+    number: int  # of its next page
+    position: int = 0
+    setup: bytes = b""  # the last page before the audio
+
+    def least_frames(self, page: bytes) -> int:
+        """How far this page must move the position, if it is the last and its final packets are trimmed."""
+        lacing = page[_HEAD.size : _HEAD.size + page[26]]
+        starts = accumulate(lacing, initial=_HEAD.size + len(lacing))
+        befores = bytes([255 * (page[5] & _CONTINUED)]) + lacing
+        heads = [page[at : at + 2] for at, size, before in zip(starts, lacing, befores) if size and before < 255]
+        if self.identity.startswith(b"OpusHead"):
+            return sum(map(_opus_frames, heads)) - _OPUS_TRIM
+        if not self.identity.startswith(b"\1vorbis") or len(self.identity) < 29:
+            return 0
+        short, long = 1 << (self.identity[28] & 15), 1 << (self.identity[28] >> 4)
+        tail = int.from_bytes(self.setup[-13:], "little")
+        has_usual_modes = tail >> max(tail.bit_length() - _USUAL_MODES.bit_length(), 0) == _USUAL_MODES
+        return sum(long if has_usual_modes and head[0] & 2 else short for head in heads) // 2 - 2 * long
+
+
+def _opus_frames(head: bytes) -> int:
+    """Those of a packet, at 48 kHz."""
+    count = (1, 2, 2, head[-1] & 63)[head[0] & 3]
+    return count * _OPUS_FRAMES[head[0] >> 3]
+
+
 def parts(data: Data, start: int) -> list[Part]:
     """A part for each link of a chain."""
     found = []
-    going: dict[int, tuple[int, int]] = {}  # by serial number: the next page's number, and the position so far
+    going: dict[int, _Stream] = {}  # by serial number
     for at, page in _pages(data, start):
-        _, flags, position, serial, number, _, _ = _HEAD.unpack_from(page)
+        _, flags, position, serial, number, _, segments = _HEAD.unpack_from(page)
+        body = _HEAD.size + segments
         if flags & _FIRST and serial not in going:
             start = start if going else at
-            going[serial] = number, 0
-        if serial not in going and len(page) <= _HEAD.size + 1:  # some encoders end a stream twice
+            going[serial] = _Stream(page[body:], number)
+        stream = going.get(serial)
+        if not stream and len(page) == body:  # some encoders end a stream twice
             continue
-        expected, reached = going.get(serial, (None, 0))
-        if number != expected or page[22:26] != _checksum(page):
+        if not stream or number != stream.number or page[22:26] != _checksum(page):
             raise BadValue(f"the audio is damaged: the Ogg page at byte {at} is wrong, or one before it is missing")
-        if position < reached and (position != -1 or flags & _LAST and len(page) > _HEAD.size + 1):
-            raise BadValue(f"the audio states a wrong length: the Ogg page at byte {at} goes back in time")
-        going[serial] = number + 1, max(position, reached)
         if flags & _LAST:
+            if len(page) > body and position < stream.position + stream.least_frames(page):
+                raise BadValue(f"the audio is longer than its Ogg page at byte {at} states. Encode it anew")
             del going[serial]
             found += [] if going else [Part([range(start, at + len(page))])]
+        elif position == stream.position == 0:
+            stream.setup = page
+        stream.number, stream.position = number + 1, max(position, stream.position)
     if going or not found:
         raise BadValue("the audio is cut off or damaged: its Ogg stream has no last page")
     return found
