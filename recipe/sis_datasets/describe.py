@@ -10,7 +10,7 @@ import re
 import types
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from .redact import public_name
 
@@ -18,12 +18,23 @@ _DEPTH = 12
 _SHOWN = 300
 
 
+@runtime_checkable
+class Versioned(Protocol):
+    """A callable whose results also depend on something outside it, as those of a `Lookup` on its table."""
+
+    def _version(self) -> Any: ...
+
+
 class Description:
     """Describes values, and notes the functions and callable objects that it meets inside them."""
 
     def __init__(self) -> None:
         self.code: dict[str, str] = {}
+        self.details: list[str] = []  # what else decides their results: defaults, helpers, constants, tables
+        self.bound_defaults: list[Any] = []  # of lambdas and nested functions, which bind values that way
+        self.versioned: list[Versioned] = []
         self.callables: list[Any] = []
+        self._helpers: set[types.CodeType] = set()
         self._open: list[int] = []
 
     def text(self, value: Any) -> str:
@@ -77,16 +88,48 @@ class Description:
                 (fixed if _is_constant(cell.cell_contents) else changing).append(self._plain(cell.cell_contents))
         # What a closure can change at will, such as a cache, is treated like an edit of its code.
         self.code[name] = digest(json.dumps([code, changing]).encode())
+        defaults = self._plain([function.__defaults__, function.__kwdefaults__])
+        self.details.append(json.dumps([name, code, changing, defaults]))
+        self._note_globals(function)
+        if "<" in name and any(defaults):
+            values = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+            self.bound_defaults += [self._plain(value) for value in values if _is_constant(value)]
         # A lambda has no name to tell it from the next one, so its code is part of what it is.
         identity = f"{name}:{code}" if function.__name__ == "<lambda>" else name
         return [identity, fixed] if fixed else identity
+
+    def _note_globals(self, function: types.FunctionType) -> None:
+        """The functions and constants of its own module that it uses. Other modules are taken to be libraries."""
+        for name in _names_in(function.__code__):
+            value = function.__globals__.get(name)
+            if isinstance(value, types.FunctionType) and value.__module__ == function.__module__:
+                self._note_helper(value)
+            elif name.lstrip("_").isupper() and isinstance(value, str | bytes | int | float | tuple | re.Pattern):
+                self.details.append(
+                    json.dumps([name, self._plain(value.pattern if type(value) is re.Pattern else value)])
+                )
+
+    def _note_helper(self, function: types.FunctionType) -> None:
+        if function.__code__ not in self._helpers:
+            self._helpers.add(function.__code__)
+            defaults = self._plain([function.__defaults__, function.__kwdefaults__])
+            self.details.append(
+                json.dumps([name_of(function), digest(_code_text(function.__code__).encode()), defaults])
+            )
+            self._note_globals(function)
 
     def _instance(self, value: Any) -> Any:
         kind = type(value)
         if callable(value):
             self.callables.append(value)
-            if isinstance(kind.__call__, types.FunctionType) and not kind.__module__.startswith(__package__):
+            if isinstance(kind.__call__, types.FunctionType) and not _is_ours(kind):
                 self._function(kind.__call__)
+                for member in vars(kind).values():
+                    written = isinstance(member, types.FunctionType) and not member.__name__.startswith("__")
+                    if written:
+                        self._note_helper(member)
+            if isinstance(value, Versioned):
+                self.versioned.append(value)
         if hasattr(value, "__sis_state__"):
             state = value.__sis_state__()
         elif slots := getattr(kind, "__slots__", None):
@@ -103,6 +146,17 @@ def _masked(value: Any, key: str = "") -> Any:
     ):
         return digest(value.encode(errors="replace"))
     return value
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.removeprefix("recipe.").partition(".")[0] == "sis_datasets"
+
+
+def _names_in(code: types.CodeType) -> list[str]:
+    inner = (
+        name for constant in code.co_consts if isinstance(constant, types.CodeType) for name in _names_in(constant)
+    )
+    return [*code.co_names, *inner]
 
 
 def _is_constant(value: Any) -> bool:

@@ -10,11 +10,12 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any, Protocol, runtime_checkable
 
-from .describe import Description, is_features
+from .describe import Description, digest, is_features
 from .errors import SpecError
 
 DEFAULT_SHARD_BYTES = 500_000_000
 DEFAULT_BAD_FRACTION = 0.01
+DEFAULTS = "the default arguments of a lambda or nested function"  # a key of the identity
 
 # These say how to reach the data or how fast to go, and never change the rows.
 ACCESS_OPTS = ("token", "storage_options", "num_proc", "cache_dir", "keep_in_memory", "trust_remote_code")
@@ -97,6 +98,13 @@ class MapOptions:
 
 
 @runtime_checkable
+class Selects(Protocol):
+    """A `Filter`, to which the options of a map do not apply."""
+
+    def keeps(self, row: Mapping[str, Any]) -> bool: ...
+
+
+@runtime_checkable
 class ReadsAudio(Protocol):
     """A function such as `Transcode`."""
 
@@ -124,6 +132,7 @@ class Spec:
     access: Access
     num_proc: int | None
     unhashed_map_opts: Mapping[str, Any]
+    reuse: tuple[str, ...] = ()  # the folders of an earlier output
 
     @property
     def buckets(self) -> int:
@@ -167,7 +176,10 @@ class Spec:
             description.text(value)  # for the functions inside; a path in fn_kwargs may differ between runs
             if key != "fn_kwargs":
                 options[f"map_opts[{key!r}]"] = value
-        return {key: description.text(value) for key, value in options.items() if value is not None}, description
+        identity = {key: description.text(value) for key, value in options.items() if value is not None}
+        if description.bound_defaults:
+            identity[DEFAULTS] = description.text(description.bound_defaults)
+        return identity, description
 
     @property
     def identity(self) -> dict[str, str]:
@@ -179,6 +191,23 @@ class Spec:
         """A digest of each function's code."""
         return self._described[1].code
 
+    @cached_property
+    def code_details(self) -> dict[str, str]:
+        """For the transforms, and for all other functions: a digest that also holds defaults, helpers and tables."""
+        others = self.map_funcs, self.map_opts, self.unhashed_map_opts, self.load_opts.get("features")
+        details = {}
+        for role, value in {"transform": self.transforms, "map_func": others}.items():
+            description = Description()
+            description.text(value)
+            tables = [each._version() for each in description.versioned]
+            details[role] = digest(repr([sorted(set(description.details)), tables]).encode())
+        return details
+
+    @property
+    def stages_bucket(self) -> bool:
+        """Whether a transform wants to see the whole bucket."""
+        return bool(self.transforms) and self.transform_scope == "bucket"
+
     @property
     def callables(self) -> list[Any]:
         """The callable objects anywhere in the arguments, such as a `Lookup` inside a `partial`."""
@@ -186,7 +215,10 @@ class Spec:
 
     def map_options(self, dataset: Any = None) -> MapOptions:
         given = self.map_opts(dataset) if callable(self.map_opts) else self.map_opts
-        return MapOptions.parse({**_mapping("map_opts", given), **self.unhashed_map_opts}, len(self.map_funcs))
+        return MapOptions.parse(
+            {**_mapping("map_opts", given), **self.unhashed_map_opts},
+            sum(not isinstance(f, Selects) for f in self.map_funcs),
+        )
 
 
 def make_spec(
@@ -211,6 +243,7 @@ def make_spec(
     source_cache: Any = None,
     source_cache_size: int | str | None = None,
     connections: int | None = None,
+    reuse: Any = None,
     **unknown: Any,
 ) -> Spec:
     """Check the job's arguments. Nothing is read, so this also runs when a config is loaded."""
@@ -221,9 +254,7 @@ def make_spec(
         )
     if num_shards is not None and max_shard_size is not None:
         raise SpecError("give either num_shards or max_shard_size, not both")
-    paths = [path[key] for key in sorted(path)] if isinstance(path, Mapping) else _listed(path)
-    if not paths or not all(isinstance(each, str | os.PathLike) and os.fspath(each) for each in paths):
-        raise SpecError(f"path must be a repo, a builder's name, a local path or a job's out_dirs, not {path!r}")
+    paths = _folders("path", path, "a repo, a builder's name, a local path or a job's out_dirs")
     for count in num_shards.values() if isinstance(num_shards, Mapping) else [num_shards]:
         check_count("num_shards", count)
     check_count("concurrent", concurrent)
@@ -253,8 +284,8 @@ def make_spec(
     num_proc = unhashed.get("num_proc") or fixed.get("num_proc") or reach["num_proc"]
     check_count("num_proc", num_proc)
     spec = Spec(
-        path=os.fspath(paths[0]),
-        more_paths=tuple(map(os.fspath, paths[1:])),
+        path=paths[0],
+        more_paths=paths[1:],
         name=name,
         load_opts=load,
         transforms=functions("transform", transform),
@@ -278,6 +309,7 @@ def make_spec(
         ),
         num_proc=num_proc,
         unhashed_map_opts={key: value for key, value in unhashed.items() if key not in _MAP_TUNING},
+        reuse=() if reuse is None else _folders("reuse", reuse, "an earlier output"),
     )
     if not callable(map_opts):
         spec.map_options()
@@ -307,6 +339,13 @@ def canonical_map_opts(options: Mapping[str, Any]) -> dict[str, Any]:
     given = {k: v for k, v in options.items() if k not in _MAP_TUNING and (v is not None or k == "batch_size")}
     given |= {key: tuple(_listed(given[key])) for key in given.keys() & {"remove_columns", "input_columns"}}
     return {key: value for key, value in given.items() if key not in defaults or value != defaults[key]}
+
+
+def _folders(option: str, value: Any, expected: str) -> tuple[str, ...]:
+    listed = [value[key] for key in sorted(value)] if isinstance(value, Mapping) else _listed(value)
+    if not listed or not all(isinstance(each, str | os.PathLike) and os.fspath(each) for each in listed):
+        raise SpecError(f"{option} must be {expected}, not {value!r}")
+    return tuple(map(os.fspath, listed))
 
 
 def _listed(value: Any) -> list[Any]:

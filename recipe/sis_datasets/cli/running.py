@@ -38,6 +38,8 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--bucket", type=natural, nargs="+", action="extend", metavar="I", help="only these buckets")
     parser.add_argument("--num-proc", type=int, metavar="P", help="worker processes (default: one per CPU)")
     parser.add_argument("--restart", action="store_true", help="discard earlier work")
+    parser.add_argument("--redo-old-code", action="store_true", help="make rows of earlier code again")
+    parser.add_argument("--reuse", metavar="DIR", help="an earlier output, to take unchanged items' rows from")
     _add_job_arguments(parser)
     _add_job_arguments(command(commands, "plan", plan, json_flag=True))
 
@@ -143,6 +145,7 @@ def _job_arguments(args: argparse.Namespace) -> dict[str, Any]:
 def run(args: argparse.Namespace) -> None:
     """Prepare a dataset, or go on where an earlier run stopped"""
     options = {"out": args.out, "only_buckets": args.bucket, "num_proc": args.num_proc, "restart": args.restart}
+    options |= {"redo_old_code": args.redo_old_code, "reuse": args.reuse}
     for folder in prepare(args.path, args.name, **options, **_job_arguments(args)).values():
         print(folder)
 

@@ -1,4 +1,4 @@
-"""Takes units through the stages in worker processes, and gives them back in order.
+"""Takes units through the steps in worker processes, and gives them back in order.
 
 A unit is handed out in slices of a fraction of a second. How it was sliced depends on timing, so the slices are
 joined again before anything is written; but finished slices can be checkpointed, however slow the function.
@@ -10,49 +10,50 @@ import threading
 import time
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..columns.features import Features
 from ..columns.rows import Rows, concat
-from ..errors import BadValue, DataError, FunctionError, TypeConflict
+from ..errors import BadValue, DataError, TypeConflict
 from ..sources.units import Unit
-from ..steps.base import SLICE_SECONDS, Reply, Request, RowFailure, Stage, bad_row
-from .workers import Pool, WorkerDied
+from ..steps.base import SLICE_SECONDS, Reply, Request, Step
+from ..steps.dropping import Dropped
+from ..steps.failures import RowFailure, conflict_in
+from .crew import Crew
 
 _AIMED_SECONDS = 0.2  # for one slice
 _WINDOW_BYTES = 48 << 20
 
-Slices = dict[int, tuple[int, Rows]]  # results by their first input row, with the row after their last
-Saved = dict[Any, list[Slices]]  # by unit, then by stage
+
+class Slice(NamedTuple):
+    """A step's result for some of a unit's rows."""
+
+    stop: int  # the input row after its last
+    rows: Rows
+    dropped: tuple[Dropped, ...] = ()
+    seen: frozenset[tuple[str, str]] = frozenset()
 
 
-class Workers(NamedTuple):
-    processes: int
-    threads: int
-
-
-class Work(NamedTuple):
-    start: int
-    stop: int
-    crashes: int = 0
+Saved = dict[Any, list[dict[int, Slice]]]  # by unit, by step, and by first input row
 
 
 @dataclass
-class Job:
-    """A unit on its way."""
+class Passage:
+    """A unit on its way through the steps."""
 
     unit: Unit
-    slices: list[Slices]
-    rows: Rows  # the input of the current stage, and at last the result
-    stage: int = 0
+    slices: list[dict[int, Slice]]
+    rows: Rows  # the input of the current step, and at last the result
+    step: int = 0
     edges: Sequence[int] = ()
-    todo: list[Work] = field(default_factory=list)
-    left: int = -1  # input rows without a result; -1 until the stage has begun
+    todo: list[tuple[int, int]] = field(default_factory=list)
+    left: int = -1  # input rows without a result; -1 until the step has begun
     first_index: int = 0
-    mapped: int = 0  # rows that went into the last stage
-    last_input: Features = field(default_factory=dict)
+    numbered: int = 0  # rows that went into the step that numbers them
+    inputs: list[Features] = field(default_factory=list)  # of each step that it has entered with rows
     running: int = 0  # slices in workers
     failure: BaseException | None = None
 
@@ -60,85 +61,108 @@ class Job:
     def key(self) -> Any:
         return tuple(self.unit.end[:3]), len(self.unit.rows)
 
+    @property
+    def done(self) -> list[Slice]:
+        return [slices[start] for slices in self.slices for start in sorted(slices)]
+
 
 class Flow:
+    """
+    One thread reads units into a window, and one per worker hands it slices.
+
+    :param gate: once the last step has got through this many rows, no slice starts until `open_gate`
+    """
+
     def __init__(
-        self,
-        units: Iterator[Unit],
-        stages: Sequence[Stage],
-        workers: Workers,
-        first_index: int,
-        saved: Saved,
-        skip: bool,
+        self, units: Generator[Unit, None, None], crew: Crew, first_index: int, saved: Saved, gate: int | None = None
     ) -> None:
-        self._stages, self._saved, self._skip = stages, saved, skip
+        self._crew, self._steps, self._saved, self._gate = crew, crew.steps, saved, gate
         self._next_index = first_index
-        self._workers = workers.processes if stages else 0
-        self._calls = [1.0] * len(stages)  # per slice
-        self._window: deque[Job] = deque()
+        self._numbering = next((at for at, step in enumerate(self._steps) if step.numbers_rows), 0)
+        self._calls = [1.0] * len(self._steps)  # per slice
+        self._window: deque[Passage] = deque()
         self._changed = threading.Condition()
         self._ended = self._closed = False
         self._failure: BaseException | None = None
-        self._pool = Pool(lambda r, rank: stages[r.stage].run(r, rank), workers.threads) if stages else None
-        threading.Thread(target=self._read, args=(units,), daemon=True).start()
-        for rank in range(self._workers):
-            threading.Thread(target=self._feed, args=(rank,), daemon=True).start()
+        self._rows_done = 0
+        self._seen: set[tuple[str, str]] = set()
+        self._reader = threading.Thread(target=self._read, args=(units,), daemon=True)
+        self._feeders = [threading.Thread(target=self._feed, args=(rank,), daemon=True) for rank in range(crew.size)]
+        for thread in (self._reader, *self._feeders):
+            thread.start()
 
     def __enter__(self) -> Flow:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         with self._changed:
             self._closed = True
             self._changed.notify_all()
-        if self._pool:
-            self._pool.close()
+        self._crew.close()
+        for thread in (self._reader, *self._feeders):
+            thread.join(0.1 if error else None)  # the reader may be waiting for a download
 
-    def __iter__(self) -> Iterator[Job | None]:
-        """The finished jobs in order, and None now and then while waiting."""
+    def __iter__(self) -> Iterator[Passage | None]:
+        """The finished or failed passages in order, and None now and then while waiting."""
         while True:
             with self._changed:
-                ready = self._changed.wait_for(self._head_ready, 0.25)
-                if ready and not self._window:
+                self._changed.wait_for(lambda: self._head_ready() or self.at_gate, 0.25)
+                passage = self._window[0] if self._window and self._head_ready() else None
+                if self._ended and not self._window:
                     if self._failure:
                         raise self._failure
                     return
-                if ready and (head := self._window[0]).failure:
+                if passage and passage.failure:
                     # An earlier row may be failing in another worker, and the first is the one to name.
-                    self._changed.wait_for(lambda: not head.running, SLICE_SECONDS)  # noqa: B023
-                    raise head.failure
-                job = self._window.popleft() if ready else None
+                    self._changed.wait_for(lambda: not passage.running, SLICE_SECONDS)  # noqa: B023
+                elif passage:
+                    self._window.popleft()
                 self._changed.notify_all()
-            yield job
+            yield passage
+
+    @property
+    def at_gate(self) -> bool:
+        return self._gate is not None and self._rows_done >= self._gate
+
+    def open_gate(self) -> None:
+        with self._changed:
+            self._gate = None
+            self._changed.notify_all()
+
+    def seen(self) -> set[tuple[str, str]]:
+        """What the steps have reported so far, and each source column under the key ``source``."""
+        with self._changed:
+            return set(self._seen)
+
+    def unwritten(self) -> Saved:
+        """The results that no writer has got yet."""
+        with self._changed:
+            begun = (passage for passage in self._window if any(passage.slices))
+            return self._saved | {passage.key: [dict(slices) for slices in passage.slices] for passage in begun}
 
     def _head_ready(self) -> bool:
         if not self._window:
             return self._ended
         head = self._window[0]
-        return head.failure is not None or head.stage == len(self._stages)
+        return head.failure is not None or head.step == len(self._steps)
 
-    def unwritten(self) -> Saved:
-        """The results that no writer has got yet."""
-        with self._changed:
-            return {
-                **self._saved,
-                **{job.key: [dict(s) for s in job.slices] for job in self._window if any(job.slices)},
-            }
-
-    def _read(self, units: Iterator[Unit]) -> None:
+    def _read(self, units: Generator[Unit, None, None]) -> None:
         try:
-            for unit in units:
-                job = Job(unit, [{} for _ in self._stages], unit.rows)
-                if unit.rows.bad and not self._skip:
-                    job.failure = RowFailure(unit.rows.bad[0], DataError, True)
-                with self._changed:
-                    job.slices = self._saved.pop(job.key, job.slices)
-                    self._window.append(job)
-                    self._advance()
-                    self._changed.notify_all()
-                    self._changed.wait_for(self._has_room)
-                    if self._closed or job.failure:
-                        return
+            with closing(units):
+                for unit in units:
+                    passage = Passage(unit, [{} for _ in self._steps], unit.rows)
+                    if unit.rows.bad and not self._crew.skip:
+                        passage.failure = RowFailure(unit.rows.bad[0], DataError, True)
+                    with self._changed:
+                        passage.slices = self._saved.pop(passage.key, passage.slices)
+                        self._seen.update(*(done.seen for done in passage.done))
+                        self._seen.update(("source", name) for name in unit.end.names)
+                        self._window.append(passage)
+                        self._advance()
+                        self._changed.notify_all()
+                        self._changed.wait_for(self._has_room)
+                        if self._closed or passage.failure:
+                            return
         except BaseException as error:
             self._failure = error
         finally:
@@ -147,126 +171,101 @@ class Flow:
                 self._changed.notify_all()
 
     def _has_room(self) -> bool:
-        count = len(self._window)
-        light = count < 3 * self._workers + 3 and sum(job.unit.size for job in self._window) < _WINDOW_BYTES
-        return self._closed or count <= self._workers or light
+        count, workers = len(self._window), self._crew.size
+        light = count < 3 * workers + 3 and sum(passage.unit.size for passage in self._window) < _WINDOW_BYTES
+        return self._closed or count <= workers or light
 
     def _advance(self) -> None:
-        """Join finished stages and begin the next. The last begins in unit order, since it numbers the rows."""
-        numbered = True
-        for job in self._window:
-            while not job.failure and job.stage < len(self._stages):
-                last = job.stage == len(self._stages) - 1
-                if job.left < 0 and (numbered or not last):
-                    self._begin(job, last)
-                if job.left:
+        """Join finished steps and begin the next. The one that numbers the rows begins in the order of the units."""
+        in_turn = True
+        for passage in self._window:
+            while not passage.failure and passage.step < len(self._steps):
+                if passage.left < 0 and (in_turn or passage.step != self._numbering):
+                    self._begin(passage)
+                if passage.left:
                     break
-                self._join(job)
-            numbered = numbered and (
-                job.stage == len(self._stages) or (job.stage == len(self._stages) - 1 and job.left >= 0)
-            )
+                self._join(passage)
+            in_turn = in_turn and (passage.step, passage.left) >= (self._numbering, 0)
 
-    def _begin(self, job: Job, last: bool) -> None:
-        if last:
-            job.first_index, job.mapped, job.last_input = self._next_index, len(job.rows), job.rows.features
-            self._next_index += len(job.rows)
-        try:
-            self._stages[job.stage].admit(job.rows)
-        except Exception as error:
-            job.failure = error
-            return
-        job.edges, at = self._stages[job.stage].edges(job.rows), 0
-        for start, (stop, _) in [*sorted(job.slices[job.stage].items()), (len(job.rows), (0, job.rows))]:
-            job.todo += [Work(at, start)] if at < start else []
-            at = stop
-        job.left = sum(work.stop - work.start for work in job.todo)
+    def _begin(self, passage: Passage) -> None:
+        rows = passage.rows
+        if passage.step == self._numbering:
+            passage.first_index, passage.numbered = self._next_index, len(rows)
+            self._next_index += len(rows)
+        passage.inputs += [rows.features] if len(rows) else []
+        passage.edges, at = self._steps[passage.step].edges(rows), 0
+        for start, done in [*sorted(passage.slices[passage.step].items()), (len(rows), Slice(0, rows))]:
+            passage.todo += [(at, start)] if at < start else []
+            at = done.stop
+        passage.left = sum(stop - start for start, stop in passage.todo)
 
-    def _join(self, job: Job) -> None:
-        parts = [rows for _, (_, rows) in sorted(job.slices[job.stage].items())]
+    def _join(self, passage: Passage) -> None:
+        step, slices, before = self._steps[passage.step], passage.slices[passage.step], passage.rows
         try:
-            job.rows = concat([*parts, Rows.empty(bad=job.rows.bad)] if job.rows.bad or not parts else parts)
+            rows = step.joined([slices[start].rows for start in sorted(slices)]) if slices else Rows.empty()
+            passage.rows = concat([rows, Rows.empty(bad=before.bad)]) if before.bad else rows
         except (TypeConflict, BadValue) as error:
-            job.failure = self._stages[job.stage].conflict(job.rows, error)
-        job.stage, job.left = job.stage + 1, -1
+            passage.failure = conflict_in(step.name, before, error)
+        passage.step, passage.left = passage.step + 1, -1
 
-    def _take(self) -> tuple[Job, Work] | None:
-        for job in self._window:
-            if job.failure:
+    def _take(self) -> tuple[Passage, int, int] | None:
+        for passage in () if self.at_gate else self._window:
+            if passage.failure:
                 break
-            if job.todo:
-                work = job.todo.pop(0)
-                after = bisect_right(job.edges, work.start) - 1 + int(self._calls[job.stage])
-                if not work.crashes and after < len(job.edges) and job.edges[after] < work.stop:
-                    job.todo.insert(0, Work(job.edges[after], work.stop))
-                    work = Work(work.start, job.edges[after])
-                job.running += 1
-                return job, work
+            if passage.todo:
+                start, stop = passage.todo.pop(0)
+                end = min(_slice_end(self._steps[passage.step], passage, start, int(self._calls[passage.step])), stop)
+                passage.todo[:0] = [(end, stop)] if end < stop else []
+                passage.running += 1
+                return passage, start, end
         return None
 
     def _feed(self, rank: int) -> None:
-        assert self._pool
-        while True:
-            with self._changed:
-                while not self._closed and not (taken := self._take()):
+        # The lock is kept from one slice's end to the next one's start, so a worker goes on with what it broke off.
+        with self._changed:
+            while not self._closed:
+                taken = self._take()
+                if not taken:
                     self._changed.wait()
-                if self._closed or not taken:
-                    return
-            job, work = taken
-            inner = job.edges[bisect_right(job.edges, work.start) : bisect_left(job.edges, work.stop)]
-            edges = (
-                range(work.stop - work.start + 1)
-                if isinstance(inner, range)
-                else [0, *(e - work.start for e in inner), work.stop - work.start]
-            )
-            started = time.monotonic()
-            outcome: Reply | BaseException
-            try:
-                outcome = self._pool.call(
-                    rank, Request(job.stage, job.rows.slice(work.start, work.stop), edges, job.first_index + work.start)
-                )
-            except BaseException as error:
-                outcome = error
-            with self._changed:
-                job.running -= 1
-                if isinstance(outcome, Reply):
-                    calls = max(bisect_left(edges, outcome.consumed), 1)
-                    rate = calls / max(time.monotonic() - started, 1e-6)
-                    self._calls[job.stage] = max(min(rate * _AIMED_SECONDS, 4 * self._calls[job.stage], 1 << 20), 1)
-                    self._record(job, work, outcome)
-                elif isinstance(outcome, WorkerDied):
-                    self._crashed(job, work, inner, outcome)
-                else:
-                    job.failure = outcome
+                    continue
+                passage = taken[0]
                 try:
+                    self._work(rank, *taken)
                     self._advance()
                 except BaseException as error:  # or the writer would wait forever
-                    job.failure = error
+                    passage.failure = error
+                passage.running -= 1
                 self._changed.notify_all()
 
-    def _record(self, job: Job, work: Work, reply: Reply) -> None:
-        stop = work.start + reply.consumed
+    def _work(self, rank: int, passage: Passage, start: int, stop: int) -> None:
+        """Called with the lock, which it gives up while the worker works."""
+        inner = passage.edges[bisect_right(passage.edges, start) : bisect_left(passage.edges, stop)]
+        edges = range(stop - start + 1) if isinstance(inner, range) else [0, *(e - start for e in inner), stop - start]
+        step, rows, started = passage.step, passage.rows, time.monotonic()
+        self._changed.release()
+        try:
+            request = Request(rows.slice(start, stop), edges, passage.first_index + start, self._crew.skip)
+            reply = self._crew.ask(rank, step, request)
+        finally:
+            self._changed.acquire()
+        rate = max(bisect_left(edges, reply.consumed), 1) / max(time.monotonic() - started, 1e-6)
+        self._calls[step] = max(min(rate * _AIMED_SECONDS, 4 * self._calls[step], 1 << 20), 1)
+        self._record(passage, start, stop, reply)
+
+    def _record(self, passage: Passage, start: int, stop: int, reply: Reply) -> None:
+        reached = start + reply.consumed
         if reply.rows is not None and reply.consumed:
-            job.slices[job.stage][work.start] = stop, reply.rows
-            job.left -= reply.consumed
-        if reply.failure:
-            self._fail(job, reply.failure)
-        elif stop < work.stop:
-            job.todo.insert(0, Work(stop, work.stop))
+            passage.slices[passage.step][start] = Slice(reached, reply.rows, reply.dropped, reply.seen)
+            passage.left -= reply.consumed
+            self._seen |= reply.seen
+            self._rows_done += reply.consumed if passage.step == len(self._steps) - 1 else 0
+        earlier = passage.failure
+        if reply.failure and not (isinstance(earlier, RowFailure) and earlier.row.place < reply.failure.row.place):
+            passage.failure = reply.failure
+        elif reached < stop:
+            passage.todo.insert(0, (reached, stop))
 
-    def _fail(self, job: Job, failure: RowFailure) -> None:
-        if not isinstance(job.failure, RowFailure) or failure.row.place < job.failure.row.place:
-            job.failure = failure
 
-    def _crashed(self, job: Job, work: Work, inner: Sequence[int], death: WorkerDied) -> None:
-        """Try once more, then halve: between calls while there are several, and then inside the guilty one."""
-        if not work.crashes:
-            job.todo.insert(0, work._replace(crashes=1))
-        elif work.stop - work.start > 1:
-            middle = inner[len(inner) // 2] if inner else (work.start + work.stop) // 2
-            job.todo[:0] = [Work(work.start, middle), Work(middle, work.stop)]
-        else:
-            row = bad_row(job.rows, work.start, f"{self._stages[job.stage].name}: {death}", "crash")
-            if self._skip and not death.killed:
-                self._record(job, work, Reply(Rows.empty(bad=[row]), 1))
-            else:
-                self._fail(job, RowFailure(row, FunctionError, not death.killed))
+def _slice_end(step: Step, passage: Passage, start: int, calls: int) -> int:
+    end = passage.edges[min(bisect_right(passage.edges, start) - 1 + calls, len(passage.edges) - 1)]
+    return next(cut for cut in passage.rows.file_cuts() if cut >= end) if step.whole_items else end

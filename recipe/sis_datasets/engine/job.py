@@ -1,71 +1,50 @@
-"""A whole job: the plan, its buckets, and the last check. Sisyphus runs these steps as tasks, `prepare` in turn."""
+"""A whole job: the plan, its buckets, and the last check. Sisyphus runs these as tasks, `prepare` in turn."""
 
 from __future__ import annotations
 
-import os
+import logging
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
 
 from .. import files
-from ..console import Meter, size_text
-from ..errors import OutputError, SpecError
-from ..plan import planfile
+from ..console import size_text
+from ..errors import OutputError
 from ..plan.planfile import Plan
-from ..spec import Spec
+from ..spec import Access, Spec
 from ..store import layout, manifest, totals
-from . import planning
-from .bucket import check_columns, check_sources, disk_errors, run_bucket
-from .flow import Workers
+from . import code, planning, validity
+from .bucket import disk_errors, run_bucket
+from .crew import Workers
+from .empty_buckets import give_siblings_columns
+from .names import check_all_seen
+from .reuse import check_reusable
+from .task import Job
 from .workers import granted_cpus
 
-SHARED = ".shared"  # what functions such as Lookup build once for all buckets
+log = logging.getLogger("sis_datasets")
 
 
-def make_plan(spec: Spec, root: Path) -> Plan:
-    spec.identity  # noqa: B018 - taken before any function can change its own state
-    with Meter("listing", counts="files") as meter, disk_errors(root):
-        if not (root / layout.PLAN).exists():
-            _refuse_foreign(root)
-        plan = planning.ensure_plan(spec, root, meter.add)
-    if not all(layout.is_finished(plan.folder(bucket)) for bucket in range(spec.buckets)):
-        for function in spec.callables:
-            if hasattr(function, "_get_ready"):
-                function._get_ready(root / SHARED, spec.access)
+@runtime_checkable
+class Prepares(Protocol):
+    """A function such as `Lookup`, which builds something once for all buckets before the workers are forked."""
+
+    def _get_ready(self, shared: Path, access: Access) -> Any: ...
+
+
+def make_plan(spec: Spec, root: Path, *, redo_old_code: bool = False) -> Plan:
+    current = code.of(spec)  # taken before any function can change its own state
+    with disk_errors(root):
+        check_reusable(spec, root)
+        plan = planning.ensure_plan(spec, root)
+        if spec.code or spec.callables:
+            code.remember(root, current)
+        finished = all(layout.is_finished(plan.folder(bucket)) for bucket in range(spec.buckets))
+        for function in spec.callables if not finished or redo_old_code or (root / code.REDO_MARK).exists() else ():
+            if isinstance(function, Prepares):
+                function._get_ready(root / layout.SHARED, spec.access)
     return plan
-
-
-def _buckets_in(root: Path) -> list[Path]:
-    return [root / name for name in os.listdir(root) if layout.BUCKET_NAME.fullmatch(name)] if root.is_dir() else []
-
-
-def _refuse_foreign(root: Path) -> None:
-    for folder in _buckets_in(root):
-        # Looked at again, since a task that started with us may have planned and begun meanwhile.
-        if any(folder.iterdir()) and not (root / layout.PLAN).exists():
-            raise OutputError(f"{folder} is not empty, and no {layout.PLAN} says how it was made. Use another folder")
-
-
-def restart(spec: Spec, root: Path, buckets: list[int] | None) -> None:
-    """Discard the work of these buckets, or with None all work and the plan."""
-    if not (plan := planfile.read_plan(root)):
-        return
-    if buckets is None:
-        # Planned first, so that a typing error costs nothing.
-        with Meter("listing", counts="files") as meter:
-            found, retries = planning.find_sources(spec, meter.add, root)
-        inside = tuple(f"{path}{os.sep}" for folder in _buckets_in(root) for path in (folder, folder.resolve()))
-        if own := next((f.url for listed in found.splits.values() for f in listed if f.url.startswith(inside)), None):
-            raise SpecError(f"{own} is a source, and a restart would delete it. Use another output folder")
-        lines = planfile.encode(spec, found, retries)
-    elif changed := planfile.difference(plan.header.spec, spec.identity):
-        raise SpecError(f"{root} was prepared with other options: {changed}. That needs a restart of all buckets")
-    (root / layout.STATS).unlink(missing_ok=True)
-    for folder in _buckets_in(root) if buckets is None else map(plan.folder, buckets):
-        files.discard(folder)
-    if buckets is None:
-        files.discard(root / SHARED)
-        files.replace(root / layout.PLAN, b"".join(lines))
 
 
 def workers_for(spec: Spec, num_proc: int | None = None, cpus: int | None = None, gpus: int = 0) -> Workers:
@@ -74,41 +53,38 @@ def workers_for(spec: Spec, num_proc: int | None = None, cpus: int | None = None
     return Workers(count, max(cpus // count, 1))
 
 
-def run(spec: Spec, plan: Plan, buckets: Iterable[int], workers: Workers) -> None:
+def run(spec: Spec, plan: Plan, buckets: Iterable[int], workers: Workers, *, redo_old_code: bool = False) -> None:
+    job = Job(spec, plan, workers, redo_old_code or (plan.root / code.REDO_MARK).exists())
     for bucket in buckets:
-        was_finished = layout.is_finished(plan.folder(bucket))
-        state = run_bucket(spec, plan, bucket, workers)
-        if was_finished:
-            check_sources(plan, bucket, state)
+        before = manifest.read_manifest(plan.folder(bucket)) if layout.is_finished(plan.folder(bucket)) else None
+        state = run_bucket(job, bucket)
+        files.discard(plan.root / layout.OLD_CODE / plan.folder(bucket).name)
         sums = totals.of_bucket(state)
         bad = f", {sums['bad_rows']:,} bad rows" if sums["bad_rows"] else ""
-        verb = "was done" if was_finished else "done"
-        print(
-            f"bucket {bucket}: {verb}, {sums['rows']:,} rows, {size_text(sums['bytes'])}{bad}",
-            file=sys.stderr,
-            flush=True,
-        )
+        verb = "was done" if before and before.notes.generation == state.notes.generation else "done"
+        print(f"bucket {bucket}: {verb}, {sums['rows']:,} rows, {size_text(sums['bytes'])}{bad}", file=sys.stderr)
+        sys.stderr.flush()
 
 
 def finish(plan: Plan) -> None:
     """Check every bucket's seal, and write the totals."""
+    validity.check_plan_stands(plan)
     states = {}
     for bucket in range(plan.header.concurrent or 1):
         folder = plan.folder(bucket)
-        if not layout.is_finished(folder) or not (state := manifest.read_manifest(folder)):
-            raise OutputError(f"bucket {bucket}: {folder} is not finished")
+        state = manifest.read_manifest(folder) if layout.is_finished(folder) else None
+        if not state or validity.is_of_other_plan(plan, state):
+            raise OutputError(f"bucket {bucket}: {folder} is not finished under this plan. Run it")
         manifest.check_sizes(folder, state)
         states[bucket] = state
-    check_columns(list(states.values()))
-    tracks = {
-        bucket: {split: totals.of_track(track) for split, track in s.splits.items()} for bucket, s in states.items()
-    }
-    splits = {}
-    for split in dict.fromkeys(split for bucket in tracks.values() for split in bucket):
-        parts = {str(bucket): found[split] for bucket, found in tracks.items() if split in found}
-        by_bucket = {bucket: totals.with_hours(part) for bucket, part in parts.items()}
-        splits[split] = {**totals.with_hours(totals.summed(parts.values())), "buckets": by_bucket}
-    total = totals.with_hours(totals.summed(map(totals.of_bucket, states.values())))
+    check_all_seen(list(states.values()))
+    old = code.old_rows_by_bucket(states, code.latest(plan.root))
     with disk_errors(plan.root):
-        files.replace_json(plan.root / layout.STATS, {"format": layout.FORMAT_VERSION, **total, "splits": splits})
-        files.discard(plan.root / SHARED)
+        give_siblings_columns(plan, states)
+        stats = totals.of_output(states)
+        if old:
+            stats["old_code"] = {"rows": sum(old.values()), "buckets": {str(b): rows for b, rows in old.items()}}
+        files.replace_json(plan.root / layout.STATS, stats)
+        (plan.root / code.REDO_MARK).unlink(missing_ok=True)
+        for name in (layout.SHARED, layout.OLD_CODE):
+            files.discard(plan.root / name)

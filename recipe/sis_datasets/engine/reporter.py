@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ..console import Meter as Display
@@ -24,7 +26,7 @@ class Reporter:
         self._started = time.time()
         self._timeline: list[list[float]] = list(self._before.get("timeline", []))
         self._first_fraction: float | None = None
-        self._lock, self._stopped = threading.Lock(), threading.Event()
+        self._lock, self._stopped, self._resting = threading.Lock(), threading.Event(), threading.Event()
         self._display = Display(title)
         self.phase, self.fraction, self.files_done = "starting", 0.0, self._before.get("files_done", 0)
         self.where = ""  # the source row in hand, for the message of a full disk
@@ -35,11 +37,30 @@ class Reporter:
 
     def __enter__(self) -> Reporter:
         self.beat()
-        threading.Thread(target=self._keep_beating, daemon=True).start()
+        self._start()
         return self
+
+    def _start(self) -> None:
+        self._resting.clear()
+        self._thread = threading.Thread(target=self._keep_beating, daemon=True)
+        self._thread.start()
+
+    def _rest(self) -> None:
+        self._resting.set()
+        self._thread.join()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Without its thread, for a fork."""
+        self._rest()
+        try:
+            yield
+        finally:
+            self._start()
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._stopped.set()
+        self._rest()
         if error:
             self.beat(stopped=True, error=str(error) or type(error).__name__ if isinstance(error, Exception) else None)
         with self._lock:
@@ -47,7 +68,7 @@ class Reporter:
 
     def _keep_beating(self) -> None:
         beaten = time.monotonic()
-        while not self._stopped.wait(0.25):
+        while not self._resting.wait(0.25):
             with self._lock:
                 if not self._stopped.is_set():
                     self._display.show(self.fraction, self._details())

@@ -1,287 +1,231 @@
-"""Which passes a bucket needs. With no staging, that is one per split, from source to final shards."""
+"""Which passes a bucket needs. With no staging, that is one per split, from the source to the final shards."""
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..columns.features import Features, declared
-from ..columns.rows import Rows
-from ..errors import DataError, FunctionError, SisDatasetsError, SpecError
-from ..plan.filelist import FileList
-from ..plan.planfile import Plan
-from ..sources.chunks import Chunker
-from ..sources.feed import SourceFeed
-from ..sources.shaping import Shape
+from ..errors import FunctionError, SisDatasetsError, SpecError
 from ..spec import MapOptions
-from ..steps.base import Restage, Stage
+from ..steps.base import Step
+from ..steps.chain import MakeMap, map_steps
+from ..steps.loading import Loading
+from ..steps.map import MapStep
 from ..store.model import MAPPED, OUT, SOURCE, Position, Track
-from ..store.writer import TrackWriter, batch_limit
-from .passes import Context, Feed, Pass
-from .staged_feed import StagedFeed, track_feed
+from . import probing
+from .loop import run_pass
+from .mending import mend
+from .staged import StagedFeed, track_feed
+from .task import Pass, Setback, Task
 
 if TYPE_CHECKING:
     from .whole_bucket import Transformed, WholeBucket
 
-log = logging.getLogger("sis_datasets")
+_STAGING_SHARE = 0.5
 
 
-@dataclass
-class Input:
-    """What goes into a split's last passes."""
+def fill(task: Task) -> Setback | None:
+    """Bring all of the bucket's tracks to their end."""
+    spec, state = task.spec, task.state
+    passes = {split: _source_pass(task, split) for split in task.items}
+    is_dict, staged = (
+        task.job.plan.header.is_dict,
+        state.notes.staged or any(n.startswith(SOURCE) for n in state.tracks),
+    )
+    options = None if staged or spec.stages_bucket else _options_from_columns(task, passes)
 
-    feed: Feed
-    stages: list[Stage]
-    origin: str | None  # the source split whose files its lineage counts in
-    start: Position = Position()  # the totals of earlier passes
-    promised: Features | None = None  # the columns that a `map_opts` function was shown
+    staged = options is None or options.exact_batches
+    if staged:
+        if any(track.at.cursor.names for track in state.tracks.values()) and not _began_staged(task):
+            return Setback("its options now need the source staged", staged=True)
+        _spread(passes, 0, _STAGING_SHARE)
+        for split, one in passes.items():
+            setback = _run(task, replace(one, track=SOURCE + split), f"staging {split}")
+            if setback:
+                return setback
+        passes, is_dict, dataset = _after_staging(task, passes)
+        options = _call_map_opts(task, dataset)
+
+    assert options is not None
+    state.notes.is_dict = is_dict
+    state.notes.origins = {split: _origin_of(task, one) for split, one in passes.items()}
+    for split, one in passes.items():
+        _add_map(task, one, options)
+        state.tracks.setdefault(OUT + split, Track(at=one.start))
+    counts = {split: _shard_count(task, split) for split in passes}
+    _spread(passes, _STAGING_SHARE if staged else 0, 1)
+    for split, one in passes.items():
+        setback = _write_split(task, one, counts[split])
+        if setback:
+            return setback
+    return None
 
 
-class Route:
-    def __init__(self, context: Context, plan: Plan, bucket: int, sources: dict[str, FileList]) -> None:
-        self._context, self._plan, self._bucket = context, plan, bucket
-        self._spec, self._attempt = context.spec, context.attempt
-        self._reading = Shape.of(self._spec, plan, context.workers.processes)
-        self._is_dict = plan.header.is_dict
-        self._whole = bool(self._spec.transforms) and self._spec.transform_scope == "bucket"
-        self._unit_bytes = batch_limit(self._spec.shard_bytes)
-        versions = self._attempt.state.notes.versions
-        self._feeds = {
-            split: self._source(files, f"spool-{i}", versions.get(split))
-            for i, (split, files) in enumerate(sources.items())
-        }
-        self._done = 0.0
+def _run(task: Task, one: Pass, phase: str) -> Setback | None:
+    task.reporter.phase = phase
+    track = task.state.tracks.setdefault(one.track, Track(at=one.start))
+    return (None if track.done else run_pass(task, one)) or mend(task, one)
 
-    def _source(self, files: FileList, spool: str, versions: Any = None) -> SourceFeed:
-        chunker = Chunker(self._reading, self._context.client, self._attempt.store / spool, self._attempt.claimed)
-        chunker.versions = dict(versions or {})
-        return SourceFeed(chunker, files)
 
-    def run(self) -> None:
-        spec, notes = self._spec, self._attempt.state.notes
-        self._expect(
-            "source", spec.load_opts.get("columns") or (self._reading.features if "features" in spec.load_opts else ())
+def _began_staged(task: Task) -> bool:
+    return task.state.notes.repaired or any(name.startswith(SOURCE) for name in task.state.tracks)
+
+
+def _loading(task: Task) -> list[Any]:
+    shape = task.shape
+    loader = shape.source.loader(shape.options, task.spec, task.scratch)
+    return [Loading(loader, shape.features, shape.columns)] if loader else []
+
+
+def _source_pass(task: Task, split: str) -> Pass:
+    """With the steps that come before `map_func`."""
+    feed, spec = task.feed(split), task.spec
+    steps: list[Step] = [MapStep([loading], MapOptions()) for loading in _loading(task)]
+    if spec.transforms and not spec.stages_bucket:
+        from ..steps.transform import TransformStep
+
+        steps.append(TransformStep(spec, split, list(task.items) if task.job.plan.header.is_dict else None))
+    return Pass(split, feed, steps, feed)
+
+
+def _add_map(task: Task, one: Pass, options: MapOptions) -> None:
+    spec, functions, one.shown_at = task.spec, list(task.spec.map_funcs), len(one.steps)
+    if one.source and one.steps and not spec.transforms:  # the loader joins the row functions
+        functions, one.steps, one.shown_at = [*_loading(task), *functions], [], 0
+        one.promised = None
+    make: MakeMap = partial(MapStep, bucket=task.bucket, buckets=spec.buckets)
+    lender = task.shape.source.lender(task.items[one.split][0]) if one.source and task.items[one.split] else None
+    if lender:
+        from ..steps.adding import AddStep
+
+        make = partial(
+            AddStep, lender=lender, replaced=task.state.notes.replaced, bucket=task.bucket, buckets=spec.buckets
         )
-        inputs = {split: Input(feed, self._row_stages(split), split) for split, feed in self._feeds.items()}
-        options = None if self._whole or notes.staged else self._options_from_columns(inputs)
-        if staged := options is None or options.exact_batches:
-            inputs, dataset = self._stage(inputs)
-            options = self._call_map_opts(dataset)
-        assert options is not None
-        if spec.map_funcs or options.remove_columns or options.features:
-            self._add_map(inputs, options, staged)
-        notes.is_dict, notes.origins = self._is_dict, {split: given.origin for split, given in inputs.items()}
-        for split, given in inputs.items():
-            self._attempt.state.tracks.setdefault(OUT + split, Track(at=given.start))
-        counts = {split: self._shard_count(split) for split in inputs}
-        shares = _shares(inputs, 1 - self._done)
-        for split, given in inputs.items():
-            self._finish_split(split, given, counts[split], shares[split])
+    steps = map_steps(functions, options, make, borrowing=bool(lender))
+    for step in steps:
+        step.across_items = step.across_items or not one.source
+        step.numbers_rows = step.numbers_rows or (bool(spec.transforms) and len(steps) == 1)
+    one.steps = [*one.steps, *steps]
+    if options.exact_batches and isinstance(one.feed, StagedFeed):
+        rest = one.feed.count % options.batch_size if options.batch_size and options.drop_last_batch else 0
+        one.feed = replace(one.feed, count=one.feed.count - rest, exact=True)
+        one.start = one.start._replace(dropped=one.start.dropped + rest)
 
-    def _expect(self, option: str, names: Any) -> None:
-        notes = self._attempt.state.notes
-        notes.unseen = {option: list(names or ()), **notes.unseen}
 
-    def _row_stages(self, split: str) -> list[Stage]:
-        if not self._spec.transforms or self._whole:
-            return []
-        from ..steps.transform import TransformStage
+def _options_from_columns(task: Task, passes: dict[str, Pass]) -> MapOptions | None:
+    """None if a `map_opts` function needs the rows."""
+    if not callable(task.spec.map_opts):
+        return task.spec.map_options()
+    from ..hf import convert
 
-        return [TransformStage(self._spec, split, list(self._feeds) if self._plan.header.is_dict else None)]
+    for split, one in passes.items():
+        one.promised = probing.first_rows(task, split, one.steps).features
+    shown = {split: convert.ColumnsOnly(one.promised or {}) for split, one in passes.items()}
+    try:
+        return _call_map_opts(task, partial(convert.bundle, shown, task.job.plan.header.is_dict))
+    except convert.NeedsRows:
+        for one in passes.values():
+            one.promised = None
+        return None
 
-    def _add_map(self, inputs: dict[str, Input], options: MapOptions, staged: bool) -> None:
-        from ..steps.map import MapStage
 
-        # In a list, an earlier function may have added the column.
-        self._expect("remove_columns", options.remove_columns if len(self._spec.map_funcs) < 2 else ())
-        self._expect("map_features", declared(options.features))
-        for given in inputs.values():
-            given.stages.append(MapStage(self._spec, options, self._bucket, staged, given.promised))
-            if options.exact_batches and isinstance(feed := given.feed, StagedFeed):
-                rest = feed.count % options.batch_size if options.batch_size and options.drop_last_batch else 0
-                given.feed = replace(feed, count=feed.count - rest, exact=True)
-                given.start = given.start._replace(dropped=given.start.dropped + rest)
+def _call_map_opts(task: Task, dataset: Callable[[], Any]) -> MapOptions:
+    if not callable(task.spec.map_opts):
+        return task.spec.map_options()
+    from ..hf import convert
 
-    def _shard_count(self, split: str) -> int | None:
-        counts = self._spec.num_shards
-        if counts is None or isinstance(counts, int):
-            return counts
-        if unknown := [name for name in counts if OUT + name not in self._attempt.state.tracks]:
-            raise SpecError(f"num_shards names {unknown}, but the splits are {list(self._attempt.state.splits)}")
-        return counts.get(split)
+    try:
+        with convert.audio_without_torch():
+            return task.spec.map_options(dataset())
+    except SisDatasetsError:
+        raise
+    except Exception as error:
+        raise FunctionError(f"the map_opts function failed: {type(error).__name__}: {error}") from error
 
-    def _options_from_columns(self, inputs: dict[str, Input]) -> MapOptions | None:
-        """None if a `map_opts` function needs the rows."""
-        if not callable(self._spec.map_opts):
-            return self._spec.map_options()
-        from ..hf import convert
 
-        for split, given in inputs.items():
-            given.promised = self._first_rows(split, given.stages).features
-        shown = {split: convert.ColumnsOnly(given.promised or {}) for split, given in inputs.items()}
-        try:
-            return self._call_map_opts(lambda: convert.bundle(shown, self._is_dict))
-        except convert.NeedsRows:
-            return None
+def _after_staging(task: Task, before: dict[str, Pass]) -> tuple[dict[str, Pass], bool, Callable[[], Any]]:
+    """The passes over the staged rows, or over what a bucket-wide transform makes of them."""
+    tracks, is_dict = {split: task.state.tracks[SOURCE + split] for split in before}, task.job.plan.header.is_dict
+    earlier = next(iter(before.values())).steps
+    if not task.spec.stages_bucket:
+        passes = {split: _pass_over(task, one, tracks[split]) for split, one in before.items()}
+        return passes, is_dict, partial(_staged_dataset, task)
+    from .whole_bucket import WholeBucket, starts_after
 
-    def _call_map_opts(self, dataset: Callable[[], Any]) -> MapOptions:
-        if not callable(self._spec.map_opts):
-            return self._spec.map_options()
-        from ..hf import convert
+    task.reporter.phase = "transforming"
+    whole = WholeBucket(task)
+    result = whole.kept()
+    if not result:
+        whole.discard_earlier()
+        result = whole.keep(_transformed(task, whole, earlier))
+        task.commit()
+    feeds = whole.feeds(result)
+    starts = starts_after({s: track.at for s, track in tracks.items()}, {s: f.count for s, (f, _) in feeds.items()})
+    passes = {
+        split: Pass(split, feed, [], before[origin].origin if origin else None, starts[split], earlier_steps=earlier)
+        for split, (feed, origin) in feeds.items()
+    }
+    return passes, result.is_dict, result.as_given
 
-        try:
-            with convert.audio_without_torch():
-                return self._spec.map_options(dataset())
-        except SisDatasetsError:
+
+def _transformed(task: Task, whole: WholeBucket, earlier: list[Step]) -> Transformed:
+    try:
+        return whole.apply(whole.staged())
+    except FunctionError:
+        if any(task.state.tracks[SOURCE + split].rows for split in task.items):
             raise
-        except Exception as error:
-            raise FunctionError(f"the map_opts function failed: {type(error).__name__}: {error}") from error
-
-    def _stage(self, inputs: dict[str, Input]) -> tuple[dict[str, Input], Callable[[], Any]]:
-        """Write the source to disk, and run a bucket-wide transform on it."""
-        shares = _shares(inputs, 0.5)
-        tracks = {}
-        for split, given in inputs.items():
-            self._context.reporter.phase = f"staging {split}"
-            tracks[split] = self._write(SOURCE + split, given, shares[split])
-        self._staged = tracks
-        if not self._whole:
-            folder = self._attempt.folder
-            staged = {
-                s: Input(track_feed(folder, t, self._unit_bytes), [], s, _carried(t.at)) for s, t in tracks.items()
-            }
-            return staged, lambda: self._as_given(self._whole_bucket.staged())
-        self._context.reporter.phase = "transforming"
-        if not (result := self._whole_bucket.load()):
-            notes = self._attempt.state.notes
-            if notes.transformed and not notes.repaired:
-                raise Restage("the transform's result is lost")
-            result = self._whole_bucket.run(self._transform_first_rows)
-            self._context.commit()
-        self._is_dict = result.is_dict
-        feeds = self._whole_bucket.feeds(result)
-        starts = _starts(
-            {split: track.at for split, track in tracks.items()}, {s: f.count for s, (f, _) in feeds.items()}
-        )
-        return {
-            split: Input(feed, [], origin, starts[split]) for split, (feed, origin) in feeds.items()
-        }, result.as_given
-
-    def _as_given(self, splits: dict[str, Any]) -> Any:
-        from ..hf.convert import bundle
-
-        return bundle(splits, self._is_dict)
-
-    @cached_property
-    def _whole_bucket(self) -> WholeBucket:
-        from .whole_bucket import WholeBucket
-
-        return WholeBucket(self._spec, self._attempt, self._staged, self._plan.header.is_dict)
-
-    def _finish_split(self, split: str, given: Input, count: int | None, share: float) -> None:
-        self._context.reporter.phase = f"writing {split}"
-        shard_rows = None
-        if count and count > 1:
-            if given.stages or isinstance(given.feed, SourceFeed):  # the rows must be counted before they are cut
-                share /= 2
-                mapped = self._write(MAPPED + split, given, share)
-                given = Input(
-                    track_feed(self._attempt.folder, mapped, self._unit_bytes), [], given.origin, _carried(mapped.at)
-                )
-                if not (out := self._attempt.state.tracks[OUT + split]).shards:
-                    out.at = given.start
-            assert isinstance(given.feed, StagedFeed)
-            base, more = divmod(given.feed.count, count)
-            shard_rows = [base + (index < more) for index in range(count)]
-        self._write(OUT + split, given, share, [1 << 62] if count == 1 else shard_rows)
-
-    def _write(self, name: str, given: Input, share: float, shard_rows: Sequence[int] | None = None) -> Track:
-        split = name.partition("/")[2]
-        track = self._attempt.state.tracks.setdefault(name, Track(at=given.start))
-        url_of = self._feeds[given.origin].url_of if given.origin else lambda number: "the transform's result"
-        label = {"bucket": self._bucket, "concurrent": self._spec.concurrent, "split": split}
-        writer = TrackWriter(self._attempt, track, label, url_of, self._spec.shard_bytes, shard_rows)
-        one = Pass(self._context, given.feed, given.stages, url_of)
-        if not track.done:
-            one.write(name, writer, (self._done, self._done + share), lambda: self._features_without_rows(name, given))
-        for index, shard in enumerate(track.shards):
-            if shard.state == "void":
-                self._context.reporter.phase = f"repairing {shard.file}"
-                if not one.redo(writer, index):
-                    raise Restage(f"{shard.file} cannot be made again from the same rows")
-                self._context.commit()
-        self._done += share
-        return track
-
-    def _first_rows(self, split: str, stages: Sequence[Stage]) -> Rows:
-        """From our own files, or for an empty bucket from the split's first."""
-        feed = self._feeds[split]
-        rows = Pass(self._context, feed, stages, feed.url_of).first_rows()
-        if len(rows) or (feed.items and feed.items[0].number == 0):
-            return rows
-        feed = self._source(self._plan.first_files(split), f"probe-{list(self._feeds).index(split)}")
-        return Pass(self._context, feed, stages, feed.url_of).first_rows()
-
-    def _features_without_rows(self, name: str, given: Input) -> Features:
-        """The columns that this pass would have written if it had got rows."""
-        split, last = name.partition("/")[2], given.stages[-1] if given.stages else None
-        known = given.feed.features if isinstance(given.feed, StagedFeed) else self._reading.features
-        if (stated := getattr(last, "features", None)) or (known and not given.stages):
-            return stated or known or {}
-        try:
-            if self._whole and not name.startswith(SOURCE):
-                rows = self._first_transformed(split, given.stages)
-            else:
-                earlier = self._row_stages(split) if isinstance(given.feed, StagedFeed) else []
-                rows = self._first_rows(split, [*earlier, *given.stages])
-        except (DataError, FunctionError) as error:
-            log.warning("split %s has no rows here, and its columns cannot be learned: %s", split, error)
-            rows = Rows.empty()
-        if not rows.features and hasattr(
-            last, "features_without_rows"
-        ):  # as in `datasets`, where the function never runs
-            source = known or (self._first_rows(split, given.stages[:-1]).features if split in self._feeds else {})
-            return last.features_without_rows(source)  # type: ignore[union-attr]
-        return rows.features
-
-    def _transform_first_rows(self) -> Transformed:
-        from ..hf import convert
-
-        firsts = {name: self._first_rows(name, []) for name in self._feeds}
-        return self._whole_bucket.apply(
-            {n: convert.in_memory(r.table, r.features) for n, r in firsts.items()}, quiet=True
-        )
-
-    def _first_transformed(self, split: str, stages: Sequence[Stage]) -> Rows:
-        result = self._transform_first_rows()
-        if split not in result.splits:
-            return Rows.empty()
-        feed, _ = self._whole_bucket.feeds(result)[split]
-        return Pass(self._context, feed, stages, str).first_rows()
+    # from_generator and select fail without rows, and an empty bucket needs only the columns.
+    result = whole.on_rows({split: probing.first_rows(task, split, earlier) for split in task.items})
+    return replace(result, splits={split: dataset.select([]) for split, dataset in result.splits.items()})
 
 
-def _shares(inputs: dict[str, Input], whole: float) -> dict[str, float]:
+def _staged_dataset(task: Task) -> Any:
+    from .whole_bucket import Transformed, WholeBucket
+
+    return Transformed(WholeBucket(task).staged(), task.job.plan.header.is_dict).as_given()
+
+
+def _pass_over(task: Task, one: Pass, track: Track) -> Pass:
+    """A pass without steps over what `one` has written into `track`."""
+    at, feed = track.at, track_feed(task.attempt.folder, track, task.spec.shard_bytes)
+    start = Position(rows_in=at.rows_in, dropped=at.dropped, bad=at.bad, unread=at.unread)
+    return Pass(one.split, feed, [], one.origin, start, earlier_steps=[*one.earlier_steps, *one.steps])
+
+
+def _origin_of(task: Task, one: Pass) -> str | None:
+    return next((split for split, items in task.items.items() if one.origin and one.origin.items is items), None)
+
+
+def _shard_count(task: Task, split: str) -> int | None:
+    counts, splits = task.spec.num_shards, list(task.state.splits)
+    if counts is None or isinstance(counts, int):
+        return counts
+    if unknown := [name for name in counts if name not in splits]:
+        raise SpecError(f"num_shards names {unknown}, but the splits are {splits}")
+    return counts.get(split)
+
+
+def _write_split(task: Task, one: Pass, shards: int | None) -> Setback | None:
+    phase, shard_rows = f"writing {one.split}", [1 << 62] if shards == 1 else None
+    if shards and shards > 1 and (one.steps or one.source):  # the rows must be counted before they are cut
+        start, stop = one.share
+        setback = _run(task, replace(one, track=MAPPED + one.split, share=(start, (start + stop) / 2)), phase)
+        if setback:
+            return setback
+        one = _pass_over(task, one, task.state.tracks[MAPPED + one.split])
+        one.share, out = ((start + stop) / 2, stop), task.state.tracks[OUT + one.split]
+        out.at = out.at if out.shards else one.start
+    if shards and shards > 1 and isinstance(one.feed, StagedFeed):
+        base, more = divmod(one.feed.count, shards)
+        shard_rows = [base + (index < more) for index in range(shards)]
+    return _run(task, replace(one, track=OUT + one.split, shard_rows=shard_rows), phase)
+
+
+def _spread(passes: dict[str, Pass], start: float, stop: float) -> None:
     """Divide a part of the progress among the splits, by size."""
-    weights = {split: 1 + given.feed.size for split, given in inputs.items()}
-    total = sum(weights.values())
-    return {split: whole * weight / total for split, weight in weights.items()}
-
-
-def _carried(at: Position) -> Position:
-    return Position(rows_in=at.rows_in, dropped=at.dropped, bad=at.bad)
-
-
-def _starts(before: dict[str, Position], counts: dict[str, int]) -> dict[str, Position]:
-    """The totals after a transform. If it changed the splits, what it dropped is booked on the first."""
-    if list(before) != list(counts):
-        first, *others = counts
-        moved = sum(counts[split] for split in others)
-        rows_in, rows_out, bad = (
-            sum(getattr(at, key) for at in before.values()) for key in ("rows_in", "rows_out", "bad")
-        )
-        before = {split: Position(rows_in=counts[split], rows_out=counts[split]) for split in others}
-        before[first] = Position(rows_in=max(rows_in - moved, 0), rows_out=max(rows_out - moved, 0), bad=bad)
-    return {s: _carried(at)._replace(dropped=max(at.rows_out - counts[s], 0)) for s, at in before.items()}
+    per_byte = (stop - start) / sum(1 + one.feed.size for one in passes.values())
+    for one in passes.values():
+        one.share = start, start + per_byte * (1 + one.feed.size)
+        start = one.share[1]

@@ -7,7 +7,7 @@ import os
 import pickle
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,15 +20,16 @@ from ..columns.rows import LOST, Rows
 from ..errors import FunctionError, SisDatasetsError, SpecError
 from ..hf import convert, iterables, transforms
 from ..redact import redact
-from ..spec import Spec
-from ..steps.base import is_rows_fault
+from ..steps.failures import is_rows_fault
 from ..store.layout import SPLIT_NAME
-from ..store.log import Attempt
 from ..store.manifest import fingerprint_of
-from ..store.model import Position, Track
+from ..store.model import SOURCE, Position, Track
 from ..store.reader import places_of
 from ..store.writer import TrackWriter, batch_limit
-from .staged_feed import StagedFeed, keys_in
+from . import rewinding
+from .staged import StagedFeed, keys_in
+from .task import Task
+from .validity import Verdict
 
 log = logging.getLogger("sis_datasets")
 
@@ -43,49 +44,63 @@ class Transformed:
 
 
 class WholeBucket:
-    def __init__(self, spec: Spec, attempt: Attempt, sources: Mapping[str, Track], is_dict: bool) -> None:
-        self._spec, self._attempt, self._sources, self._is_dict = spec, attempt, sources, is_dict
-        self._folder = attempt.store / "transform"
+    """
+    Each attempt has a folder of its own for the caches of `datasets`. A cache from a killed attempt would stand in
+    for calls that a later part of the transform relies on, and would hide the rows' lineage.
+    """
+
+    def __init__(self, task: Task) -> None:
+        self._spec, self._attempt, self._is_dict = task.spec, task.attempt, task.job.plan.header.is_dict
+        self._sources = {split: task.state.tracks[SOURCE + split] for split in task.items}
+        self._all = task.attempt.store / "transform"
+        self._folder = self._all / f"{task.attempt.id}-{task.state.notes.generation}"
 
     def staged(self) -> dict[str, datasets.Dataset]:
-        """The staged splits. Their links lie in a folder of their own, where `datasets` then keeps its caches."""
-        self._folder.mkdir(exist_ok=True)
+        """The staged splits. They are opened through links, beside which `datasets` then keeps its caches."""
+        self._make_folder()
         found, first = {}, 0
         for split, track in self._sources.items():
             links = [self._folder / f"staged-{shard.digest}.arrow" for shard in track.shards]
             for shard, link in zip(track.shards, links):
-                files.link(self._attempt.folder / shard.file, link)
+                link.unlink(missing_ok=True)
+                link.symlink_to(os.path.relpath(self._attempt.folder / shard.file, self._folder))
             fingerprint = fingerprint_of(shard.digest for shard in track.shards)
             found[split] = transforms.mark(convert.memory_mapped(links, split, fingerprint), first)
             first += track.rows
         return found
 
-    def load(self) -> Transformed | None:
-        if not (name := self._attempt.state.notes.transformed):
-            return None
+    def _make_folder(self) -> None:
+        for folder in (self._all, self._folder):  # no parents: a replaced writer must not bring back the store
+            folder.mkdir(exist_ok=True)
+
+    def kept(self) -> Transformed | None:
+        name = self._attempt.state.notes.transformed
         try:
-            return Transformed(*pickle.loads((self._folder / name).read_bytes()))
+            return Transformed(*pickle.loads((self._all / name).read_bytes())) if name else None
         except Exception as error:
             log.warning("the kept result of the transform cannot be read (%r), so it and the map run again", error)
+            rewinding.apply(self._attempt, Verdict(transform=True))
             return None
 
-    def run(self, on_first_rows: Callable[[], Transformed]) -> Transformed:
-        try:
-            result = self.apply(self.staged())
-        except FunctionError:
-            if any(track.rows for track in self._sources.values()):
-                raise
-            # from_generator and select fail without rows, and an empty bucket needs only the columns.
-            result = on_first_rows()
-            result.splits = {split: dataset.select([]) for split, dataset in result.splits.items()}
-        name = f"result-{files.unique()}.pickle"
+    def discard_earlier(self) -> None:
+        """What attempts that kept no result have left."""
+        others = [path for path in self._all.glob("*-*") if path.is_dir() and path != self._folder]
+        for path in () if self._attempt.replaced else others:
+            files.discard(path)
+
+    def on_rows(self, firsts: Mapping[str, Rows]) -> Transformed:
+        self._make_folder()
+        return self.apply({split: convert.in_memory(r.table, r.features) for split, r in firsts.items()}, quiet=True)
+
+    def keep(self, result: Transformed) -> Transformed:
+        path = self._folder / f"result-{files.unique()}.pickle"
         # Tables on disk pickle as their paths, so a filter or a shuffle costs only its indices.
-        files.write_new(self._folder / name, [pickle.dumps((result.splits, result.is_dict))])
+        files.write_new(path, [pickle.dumps((result.splits, result.is_dict))])
         for parent, _, names in os.walk(self._folder):
-            for path in (*(os.path.join(parent, name) for name in names), parent):
-                with suppress(FileNotFoundError):  # a scratch file of a process that we have replaced
-                    files.sync(path)
-        self._attempt.state.notes.transformed = name
+            for written in (*(os.path.join(parent, name) for name in names), parent):
+                files.sync(written)
+        files.sync(self._all)
+        self._attempt.state.notes.transformed = path.relative_to(self._all).as_posix()
         return result
 
     def apply(self, given: dict[str, datasets.Dataset], *, quiet: bool = False) -> Transformed:
@@ -124,10 +139,10 @@ class WholeBucket:
         try:
             for table, features in iterables.tables(dataset):
                 rows = Rows(table, features, np.zeros(len(table), np.int64), np.full(len(table), LOST))
-                writer.append(rows, Position(rows_out=track.at.rows_out + len(rows)))
-            writer.finish(lambda: convert.features_of_dataset(dataset) if dataset.features else {})
+                writer.append([rows], Position(rows_out=track.at.rows_out + len(rows)))
+            writer.finish(track.features or (convert.features_of_dataset(dataset) if dataset.features else {}))
         finally:
-            writer.abandon()
+            writer.close()
         path = self._folder / f"result-{files.unique()}.arrow"
         os.rename(attempt.folder / track.shards[0].file, path)
         return convert.memory_mapped([path], None, track.shards[0].digest)
@@ -162,3 +177,21 @@ def _rows_of(dataset: datasets.Dataset, places: np.ndarray | None) -> Callable[[
         return Rows(table, features, places[start:stop], keys=keys_in(table), format=form)
 
     return rows
+
+
+def starts_after(before: dict[str, Position], counts: dict[str, int]) -> dict[str, Position]:
+    """The totals after a transform. If it changed the splits, what it dropped is booked on the first."""
+    if list(before) != list(counts):
+        first, *others = counts
+        moved, old = sum(counts[split] for split in others), list(before.values())
+        before = {split: Position(rows_in=counts[split], rows_out=counts[split]) for split in others}
+        before[first] = Position(
+            rows_in=max(sum(at.rows_in for at in old) - moved, 0),
+            rows_out=max(sum(at.rows_out for at in old) - moved, 0),
+            bad=sum(at.bad for at in old),
+            unread=sum(at.unread for at in old),
+        )
+    return {
+        split: Position(rows_in=at.rows_in, dropped=max(at.rows_out - counts[split], 0), bad=at.bad, unread=at.unread)
+        for split, at in before.items()
+    }

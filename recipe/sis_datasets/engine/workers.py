@@ -1,6 +1,6 @@
 """Worker processes. They are forked, so functions need not be picklable and see what the recipe has set up.
 
-Forking beside running threads can deadlock. So one server process is forked before a pass starts its threads,
+Forking beside running threads can deadlock. So one server process is forked while no thread of ours runs,
 and that server forks each worker, also the replacement of one that crashed.
 """
 
@@ -98,6 +98,8 @@ class Pool:
             raise FunctionError("the process that starts the workers has died") from None
 
     def close(self) -> None:
+        if self._control.fileno() < 0:
+            return
         with suppress(OSError):
             self._control.shutdown(socket.SHUT_RDWR)
         with suppress(ChildProcessError):

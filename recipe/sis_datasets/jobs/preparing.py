@@ -55,12 +55,15 @@ class _BucketJob(BaseJob):
             job.make_plan(self._spec(), self._output)
 
     def run(self, bucket: int = 0) -> None:
-        from ..engine import job
+        from ..engine import job, planning
 
         with self._explained():
             spec = self._spec()
             workers = job.workers_for(spec, cpus=self._granted("cpu") or 1, gpus=self._granted("gpu"))
-            job.run(spec, job.make_plan(spec, self._output), [bucket], workers)
+            plan = job.make_plan(spec, self._output)
+            if (plan.folder(bucket) / layout.STORE).exists():
+                planning.tell_of_new_files(spec, plan)
+            job.run(spec, plan, [bucket], workers)
 
     def finish(self) -> None:
         from ..engine import job
@@ -106,9 +109,12 @@ class TransformAndMapHuggingFaceDatasetJob(_BucketJob):
         "source_cache",
         "source_cache_size",
         "connections",
+        "reuse",
     )
 
-    connections: int | None = None  # for a job that was pickled without it
+    # For a job that was pickled without them.
+    connections: int | None = None
+    reuse: Any = None
 
     # Every option that is added later belongs here, with the value that keeps the earlier behaviour.
     __sis_hash_exclude__: dict[str, Any] = {
@@ -148,6 +154,7 @@ class TransformAndMapHuggingFaceDatasetJob(_BucketJob):
         source_cache: str | Path | None = None,
         source_cache_size: int | str | None = None,
         connections: int | None = None,
+        reuse: Any = None,
     ) -> None:
         """
         :param path: a Hub repo, a builder's name with ``data_files``, a folder, a file, a URL, a saved dataset,
@@ -172,6 +179,7 @@ class TransformAndMapHuggingFaceDatasetJob(_BucketJob):
         :param source_cache: a folder of checked source files, which jobs and colleagues can share
         :param source_cache_size: its limit, such as ``"2TB"``
         :param connections: the parallel requests of one task
+        :param reuse: an earlier job's `out_dirs` or `out_dir`, to take the rows of unchanged items from
         """
         super().__init__()
         self.path = path
@@ -194,6 +202,7 @@ class TransformAndMapHuggingFaceDatasetJob(_BucketJob):
         self.source_cache = source_cache
         self.source_cache_size = source_cache_size
         self.connections = connections
+        self.reuse = reuse
         check_count("concurrent", concurrent)
         self._check()
 

@@ -9,13 +9,20 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from ..errors import DataError, SpecError
 from ..spec import Access, canonical_load_opts, check_choice
 
 if TYPE_CHECKING:
     from .index import Index
+
+
+@runtime_checkable
+class _Delayed(Protocol):
+    """A path or variable of Sisyphus."""
+
+    def get(self) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -62,17 +69,22 @@ class Lookup:
     def __getstate__(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self)}
 
+    def _paths(self) -> list[str]:
+        tables = self.table if isinstance(self.table, list) else [self.table]
+        return [os.fspath(table.get() if isinstance(table, _Delayed) else table) for table in tables]
+
+    def _version(self) -> Any:
+        """Rows that were made with another table count as rows of other code."""
+        from .index import stamps_of
+
+        return [[file[1:3] for file in found] for found in stamps_of(self._paths())]
+
     def _get_ready(self, shared: Path, access: Access) -> Index:
         """Called once before the workers are forked."""
         from .index import open_index
 
-        tables = [
-            os.fspath(t.get() if hasattr(t, "_sis_hash") else t)
-            for t in (self.table if isinstance(self.table, list) else [self.table])
-        ]
-        self.__dict__["_index"] = index = open_index(
-            tables, self.key, self.columns, dict(self.table_opts or {}), shared, access
-        )
+        options = dict(self.table_opts or {})
+        self.__dict__["_index"] = index = open_index(self._paths(), self.key, self.columns, options, shared, access)
         return index
 
     @property

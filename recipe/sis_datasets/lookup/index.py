@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from bisect import bisect_right
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +20,7 @@ from ..columns.features import STRING, Features
 from ..describe import digest
 from ..engine import job
 from ..engine.bucket import run_bucket
-from ..engine.passes import SKIP_ADVICE
+from ..engine.task import Job
 from ..errors import BadValue, DataError, SisDatasetsError, SpecError
 from ..plan import local
 from ..redact import public_name
@@ -107,8 +108,8 @@ def _table_spec(
 ) -> Spec:
     if columns:
         options["columns"] = list(dict.fromkeys([key, *columns]))
-    path = tables[0]
-    if len(tables) > 1:
+    path: Any = tables
+    if len(tables) > 1 and not all(map(os.path.isdir, tables)):
         path, options["data_files"] = builder_of(tables[0]) or "arrow", tables
     reach = {"token": access.token, "storage_options": access.storage_options}
     shared: dict[str, Any] = {
@@ -119,6 +120,11 @@ def _table_spec(
     return make_spec(path, load_dataset_opts={**reach, **options}, **shared)
 
 
+def stamps_of(tables: list[str], avoid: str | None = None) -> list[Any]:
+    """The sizes and times of the local tables' files."""
+    return [local.find(str(Path(table).absolute()), int, avoid) for table in tables if not is_remote(table)]
+
+
 def open_index(
     tables: list[str], key: str, columns: Sequence[str] | None, options: dict[str, Any], shared: Path, access: Access
 ) -> Index:
@@ -126,14 +132,12 @@ def open_index(
     try:
         spec = _table_spec(tables, key, columns, options, access)
         # A local table that was corrected gets a new index.
-        stamps = [
-            local.find(str(Path(table).absolute()), int, str(shared.parent)) for table in tables if not is_remote(table)
-        ]
+        stamps = stamps_of(tables, str(shared.parent))
         root = shared / f"lookup-{digest(json.dumps([spec.identity, key, stamps]).encode())}"
         plan = job.make_plan(spec, root)
         if not layout.is_finished(plan.folder(0)):
-            run_bucket(spec, plan, 0, job.workers_for(spec), patient=True)
+            run_bucket(Job(spec, plan, job.workers_for(spec), may_skip=False), 0, patient=True)
         return Index(plan.folder(0), name, key, columns)
     except SisDatasetsError as error:
-        error.args = (str(error).removeprefix("bucket 0: ").replace(SKIP_ADVICE, ""),)
+        error.args = (str(error).removeprefix("bucket 0: "),)
         raise error.within(f"the Lookup table {name}")  # noqa: B904

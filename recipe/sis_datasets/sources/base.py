@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+import pyarrow as pa
 import xxhash
 
 from .. import files
@@ -83,6 +84,15 @@ class Reading:
         return self.columns is None or column in self.columns
 
 
+class Lender(Protocol):
+    """The columns of another output, by reference."""
+
+    @property
+    def features(self) -> Features: ...
+
+    def column(self, references: pa.Table, name: str) -> pa.ChunkedArray: ...
+
+
 class Source(Protocol):
     """A kind of source. Subclass this, write `find` and `read`, and enter it in `registry.SOURCES`."""
 
@@ -132,6 +142,18 @@ class Source(Protocol):
         and gets a unit's rows of one item in order. The row functions after it get its values as they are.
         """
         return None
+
+    def lender(self, item: Item) -> Lender | None:
+        """For rows that only refer to another output's: where the functions get the other columns from."""
+        return None
+
+    def view(self, items: Mapping[str, Iterable[Item]], spec: Spec, folder: Path) -> dict[str, Any] | None:
+        """For such rows: make the bucket's `folder` hold what they refer to, and say what that is."""
+        return None
+
+    def content(self, item: Item, options: Mapping[str, Any], tables: Path) -> Any:
+        """For `reuse`: all besides its file's bytes that decides the item's rows and their places."""
+        return item.extra, options
 
     def position(self, url: str, place: int) -> str:
         return f"{self.unit} {place}"

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import logging
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
+from typing import Any
 
-from ..columns.features import NULL
+from ..columns.features import NULL, Features
 from ..columns.rows import Rows, concat
+from ..columns.widen import widen_all
 from ..errors import BadValue, DataError, TypeConflict
 from ..plan.filelist import FileList
 from ..store.model import Cursor
-from ..transport.source import is_remote
+from ..transport.source import Arriving, is_remote
 from .base import WEIGHT
 from .chunks import Chunker
 from .units import Chunk, Unit, gathered, whole_batches
 
+log = logging.getLogger("sis_datasets")
 _HOLD_BYTES, _HOLD_FILES = 64 << 20, 512
 
 
@@ -26,18 +31,43 @@ class SourceFeed:
         self._numbers = items.numbers
         self._weights = [0, *accumulate([weight or 1 for weight in items.weights()])]
         self.size = self._weights[-1]
-        self._released = 0
+        self.features = self.shape.features
+        self._released, self._told = 0, set[str]()
+
+    def groups(
+        self, start: Cursor, stop: Cursor | None = None, batch_size: int = 1, *, lazy: bool = False
+    ) -> Iterator[list[Chunk]]:
+        """Chunks that must share a unit. With `lazy`, no file is fetched before its rows are asked for."""
+        last = len(self.items)
+        if stop is not None:
+            last = (bisect_right if stop.row else bisect_left)(self._numbers, stop.file)
+        items = self.items.between(self.index(start), last)
+        return whole_batches(self.chunker.chunks(items, start, lazy=lazy), batch_size)
 
     def units(
         self, start: Cursor, stop: Cursor | None = None, batch_size: int = 1, *, lazy: bool = False
-    ) -> Iterator[Unit]:
-        """With `lazy`, no file is fetched before its rows are asked for."""
-        self._released, last = self.index(start), len(self.items)
-        if stop is not None:
-            last = (bisect_right if stop.row else bisect_left)(self._numbers, stop.file)
-        chunks = self.chunker.chunks(self.items.between(self._released, last), start, lazy=lazy)
-        for unit in gathered(whole_batches(chunks, batch_size), self.shape.unit_bytes):
-            yield Unit(self._joined(unit), sum(chunk.size for chunk in unit), unit[-1].end, self._fraction(unit[-1]))
+    ) -> Generator[Unit, None, None]:
+        for chunks in gathered(self.groups(start, stop, batch_size, lazy=lazy), self.shape.unit_bytes):
+            yield self.unit(chunks, chunks)
+
+    def unit(self, chunks: list[Chunk], to_work_on: list[Chunk]) -> Unit:
+        rows = self._joined(to_work_on) if to_work_on else Rows.empty()
+        return Unit(rows, sum(chunk.size for chunk in chunks), chunks[-1].end, self._fraction(chunks[-1]))
+
+    def columns_shown(self, chunks: list[Chunk]) -> Features:
+        """Those of the padded unit that these chunks make."""
+        features: Features = {}
+        with suppress(TypeConflict):  # joining them reports it
+            for chunk in chunks:
+                if len(chunk.rows) and chunk.rows.features != features:
+                    features = widen_all(features, chunk.rows.features)
+        features.pop(WEIGHT, None)
+        return self._padding(features, chunks[-1].end) or features
+
+    def _padding(self, features: Features, end: Cursor) -> Features | None:
+        if self.shape.features or self.shape.columns or all(name in features for name in end.names):
+            return None
+        return {**dict.fromkeys(end.names, NULL), **features}
 
     def _joined(self, chunks: list[Chunk]) -> Rows:
         try:
@@ -52,10 +82,8 @@ class SourceFeed:
 
     def padded(self, unit: Unit) -> Unit:
         """For a function, which gets None for a field that earlier rows had and these lack."""
-        rows, names = unit.rows, unit.end.names
-        if self.shape.features or self.shape.columns or not len(rows) or all(name in rows.features for name in names):
-            return unit
-        return unit._replace(rows=concat([rows], {**dict.fromkeys(names, NULL), **rows.features}))
+        features = self._padding(unit.rows.features, unit.end) if len(unit.rows) else None
+        return unit._replace(rows=concat([unit.rows], features)) if features else unit
 
     def _fraction(self, last: Chunk) -> float:
         index, within = self.index(last.end), 0.0
@@ -74,7 +102,25 @@ class SourceFeed:
     def open_versions(self) -> dict[str, str]:
         """The versions of remote files that a rerun may still need."""
         first = self._numbers[self._released] if self._released < len(self._numbers) else 0
-        return {key: version for key, version in list(self.chunker.versions.items()) if int(key) >= first}
+        versions = dict(self.chunker.versions)
+        for key in versions.keys() - self._told:
+            item = self.items[bisect_left(self._numbers, int(key))]
+            if item.stamp not in (None, versions[key]) and not item.checksum:
+                log.warning("%s has changed since the plan was made, and is read as it is now", item.url)
+        self._told = set(versions)
+        return {key: version for key, version in versions.items() if int(key) >= first}
+
+    def _arriving(self, cursor: Sequence[Any]) -> list[Arriving]:
+        """The downloads that the rows before `cursor` were read from before their checksums were known."""
+        return [each for number, each in dict(self.chunker.arriving).items() if (number, 0) < tuple(cursor[:2])]
+
+    def is_checked(self, cursor: Sequence[Any]) -> bool:
+        return all(download.checked for download in self._arriving(cursor))
+
+    def confirm(self) -> None:
+        """Wait for the checksums, since a failure may have come of a flipped byte."""
+        for download in list(self.chunker.arriving.values()):
+            download.confirm()
 
     def holds_much(self, cursor: Cursor) -> bool:
         """Whether a commit would free enough of the spool to be worth it."""

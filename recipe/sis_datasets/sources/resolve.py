@@ -2,27 +2,46 @@
 
 from __future__ import annotations
 
+import logging
 from functools import partial
 
 from ..errors import SpecError
 from ..plan import selection
 from ..plan.found import Found, Item, weight_of
+from ..spec import Spec
 from ..store.layout import SPLIT_NAME
 from .base import Planning, Reading
 from .files import finding
+from .files.builders import is_metadata
 from .items import read_item
 from .registry import SOURCES, source_of
 
+log = logging.getLogger("sis_datasets")
 _PIECES_PER_BUCKET = 32  # so that no bucket is more than about 3% above the mean
 
 
-def resolve(planning: Planning) -> Found:
-    spec = planning.spec
+def _find(planning: Planning) -> Found:
+    """With only the wanted splits."""
+    spec, split = planning.spec, planning.spec.load_opts.get("split")
     found = next(filter(None, (source.find(planning) for source in SOURCES.values())), None) or finding.find(planning)
-    source, split = source_of(found.builder), spec.load_opts.get("split")
     if not found.is_dict and split and {part.name for part in selection.parse(split)} == {"train"}:
         found.splits = {"train": next(iter(found.splits.values()))}  # a lone dataset answers to the default name
     found.splits = {name: found.splits[name] for name in selection.needed(split, list(found.splits), spec.path)}
+    return found
+
+
+def files_now(planning: Planning) -> list[str]:
+    """The data files that a listing finds, without the warnings that planning has given already."""
+    logging.disable(logging.WARNING)
+    try:
+        return [item.url for items in _find(planning).splits.values() for item in items if not is_metadata(item.url)]
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def resolve(planning: Planning) -> Found:
+    spec, found = planning.spec, _find(planning)
+    source, split = source_of(found.builder), spec.load_opts.get("split")
     if odd := [name for name in found.splits if not SPLIT_NAME.fullmatch(name)]:
         raise SpecError(f"{odd[0]!r} cannot be a split's name, which becomes a folder's")
     if "revision" in spec.load_opts and not planning.lister.used_hub:
@@ -35,7 +54,18 @@ def resolve(planning: Planning) -> Found:
         for name, items in found.splits.items():
             weight = sum(weight_of(item) or 0 for item in items) // (spec.buckets * _PIECES_PER_BUCKET) + 1
             found.splits[name] = [piece for item in items for piece in source.pieces(item, weight, found, planning)]
+    _warn_of_empty_buckets(spec, found)
     return found
+
+
+def _warn_of_empty_buckets(spec: Spec, found: Found) -> None:
+    items = max(map(len, found.splits.values()), default=0)
+    if 0 < items < spec.buckets and not spec.max_files:
+        advice = "These cannot be cut further" if spec.balance == "even" else "balance='even' cuts inside files"
+        empty = spec.buckets - items
+        log.warning(
+            "%d of the %d buckets stay empty, as there are only %d items. %s", empty, spec.buckets, items, advice
+        )
 
 
 def _count(found: Found, planning: Planning, item: Item, must: bool) -> int | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ..describe import name_of
@@ -40,23 +41,38 @@ class Filter:
             object.__setattr__(self, "keep", _alternatives(self.keep))
 
     def __str__(self) -> str:
+        return self._name
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"keep": self.keep}
+
+    __sis_state__ = __getstate__
+
+    @cached_property
+    def _name(self) -> str:
         if callable(self.keep):
             return f"Filter({name_of(self.keep)})"
         groups = (" and ".join(f"{name} {test} {value!r:.60}" for name, test, value in group) for group in self.keep)
         return f"Filter({' or '.join(groups)})"
 
-    @property
+    @cached_property
     def columns(self) -> list[str] | None:
         """The columns that it reads. None for a function, which does not tell."""
         return None if callable(self.keep) else list({name: 0 for group in self.keep for name, _, _ in group})
 
-    def keeps(self, row: Mapping[str, Any]) -> bool:
+    @cached_property
+    def _groups(self) -> list[list[Condition]]:
+        """With sets to look in, since a list of names may be long."""
+        return [[(n, t, frozenset(v) if t.endswith("in") else v) for n, t, v in group] for group in self.keep]
+
+    def keeps(self, row: Mapping[str, Any], *, absent_is_null: bool = False) -> bool:
         if callable(self.keep):
             return _verdict(self.keep(row), self)
-        if absent := [name for name in self.columns or () if name not in row]:
+        absent = [] if absent_is_null else [name for name in self.columns or () if name not in row]
+        if absent:
             raise SpecError(f"{self} names the columns {absent}, but there are only {list(row)}")
         try:
-            return any(all(_holds(row[name], test, value) for name, test, value in group) for group in self.keep)
+            return any(all(_holds(row.get(name), test, value) for name, test, value in g) for g in self._groups)
         except TypeError as error:
             raise SpecError(f"{self} cannot be applied: {error}") from None
 
@@ -93,7 +109,12 @@ def _verdict(answer: Any, step: Filter) -> bool:
 
 
 def _holds(found: Any, test: str, value: Any) -> bool:
-    return (found is not None or test.endswith("in")) and bool(_TESTS[test](found, value))
+    if found is None:
+        return test.endswith("in") and _TESTS[test](found, value)
+    example = next(iter(value), None) if test.endswith("in") else value
+    if example is not None and isinstance(found, str) != isinstance(example, str):  # they would just never be equal
+        raise TypeError(f"it compares {found!r:.60} with {example!r:.60}")
+    return bool(_TESTS[test](found, value))
 
 
 def _alternatives(given: Any) -> list[list[Condition]]:

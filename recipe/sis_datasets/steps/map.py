@@ -1,101 +1,126 @@
-"""`map_func` with the semantics of `Dataset.map`. Columns that it leaves alone stay in Arrow."""
+"""`map_func` with the semantics of `Dataset.map`."""
 
 from __future__ import annotations
 
-import operator
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
 
 from ..columns import buffers
-from ..columns.build import Built, interleave
-from ..columns.cast import conform
-from ..columns.features import NULL, Features, declared, feature_of, features_of, kind, same
+from ..columns.features import Features, declared
 from ..columns.rows import BadRow, Rows, concat
-from ..columns.widen import widen_all
 from ..describe import name_of
 from ..errors import BadValue, SpecError, TypeConflict
-from ..spec import MapOptions, Spec
-from .base import SLICE_SECONDS, Reply, Request, Restage, RowFailure, Stage
-from .values import Lazy, from_python, to_python, unchanged
+from ..spec import MapOptions
+from . import dropping, results
+from .base import SLICE_SECONDS, Reply, Request, Step
+from .failures import RowFailure, conflict_in, failure_of
+from .filter import Filter
+from .loading import Loading
+from .results import Columns, Given, Typing
+from .values import Lazy, to_python
 
+# The keys under which a reply tells what was seen.
+REMOVED, DECLARED, MIXED, PICKED = "remove_columns", "map_features", "mixed", "picked"
+SILENT, ANSWERED = "returned None", "returned a dict"
 _ALL_ROWS = 1 << 62
 
 
-def _identity(row: Any) -> Any:
-    return row
+@runtime_checkable
+class StatesTypes(Protocol):
+    """A function of ours, which knows the types of what it adds."""
+
+    def _column_types(self) -> Features: ...
 
 
-class MapStage(Stage):
+class MapStep(Step):
+    """Functions that run in turn on each row, with `Filter`s among them; or one function of a batch."""
+
     def __init__(
-        self, spec: Spec, options: MapOptions, bucket: int, across_files: bool, promised: Features | None
+        self, functions: Sequence[Callable[..., Any]], options: MapOptions, bucket: int = 0, buckets: int = 1
     ) -> None:
-        """:param promised: the columns that a `map_opts` function was shown, if it has not seen all rows"""
-        self._promised = promised
-        self._functions: Sequence[Callable[..., Any]] = spec.map_funcs or (_identity,)
-        batch_size = (options.batch_size or _ALL_ROWS) if options.batched else 1
-        super().__init__(
-            f"map_func {', '.join(map(name_of, spec.map_funcs))}".strip(),
-            spec.skip_bad_rows,
-            batch_size,
-            across_files,
-            True,
-        )
-        self.options, self.features = options, declared(options.features)
-        self._bucket, self._buckets = bucket, spec.buckets
-        # Our own callables know the types of what they add, which counts where all values are null.
-        self._stated: Features = {}
-        for function in self._functions:
-            self._stated |= getattr(function, "_column_types", dict)()
+        self.options, self._functions, self._bucket, self._buckets = options, functions, bucket, buckets
+        self._own = [function for function in functions if not isinstance(function, Filter | Loading)]
+        self.name = f"map_func {', '.join(name_of(f) for f in functions if not isinstance(f, Loading))}".strip()
+        self.call_rows = (options.batch_size or _ALL_ROWS) if options.batched else 1
+        self.fills_calls, self.numbers_rows = options.batched, options.with_indices
+        self.whole_items = any(isinstance(function, Loading) for function in functions)
+        stated = [function._column_types() for function in functions if isinstance(function, StatesTypes)]
+        merged = {name: feature for types in stated for name, feature in types.items()}
+        self._typing = Typing(declared(options.features), merged, options.try_original_type)
+        self._seen: set[tuple[str, str]] = set()  # in this worker, for this request
+        self._answers: set[tuple[bool, int]] = set()  # whether a function, by its number, has returned None
+        self._filters = {str(f): f.columns or [] for f in functions if isinstance(f, Filter)}
 
-    def admit(self, rows: Rows) -> None:
-        if self._promised is None or not len(rows):
-            return
-        with suppress(TypeConflict):
-            if same(widen_all(self._promised, rows.features), self._promised):
-                return
-        raise Restage("later rows have wider types than the map_opts function was shown", staged=True)
+    def wanted_columns(self) -> dict[str, Sequence[str]]:
+        return {REMOVED: self.options.remove_columns, DECLARED: list(self._typing.declared or ()), **self._filters}
+
+    def given(self, rows: Rows) -> Given:
+        return Given(rows, rows.features)
+
+    def run(self, request: Request, rank: int) -> Reply:
+        self._seen, self._typing.mixed = set(), set()
+        by_calls = self.options.batched or self.options.format or request.rows.format
+        reply = super().run(request, rank) if by_calls else self._run_rows(request, rank)
+        seen = self._seen | {(REMOVED, name) for name in self.given(request.rows).features}
+        seen |= {(SILENT if silent else ANSWERED, name_of(self._functions[n])) for silent, n in self._answers}
+        seen |= {(DECLARED, name) for name in (reply.rows.features if reply.rows else ())}
+        return reply._replace(seen=frozenset(seen | {(MIXED, name) for name in self._typing.mixed}))
+
+    def _note_picked(self, given: Given, read: Mapping[str, Any]) -> None:
+        """A function that reads all columns most likely just copies the row."""
+        if "__url__" in read and len(read) < len(given.features):
+            self._seen.add((PICKED, "__url__"))
 
     def _arguments(self, inputs: Any, indices: Any, rank: int) -> list[Any]:
-        options = self.options
-        arguments = [inputs] if options.input_columns is None else [inputs[name] for name in options.input_columns]
+        options, arguments = self.options, [inputs]
+        if options.input_columns is not None:
+            try:
+                arguments = [inputs[name] for name in options.input_columns]
+            except KeyError:
+                there = inputs.column_names if isinstance(inputs, pa.Table) else list(inputs)
+                raise SpecError(f"input_columns names {list(options.input_columns)}, but there are {there}") from None
         if options.with_indices:
             arguments.append(indices)
         return [*arguments, rank] if options.with_rank else arguments
 
-    def run(self, request: Request, rank: int) -> Reply:
-        if self.options.batched or self.options.format or request.rows.format:
-            return super().run(request, rank)
-        rows, cache = request.rows, {}
+    # Row by row
+
+    def _run_rows(self, request: Request, rank: int) -> Reply:
+        rows, given, cache = request.rows, self.given(request.rows), {}
         done: dict[int, Lazy] = {}
+        dropped: dict[str, dict[int, float]] = {}  # by Filter and row, the duration
         bad: list[BadRow] = []
         failure, count, deadline = None, 0, time.monotonic() + SLICE_SECONDS
 
         def cached(index: int, name: str) -> Any:
             if name not in cache:
-                cache[name] = self._column_values(rows, name)
+                cache[name] = _all_values(given, name)
             values = cache[name]
             return values[index] if values else fresh(index, name)
 
         def fresh(index: int, name: str) -> Any:
-            return to_python(rows.table[name].slice(index, 1), rows.features[name])[0]
+            return to_python(given.column(name).slice(index, 1), given.features[name])[0]
 
         for index in range(len(rows)):
-            for fetch in (cached, fresh) if self.skip else (cached,):
+            number = (request.first_index + index) * self._buckets + self._bucket
+            for fetch in (cached, fresh) if request.skip else (cached,):
                 try:
-                    done[index], failure = (
-                        self._map_row(rows, partial(fetch, index), request.first_index + index, rank),
-                        None,
-                    )
-                    break
+                    row, refusing = self._map_row(Lazy(given.features, partial(fetch, index)), number, rank)
                 except Exception as error:
-                    failure = self.failure(rows, index, error, 1)
-            if failure and not (self.skip and failure.skippable):
+                    failure = failure_of(self.name, rows, index, error)
+                    continue
+                if refusing:
+                    dropped.setdefault(str(refusing), {})[index] = _seconds(row, request.duration_columns)
+                else:
+                    done[index] = row
+                failure = None
+                break
+            if failure and not (request.skip and failure.skippable):
                 break
             if failure:
                 bad.append(failure.row)
@@ -103,194 +128,142 @@ class MapStage(Stage):
             if time.monotonic() > deadline:
                 break
         try:
-            result = self._collect(rows, list(done), done)
+            result = self._collect(request, given, list(done), done)
         except RowFailure as error:
             return Reply(None, 0, error)
-        return Reply(concat([result, Rows.empty(bad=bad)]) if bad else result, count, failure)
+        self._note_picked(given, cache)
+        records = tuple(record for step, gone in dropped.items() for record in _recorded(step, rows, gone))
+        return Reply(concat([result, Rows.empty(bad=bad)]) if bad else result, count, failure, records)
 
-    def _column_values(self, rows: Rows, name: str) -> list[Any] | None:
-        """None for columns whose decoding may fail, so that it fails for the guilty row alone."""
-        try:
-            return to_python(rows.table[name], rows.features[name])
-        except Exception:
-            return None
+    def _map_row(self, row: Lazy, number: int, rank: int) -> tuple[Lazy, Filter | None]:
+        """The result, and the `Filter` that has dropped it, if one has."""
+        options = self.options
+        early = len(self._own) == 1 and self._own[0] is self._functions[-1]  # as in `datasets`, it may add them again
+        for at, function in enumerate(self._functions):
+            if isinstance(function, Filter):
+                self._note_columns(function, row)
+                if not function.keeps(row, absent_is_null=True):
+                    return row, function
+            elif isinstance(function, Loading):
+                function(row)
+            else:
+                result = function(*self._arguments(row, number, rank), **options.fn_kwargs)
+                self._answers.add((result is None, at))
+                row = row.merged(row if result is None else result, options.remove_columns if early else ())
+        if options.remove_columns and not early:
+            self._seen.update((REMOVED, name) for name in options.remove_columns if name in row or name in row.read)
+            row = row.merged(row, options.remove_columns)
+        return row, None
 
-    def _map_row(self, rows: Rows, fetch: Callable[[str], Any], index: int, rank: int) -> Lazy:
-        row, options, single = Lazy(rows.features, fetch), self.options, len(self._functions) == 1
-        for function in self._functions:
-            result = function(*self._arguments(row, index * self._buckets + self._bucket, rank), **options.fn_kwargs)
-            row = row.merged(row if result is None else result, options.remove_columns if single else ())
-        return row if single else row.merged(row, options.remove_columns)
+    def _note_columns(self, keep: Filter, row: Lazy) -> None:
+        step = str(keep)
+        if any((step, name) not in self._seen for name in keep.columns or ()):
+            self._seen.update((step, name) for name in row)
 
-    def _collect(self, rows: Rows, indices: list[int], done: dict[int, Lazy]) -> Rows:
+    def _collect(self, request: Request, whole: Given, indices: list[int], done: dict[int, Lazy]) -> Rows:
         """The results as columns. A value that cannot be stored makes a bad row."""
+        rows = request.rows
         if not indices:
             return Rows.empty()
         try:
-            parents = np.array(indices)
-            source = rows.slice(0, len(indices)) if indices[-1] == len(indices) - 1 else rows.take(parents)
-            results = [done[index] for index in indices]
-            return self._finished(
-                rows, {name: self._row_column(source, name, results) for name in _names(rows, results)}, parents
-            )
+            given = whole if len(indices) == len(rows) else self.given(rows.take(np.array(indices)))
+            return self.stored(given, results.of_rows(given, [done[i] for i in indices], self._typing), aligned=True)
         except Exception as error:
-            failure = self.failure(rows, indices[0], error, len(indices))
-            if not failure.skippable or (len(indices) == 1 and not self.skip):
+            failure = failure_of(self.name, rows, indices[0], error, len(indices))
+            if not failure.skippable or (len(indices) == 1 and not request.skip):
                 raise failure from None
             if len(indices) == 1:
                 return Rows.empty(bad=[failure.row])
         middle = len(indices) // 2
-        halves = [self._collect(rows, part, done) for part in (indices[:middle], indices[middle:])]
+        halves = [self._collect(request, whole, part, done) for part in (indices[:middle], indices[middle:])]
         try:
-            return concat(halves)
+            return self.joined(halves)
         except (TypeConflict, BadValue) as error:
-            raise self.conflict(rows.slice(indices[0], len(rows)), error) from None
+            raise conflict_in(self.name, rows.slice(indices[0], len(rows)), error) from None
 
-    def _row_column(self, source: Rows, name: str, results: list[Lazy]) -> Built:
-        before = source.features.get(name)
-        changed = {i: row.assigned[name] for i, row in enumerate(results) if name in row.assigned}
-        changed |= {i: None for i, row in enumerate(results) if name not in row}
-        read = [i for i, row in enumerate(results) if name in row.read]
-        if (
-            before
-            and kind(before) not in ("Value", "ClassLabel")
-            and (suspects := [i for i in read if i not in changed])
-        ):
-            fresh = to_python(source.table[name], before)
-            changed |= {i: results[i].read[name] for i in suspects if not unchanged(results[i].read[name], fresh[i])}
-        if len(changed) == len(results):
-            return self._built(name, [changed[i] for i in range(len(results))], before)
-        kept = [i for i in range(len(results)) if i not in changed]
-        column = buffers.one_chunk(source.table[name])
-        passed = self._passed(
-            name, column.take(buffers.numbers(np.array(kept))) if changed else column, source, bool(read)
+    # Call by call
+
+    def __call__(self, rows: Rows, first_index: int, rank: int) -> Rows:
+        """One call with a batch, or with a row in a format."""
+        options, form, given = self.options, self.options.format or rows.format, self.given(rows)
+        if len(self._functions) > 1:
+            raise SpecError(f"a transform has set the format {form}, which a list of functions cannot take")
+        first = first_index * self._buckets + self._bucket
+        indices = list(range(first, first + len(rows) * self._buckets, self._buckets)) if options.with_indices else []
+        handed: dict[str, list[Any]] = {}
+
+        def fetch(name: str) -> list[Any]:
+            handed[name] = given.values(name)
+            return list(handed[name])
+
+        batch = Lazy(given.features, fetch)
+        table = pa.Table.from_arrays(
+            [given.column(name) for name in given.features if form], [*given.features] if form else []
         )
-        if not changed:
-            return passed
-        return interleave(
-            [passed, self._built(name, list(changed.values()), before)], [kept, list(changed)], len(results), name
-        )
+        inputs = _formatted(table, given.features, form, options.batched) if form else batch
+        arguments = self._arguments(inputs, indices if options.batched else first, rank)
+        result = self._functions[0](*arguments, **options.fn_kwargs) if self._functions else None
+        if type(result).__name__ == "DataFrame":
+            result = pa.Table.from_pandas(result, preserve_index=False)
+        if isinstance(result, pa.Table | pa.RecordBatch):
+            kept = pa.table(result).select([name for name in result.schema.names if name not in options.remove_columns])
+            return self.stored(given, *results.of_table(given, table, kept, self._typing))
+        if isinstance(result, Mapping) and not options.batched and form not in ("arrow", "pandas"):
+            result = {name: [value] for name, value in result.items()}
+        self._note_picked(given, handed)
+        batch = batch.merged(batch if result is None else result, options.remove_columns)
+        return self.stored(given, *results.of_batch(given, batch, handed, self._typing))
 
-    def _passed(self, name: str, array: pa.Array, source: Rows, read: bool) -> Built:
-        if self.features and name in self.features:
-            return conform(array, self.features[name], name, declared=True), self.features[name]
-        if read and array.null_count == len(array):
-            # The function may give this column's other rows another type, which nulls must not stand against.
-            return pa.nulls(len(array)), NULL
-        return array, source.features[name]
+    # The result
 
-    def _built(self, name: str, values: Any, before: Any) -> Built:
-        stated = self._stated.get(name)
-        before = stated or (before if self.options.try_original_type else None)
-        array, feature = from_python(values, name, self.features and self.features.get(name), before)
-        return (conform(array, stated, name), stated) if stated and feature == NULL else (array, feature)
-
-    def _finished(self, rows: Rows, columns: dict[str, Built], parents: np.ndarray | None) -> Rows:
-        if self.features is not None and (extra := [name for name in columns if name not in self.features]):
+    def stored(self, given: Given, columns: Columns, aligned: bool) -> Rows:
+        wanted = self._typing.declared
+        if wanted is not None and (extra := [name for name in columns if name not in wanted]):
             raise SpecError(
                 f"the columns {extra} are not in map_opts['features']. Add them there, or to remove_columns"
             )
         if not columns:
             raise SpecError("no column is left")
-        lengths = {name: len(array) for name, (array, _) in columns.items()}
+        built = {
+            name: made or self._typing.passed(name, buffers.one_chunk(given.column(name)), given.features[name], False)
+            for name, made in columns.items()
+        }
+        lengths = {name: len(array) for name, (array, _) in built.items()}
         if len(set(lengths.values())) > 1:
             raise SpecError(f"the columns differ in length: {lengths}. Name those that no longer fit in remove_columns")
-        table = pa.Table.from_arrays([array for array, _ in columns.values()], names=list(columns))
-        return rows.derive(table, {name: feature for name, (_, feature) in columns.items()}, parents)
+        table = pa.Table.from_arrays([array for array, _ in built.values()], names=list(built))
+        features = {name: feature for name, (_, feature) in built.items()}
+        return given.rows.derive(table, features, np.arange(len(given.rows)) if aligned else None)
 
-    def call(self, rows: Rows, first_index: int, rank: int) -> Rows:
-        """One call with a batch, or with a row in a format."""
-        options, form = self.options, self.options.format or rows.format
-        first = first_index * self._buckets + self._bucket
-        indices = list(range(first, first + len(rows) * self._buckets, self._buckets)) if options.with_indices else []
-        given: dict[str, list[Any]] = {}
-
-        def fetch(name: str) -> list[Any]:
-            given[name] = to_python(rows.table[name], rows.features[name])
-            return list(given[name])
-
-        batch = Lazy(rows.features, fetch)
-        inputs = _formatted(rows, form, options.batched) if form else batch
-        arguments = self._arguments(inputs, indices if options.batched else first, rank)
-        result = self._functions[0](*arguments, **options.fn_kwargs)
-        if type(result).__name__ == "DataFrame":
-            result = pa.Table.from_pandas(result, preserve_index=False)
-        if isinstance(result, pa.Table | pa.RecordBatch):
-            return self._from_table(rows, pa.table(result))
-        if isinstance(result, Mapping) and not options.batched and form not in ("arrow", "pandas"):
-            result = {name: [value] for name, value in result.items()}
-        batch = batch.merged(batch if result is None else result, options.remove_columns)
-        columns = {name: self._batch_column(rows, name, batch, given) for name in _names(rows, [batch])}
-        # A column that was left alone ties each output row to its input row.
-        aligned = any(passed for _, passed in columns.values())
-        return self._finished(
-            rows, {name: built for name, (built, _) in columns.items()}, np.arange(len(rows)) if aligned else None
-        )
-
-    def _batch_column(self, rows: Rows, name: str, batch: Lazy, given: dict[str, list[Any]]) -> tuple[Built, bool]:
-        before = rows.features.get(name)
-        if name not in batch.assigned and (
-            name not in batch.read or _intact(batch.read[name], given[name], rows, name)
-        ):
-            return self._passed(name, buffers.one_chunk(rows.table[name]), rows, name in batch.read), True
-        values = batch[name]
-        if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__len__"):
-            raise SpecError(
-                f"a batched function returns a list for each column, but {name!r} is a {type(values).__name__}"
-            )
-        return self._built(name, values, before), False
-
-    def _from_table(self, rows: Rows, table: pa.Table) -> Rows:
-        columns, stated, aligned = {}, features_of(table.schema), False
-        for name, column in zip(table.column_names, table.columns):
-            if name not in self.options.remove_columns:
-                array = buffers.one_chunk(column)
-                wanted = (self.features or {}).get(name)
-                feature = feature_of(array.type, rows.features.get(name) or stated[name])
-                columns[name] = (conform(array, wanted, name, declared=True), wanted) if wanted else (array, feature)
-                aligned = aligned or (name in rows.features and _same_memory(column, rows.table[name]))
-        return self._finished(rows, columns, np.arange(len(rows)) if aligned else None)
+    def completed(self, rows: Rows, written: Features | None) -> Rows:
+        wanted = self._typing.declared
+        return rows if wanted is None or list(rows.features) == list(wanted) else concat([rows], wanted)
 
     def features_without_rows(self, before: Features) -> Features:
-        return self.features or {name: f for name, f in before.items() if name not in self.options.remove_columns}
-
-    def completed(self, rows: Rows, given: Features, saw: Callable[[str, Any], None]) -> Rows:
-        saw("remove_columns", given)
-        saw("map_features", rows.features)
-        if self.features is None or list(rows.features) == list(self.features):
-            return rows
-        return concat([rows], self.features)
+        return self._typing.declared or {n: f for n, f in before.items() if n not in self.options.remove_columns}
 
 
-def _names(rows: Rows, results: list[Lazy]) -> list[str]:
-    """The output's columns: the input's that are left, then the new ones."""
-    names: dict[str, Any] = {}
-    shape = None
-    for row in results:
-        if (row.deleted, row.assigned.keys()) != shape:
-            shape = row.deleted, row.assigned.keys()
-            names |= dict.fromkeys(row)
-    return list(names)
+def _all_values(given: Given, name: str) -> list[Any] | None:
+    """None for a column whose decoding fails, so that it fails for the guilty row alone."""
+    try:
+        return given.values(name)
+    except Exception:
+        return None
 
 
-def _intact(values: list[Any], given: list[Any], rows: Rows, name: str) -> bool:
-    """Whether a function has left a list that it read as it was."""
-    if kind(rows.features[name]) in ("Value", "ClassLabel"):
-        return len(values) == len(given) and all(map(operator.is_, values, given))
-    fresh = to_python(rows.table[name], rows.features[name])
-    return len(values) == len(fresh) and all(map(unchanged, values, fresh))
+def _seconds(row: Lazy, preferred: Sequence[str]) -> float:
+    values = (row[name] for name in (*preferred, *dropping.USUAL_DURATIONS) if name in row)
+    return next((float(value) for value in values if isinstance(value, int | float)), np.nan)
 
 
-def _formatted(rows: Rows, form: str, batched: bool) -> Any:
+def _recorded(step: str, rows: Rows, gone: dict[int, float]) -> tuple[dropping.Dropped, ...]:
+    seconds = np.array(list(gone.values()))
+    return dropping.record(step, rows, np.array(list(gone)), None if np.isnan(seconds).all() else seconds)
+
+
+def _formatted(table: pa.Table, features: Features, form: str, batched: bool) -> Any:
     if form == "arrow":
-        return rows.table
+        return table
     from ..hf.convert import formatted
 
-    return formatted(rows.table, rows.features, form, batched)
-
-
-def _same_memory(first: pa.ChunkedArray, second: pa.ChunkedArray) -> bool:
-    def where(column: pa.ChunkedArray) -> list[Any]:
-        return [(c.offset, len(c), [buffer and buffer.address for buffer in c.buffers()]) for c in column.chunks]
-
-    return not pa.types.is_null(first.type) and where(first) == where(second)
+    return formatted(table, features, form, batched)

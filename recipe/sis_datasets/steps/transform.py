@@ -14,20 +14,17 @@ from ..describe import name_of
 from ..errors import SpecError
 from ..hf import convert, iterables, transforms
 from ..spec import Spec
-from .base import Stage
-
-_CALL_ROWS = 1000
+from .base import Step
 
 
-class TransformStage(Stage):
+class TransformStep(Step):
     """:param splits: all splits if the transform gets a `DatasetDict`, in which the others are then empty"""
 
     def __init__(self, spec: Spec, split: str, splits: Sequence[str] | None) -> None:
-        name = f"transform {', '.join(map(name_of, spec.transforms))}"
-        super().__init__(name, spec.skip_bad_rows, _CALL_ROWS, across_files=True)
+        self.name, self.across_items = f"transform {', '.join(map(name_of, spec.transforms))}", True
         self._spec, self._split, self._splits = spec, split, splits
 
-    def call(self, rows: Rows, first_index: int, rank: int) -> Rows:
+    def __call__(self, rows: Rows, first_index: int, rank: int) -> Rows:
         datasets.disable_progress_bars()
         result = self._transformed(rows)
         if isinstance(result, datasets.IterableDataset):
@@ -45,7 +42,7 @@ class TransformStage(Stage):
             parents, form = transforms.parents_of(result), convert.format_of(result)
         cuts = rows.file_cuts()
         if parents is None and len(cuts) > 2 and table.num_rows:  # the source order needs at least each row's file
-            return concat([self.call(rows.slice(start, stop), 0, rank) for start, stop in zip(cuts, cuts[1:])])
+            return concat([self(rows.slice(start, stop), 0, rank) for start, stop in zip(cuts, cuts[1:])])
         return replace(rows.derive(table.replace_schema_metadata(), features, parents), format=form)
 
     def _transformed(self, rows: Rows) -> Any:

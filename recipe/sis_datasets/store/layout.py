@@ -13,6 +13,7 @@ SHARD_VERSION = 1
 
 PLAN = "plan.jsonl"
 STATS = "stats.json"
+CODE = "code.json"
 STORE = ".store"
 MANIFEST = "manifest.json"
 BAD_ROWS = "bad_rows.jsonl"
@@ -22,6 +23,8 @@ TABLES = "tables"
 STATE = "state.json"
 INFO = "dataset_info.json"
 DATASET_DICT = "dataset_dict.json"
+SHARED = ".shared"  # what is built once for all buckets, such as the index of a Lookup
+OLD_CODE = ".old-code"  # buckets that are being made again
 SET_ASIDE = ".set-aside"
 
 BUCKET_NAME = re.compile(r"dataset(?:_shard_(\d+))?")

@@ -104,6 +104,10 @@ class Attempt:
     def entries(self, kind: str) -> Iterator[tuple[str, Entry]]:
         return self._log.entries(self.state, kind)
 
+    def roll_back(self) -> None:
+        """Forget what is not committed."""
+        self.state = self._log.state.copy()
+
     def new_file(self, suffix: str) -> Path:
         self._files += 1
         return self.home / f"{self._files:06d}{suffix}"

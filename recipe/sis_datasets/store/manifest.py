@@ -17,7 +17,8 @@ from ..errors import OutputError
 from . import layout
 from .model import OUT, Position, Shard, State, Track
 
-_TRANSIENT_NOTES = ("partial", "transformed", "versions", "repaired")
+VIEW_FILE = "this-is-a-view.open-it-with-sis_datasets.open_dataset"
+_TRANSIENT_NOTES = ("partial", "transformed", "versions", "repaired", "null_types")
 
 
 def split_folder(state: State, split: str) -> str:
@@ -45,17 +46,27 @@ def write_index(folder: Path, state: State) -> None:
     write_manifest(folder, state)
     for split, track in state.splits.items():
         assert track.features is not None
-        names = [shard.file.rpartition("/")[2] for shard in track.shards]
-        digests = (shard.digest for shard in track.shards)
-        write_dataset_files(folder / split_folder(state, split), split, track.features, names, digests)
+        write_dataset_files(folder / split_folder(state, split), split, track.features, *listed_files(state, split))
     if state.notes.is_dict:
         write_dict_file(folder, list(state.splits))
 
 
+def listed_files(state: State, split: str) -> tuple[list[str], list[str]]:
+    """The files that `state.json` names, and what its fingerprint is made of."""
+    shards = state.splits[split].shards
+    digests = [shard.digest for shard in shards]
+    if state.notes.view:  # `load_from_disk` would give the references in place of the rows, so it must fail
+        return [VIEW_FILE], [*digests, json.dumps(state.notes.view)]
+    return [shard.file.rpartition("/")[2] for shard in shards], digests
+
+
 def _give_name(source: Path, target: Path) -> None:
-    if source != target and not files.link(source, target):
-        target.unlink()
-        files.link(source, target)
+    """By renaming, since some file systems link only within a folder."""
+    try:
+        os.replace(source, target)
+    except FileNotFoundError:  # an earlier try has got this far
+        if not target.exists():
+            raise
 
 
 def fingerprint_of(digests: Iterable[str]) -> str:

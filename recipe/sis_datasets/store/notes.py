@@ -12,7 +12,6 @@ class Code(NamedTuple):
     functions: dict[str, str]  # a digest of each one's own code
     from_row: dict[str, int]  # by split
     details: dict[str, str] | None = None  # for `transform` and `map_func`: defaults, helpers and tables too
-    from_input: int | None = None  # source rows that had been through the functions
 
 
 @dataclass
@@ -30,6 +29,9 @@ class Notes:
     unseen: dict[str, list[str]] = field(default_factory=dict)  # columns that an option names and no row has had yet
     partial: str | None = None  # a file of finished calls whose unit is not written yet
     transformed: str | None = None  # the kept result of a bucket-wide transform
+    null_types: dict[str, Any] = field(default_factory=dict)  # by track: the types that its null columns came with
+    replaced: list[str] = field(default_factory=list)  # the parent's columns that added ones replace
+    reused: dict[str, list[int]] = field(default_factory=dict)  # by split: the items and rows that `reuse` gave
     staged: bool = False  # the source must be staged, whatever its first rows suggest
     repaired: bool = False  # finished once, and opened again to redo damaged shards
     sealed: bool = False

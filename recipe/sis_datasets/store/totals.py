@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from .layout import FORMAT_VERSION
 from .model import State, Track
 
 COUNTS = ("rows_in", "dropped", "bad_rows", "rows", "bytes", "shards")
@@ -13,6 +14,7 @@ COUNTS = ("rows_in", "dropped", "bad_rows", "rows", "bytes", "shards")
 def of_track(track: Track) -> dict[str, Any]:
     at = track.at
     totals = dict(zip(COUNTS, (at.rows_in, at.dropped, at.bad, track.rows, track.size, len(track.shards))))
+    totals |= {"unread_bytes": at.unread} if at.unread else {}
     return totals if at.microseconds is None else {**totals, "microseconds": at.microseconds}
 
 
@@ -32,3 +34,18 @@ def with_hours(totals: dict[str, Any]) -> dict[str, Any]:
     """Durations are summed as whole microseconds, so that the order of summing changes nothing."""
     shown = {key: count for key, count in totals.items() if key != "microseconds"}
     return {**shown, "hours": totals["microseconds"] / 3.6e9} if "microseconds" in totals else shown
+
+
+def of_output(states: Mapping[int, State]) -> dict[str, Any]:
+    """What `stats.json` holds, from the finished buckets."""
+    parts: dict[str, dict[str, dict[str, Any]]] = {}
+    for bucket, state in states.items():
+        for split, track in state.splits.items():
+            reused = dict(zip(("reused_items", "reused_rows"), state.notes.reused.get(split, ())))
+            parts.setdefault(split, {})[str(bucket)] = of_track(track) | reused
+    splits = {
+        split: {**with_hours(summed(own.values())), "buckets": {name: with_hours(part) for name, part in own.items()}}
+        for split, own in parts.items()
+    }
+    total = summed(part for own in parts.values() for part in own.values())
+    return {"format": FORMAT_VERSION, **with_hours(total), "splits": splits}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from ..columns.widen import Origins
 from ..errors import BadValue, DataError, OutputError
 from . import lineage
 from .log import Attempt
-from .model import BAD, Position, Shard, Track
+from .model import Position, Shard, Track
 from .reader import Damage, ShardReader
 from .shard import Encoder, ShardWriter, digest_of, message_of
 
@@ -102,23 +102,23 @@ class TrackWriter:
             raise OutputError(f"{source}: the committed part of this shard is damaged: {error}") from None
         self.track.shards[-1] = measured(shard._replace(file=self._attempt.relative(writer.path)), writer, "open")
 
-    def append(self, rows: Rows, after: Position) -> None:
-        """Add a unit. If this raises, the track must not be committed."""
-        if len(rows):
+    def append(self, parts: Iterable[Rows], after: Position) -> None:
+        """Add a unit, which may come in parts. If this raises, the track must not be committed."""
+        before, skip = self.track.at, 0
+        first_row = before.rows_out
+        for rows in filter(len, parts):
             self._widen(rows)
-        before, first_row = self.track.at, self.track.at.rows_out
-        for skip, part in enumerate(self.batches(rows, first_row)):
-            parts = self.encode(part, first_row)
-            if self._open and self._is_full(self._open, sum(map(len, parts)), after):
-                self._close()
-            if not self._open:
-                self._begin(first_row, before, skip)
-            assert self._open
-            self._open.append(len(part), parts)
-            self.track.shards[-1] = self.track.shards[-1]._replace(end=after)
-            first_row += len(part)
+            for batch in self.batches(rows, first_row):
+                encoded = self.encode(batch, first_row)
+                if self._open and self._is_full(self._open, sum(map(len, encoded)), after):
+                    self._close()
+                if not self._open:
+                    self._begin(first_row, before, skip)
+                assert self._open
+                self._open.append(len(batch), encoded)
+                self.track.shards[-1] = self.track.shards[-1]._replace(end=after)
+                first_row, skip = first_row + len(batch), skip + 1
         self.track.at = after
-        self.track.entries[BAD].pending += map(vars, rows.bad)
 
     def batches(self, rows: Rows, first_row: int) -> Iterator[Rows]:
         borders = np.cumsum(self._shard_rows or [0]) - first_row
@@ -200,12 +200,11 @@ class TrackWriter:
             self.track.shards[-1] = measured(self.track.shards[-1], self._open, "open")
         self.closed_one = False
 
-    def finish(self, features_if_empty: Callable[[], Features]) -> None:
-        """Close the last shard, and bring the earlier ones to the final types."""
+    def finish(self, features: Features) -> None:
+        """Close the last shard, and bring all to `features`, which are the track's own or wider."""
         track = self.track
-        if track.features is None:
-            track.features = features_if_empty()
-            self._encoder = Encoder(track.features)
+        if features != track.features:
+            track.features, self._encoder = features, Encoder(features)
         if self._open:
             track.shards[-1] = track.shards[-1]._replace(end=track.at)
             self._close()
@@ -214,12 +213,12 @@ class TrackWriter:
             self._close()
         for index, shard in enumerate(track.shards):
             if shard.types != self._encoder.types:
-                self._attempt.commit()
+                self._attempt.commit()  # frees the shard that the last round has replaced
                 writer = self.new_shard()
                 recast(self._attempt.folder / shard.file, None, writer)
                 self.close_as(index, writer)
         track.done = True
 
-    def abandon(self) -> None:
+    def close(self) -> None:
         if self._open:
             self._open.abandon()

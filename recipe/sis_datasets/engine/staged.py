@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from ..columns.rows import Rows, concat
 from ..sources.units import CALL_BYTES, Unit
 from ..store.model import Cursor, Track
 from ..store.reader import ShardReader, Slot
+from ..store.writer import batch_limit
 
 
 @dataclass
@@ -27,7 +28,7 @@ class StagedFeed:
 
     def units(
         self, start: Cursor, stop: Cursor | None = None, batch_size: int = 1, *, lazy: bool = False
-    ) -> Iterator[Unit]:
+    ) -> Generator[Unit, None, None]:
         row_size = self.size // max(self.count, 1) + 1
         step = min(max(self.unit_bytes // row_size, 1), 65_536)
         if step >= batch_size or self.exact or batch_size * row_size <= CALL_BYTES:
@@ -38,25 +39,18 @@ class StagedFeed:
             rows = self.rows(at, end := min(at + step, self.count))
             yield Unit(rows, len(rows) * row_size, Cursor(row=end), end / self.count)
 
-    def holds_much(self, cursor: Cursor) -> bool:
-        return False
-
-    def committed(self, cursor: Cursor) -> None:
-        pass
-
 
 class TrackRows:
-    """Any range of a finished track's rows, with their lineage."""
+    """Any range of a track's rows, with their lineage."""
 
     def __init__(self, folder: Path, track: Track) -> None:
-        self._slots: list[tuple[Path, Slot]] = []
+        self._slots: list[tuple[Path, int | None, Slot]] = []
         self._firsts: list[int] = []
         for shard in track.shards:
-            with ShardReader(folder / shard.file) as reader:
+            with ShardReader(folder / shard.file, shard.limit) as reader:
                 for slot in reader.slots():
-                    self._slots.append((folder / shard.file, slot))
+                    self._slots.append((folder / shard.file, shard.limit, slot))
                     self._firsts.append(shard.first_row + slot.first_row)
-        self._features = track.features or {}
         self._last: tuple[int, Rows] | None = None
 
     def __call__(self, start: int, stop: int) -> Rows:
@@ -68,15 +62,15 @@ class TrackRows:
 
     def _batch(self, index: int) -> Rows:
         if not self._last or self._last[0] != index:
-            path, slot = self._slots[index]
-            with ShardReader(path) as reader:
-                batch = reader.batch(slot)
+            path, limit, slot = self._slots[index]
+            with ShardReader(path, limit) as reader:
+                batch, features = reader.batch(slot), reader.features
             lineage = batch.lineage
             assert lineage
             table = pa.Table.from_batches([batch.data])
             self._last = (
                 index,
-                Rows(table, self._features, lineage.places, lineage.spans, keys=lineage.keys or keys_in(table)),
+                Rows(table, features, lineage.places, lineage.spans, keys=lineage.keys or keys_in(table)),
             )
         return self._last[1]
 
@@ -85,5 +79,5 @@ def keys_in(table: pa.Table) -> list[str] | None:
     return table["__key__"].to_pylist() if "__key__" in table.column_names and not table["__key__"].null_count else None
 
 
-def track_feed(folder: Path, track: Track, unit_bytes: int) -> StagedFeed:
-    return StagedFeed(track.rows, track.size, track.features or {}, TrackRows(folder, track), unit_bytes)
+def track_feed(folder: Path, track: Track, shard_bytes: int) -> StagedFeed:
+    return StagedFeed(track.rows, track.size, track.features or {}, TrackRows(folder, track), batch_limit(shard_bytes))

@@ -1,0 +1,123 @@
+"""The one loop: read from the cursor, run the steps in the workers, append in order, and commit now and then."""
+
+from __future__ import annotations
+
+from contextlib import closing, suppress
+
+from ..columns.features import Features, same
+from ..columns.rows import LOST, BadRow
+from ..columns.widen import widen_all
+from ..errors import SisDatasetsError, SourceError, TypeConflict
+from ..steps import embed
+from ..steps.failures import RowFailure
+from ..store import totals
+from ..store.model import Track
+from ..store.writer import TrackWriter
+from ..transport.source import Withdrawn
+from . import budget, outcome, probing
+from .checkpoints import Checkpoints
+from .flow import Flow, Passage
+from .ledger import Ledger
+from .names import Names
+from .task import Pass, Setback, Task
+
+
+def run_pass(task: Task, one: Pass) -> Setback | None:
+    """Fill the pass's track, from wherever it has got to."""
+    track = task.state.tracks[one.track]
+    try:
+        with closing(writer_for(task, one)) as writer:
+            writer.resume()
+            outcome.count_earlier_hours(task, track)
+            checkpoints, names, ledger = Checkpoints(task, one, writer), Names(task, one), Ledger(task, one)
+            with (
+                task.crew(one.steps) as crew,
+                Flow(ledger.units(track.at.cursor), crew, track.at.rows_mapped, checkpoints.saved, names.gate) as flow,
+            ):
+                setback = _loop(task, one, flow, writer, checkpoints, names, ledger)
+            if setback:
+                return setback
+            ledger.tell()
+            writer.finish(probing.final_features(task, one, track))
+            _report(task, one, writer, 1)
+            checkpoints.finish()
+    except Withdrawn as error:
+        task.reads_early = False
+        return Setback(str(error), from_start=False)
+    return None
+
+
+def _loop(
+    task: Task, one: Pass, flow: Flow, writer: TrackWriter, checkpoints: Checkpoints, names: Names, ledger: Ledger
+) -> Setback | None:
+    track, whole, passage = writer.track, True, None
+    try:
+        for passage in flow:
+            setback = passage and _setback(one, passage, track)
+            if setback:
+                return setback
+            if passage and passage.failure:
+                raise outcome.error_of(task, one, passage, track.at)
+            names.check(flow, passage)
+            if passage:
+                result = outcome.result_of(task, one, passage, track.at, track.features, ledger)
+                _note_place(task, one, result)
+                whole = False
+                writer.append(embed.loaded(result.rows, task.client), result.after)
+                outcome.record(task, one, track, result)
+                whole = True
+                _report(task, one, writer, passage.unit.fraction)
+                if result.rows.bad:
+                    budget.check(task, final=False)
+            checkpoints.commit_if_due(flow)
+    except Withdrawn:
+        raise
+    except (SisDatasetsError, KeyboardInterrupt) as error:
+        if one.source and not isinstance(error, KeyboardInterrupt):
+            one.source.confirm()
+        if whole:
+            # After a conflict of types, the results in hand are what the user has to change.
+            failure = passage.failure if passage else None
+            blameless = isinstance(failure, RowFailure) and failure.skippable
+            keep = blameless or isinstance(error, SourceError | KeyboardInterrupt)
+            checkpoints.commit(flow.unwritten() if keep else {})
+        raise
+    return None
+
+
+def writer_for(task: Task, one: Pass) -> TrackWriter:
+    label = {"bucket": task.bucket, "concurrent": task.spec.concurrent, "split": one.split}
+    track = task.state.tracks[one.track]
+    return TrackWriter(task.attempt, track, label, one.url_of, task.spec.shard_bytes, one.shard_rows)
+
+
+def _setback(one: Pass, passage: Passage, track: Track) -> Setback | None:
+    if one.promised is not None and passage.inputs and not _fits(passage.inputs, one):
+        return Setback("later rows have wider types than the map_opts function was shown", staged=True)
+    late = one.steps[-1].replaced_late(passage.rows, track.features) if one.steps and not passage.failure else ()
+    return Setback(f"the function replaces {late} only in later rows", replaced=late) if late else None
+
+
+def _fits(inputs: list[Features], one: Pass) -> bool:
+    assert one.promised is not None
+    with suppress(TypeConflict):
+        return len(inputs) <= one.shown_at or same(widen_all(one.promised, inputs[one.shown_at]), one.promised)
+    return False
+
+
+def _note_place(task: Task, one: Pass, result: outcome.Result) -> None:
+    rows = result.rows
+    if len(rows) and (rows.spans is None or rows.spans[0] != LOST):
+        first = one.named(BadRow(int(rows.places[0]), ""))
+        task.reporter.where = f", at {first.file}, {first.position}"
+
+
+def _report(task: Task, one: Pass, writer: TrackWriter, fraction: float) -> None:
+    writer.measure()
+    track, (start, stop) = writer.track, one.share
+    staging = not any(track is out for out in task.state.splits.values())
+    sums = totals.summed([totals.of_track(track)]) if staging else totals.of_bucket(task.state)
+    task.reporter.advance(start + (stop - start) * fraction, sums)
+    if one.source:
+        earlier = list(task.items.values())[: list(task.items).index(one.split)]
+        task.reporter.files_done = sum(map(len, earlier)) + one.source.index(track.at.cursor)

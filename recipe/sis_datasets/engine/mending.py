@@ -1,0 +1,72 @@
+"""Makes again the shards that `repair` has set aside."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+
+from ..columns.rows import Rows
+from ..steps import embed
+from ..store.model import Position
+from ..store.writer import TrackWriter
+from . import code, outcome
+from .flow import Flow
+from .ledger import Ledger
+from .loop import writer_for
+from .task import Pass, Setback, Task
+
+log = logging.getLogger("sis_datasets")
+
+
+def mend(task: Task, one: Pass) -> Setback | None:
+    for index, shard in enumerate(task.state.tracks[one.track].shards):
+        if shard.state == "void":
+            task.reporter.phase = f"repairing {shard.file}"
+            if not _made_again(task, one, writer_for(task, one), index):
+                return Setback(f"{shard.file} cannot be made again from the same rows")
+            task.commit()
+    return None
+
+
+def _made_again(task: Task, one: Pass, writer: TrackWriter, index: int) -> bool:
+    old = writer.track.shards[index]
+    at, skip, left = old.start, old.skip, old.batches
+    ledger, shard = Ledger(task, one, recording=False), writer.new_shard()
+    try:
+        with (
+            task.crew(one.steps) as crew,
+            Flow(ledger.units(at.cursor, old.end.cursor), crew, at.rows_mapped, {}) as flow,
+        ):
+            for passage in filter(None, flow if left else ()):
+                if passage.failure:
+                    raise outcome.error_of(task, one, passage, at)
+                result = outcome.result_of(task, one, passage, at, writer.track.features, ledger)
+                for first_row, batch in _batches(task, writer, result.rows, at):
+                    if not skip and left:
+                        shard.append(len(batch), writer.encode(batch, first_row))
+                        left -= 1
+                    skip = max(skip - 1, 0)
+                at = result.after
+                if not left:
+                    break
+        writer.close_as(index, shard)
+    finally:
+        shard.abandon()
+    new = writer.track.shards[index]
+    if new.digest == old.digest:
+        return True
+    # A function that is not deterministic gives other bytes for the same rows. So would other code or sources.
+    same_rows = new.rows == old.rows and at.rows_out == old.end.rows_out and at.rows_in <= old.end.rows_in
+    same_code = all(code.is_same(version, code.of(task.spec)) for version in task.state.notes.code)
+    accepted = bool(same_rows and same_code and one.steps and one.source and not one.source.chunker.stamps)
+    if accepted:
+        log.warning("%s was made again from the same rows, but its bytes differ", old.file)
+    return accepted
+
+
+def _batches(task: Task, writer: TrackWriter, rows: Rows, before: Position) -> Iterator[tuple[int, Rows]]:
+    first_row = before.rows_out
+    for part in embed.loaded(rows, task.client):
+        for batch in writer.batches(part, first_row):
+            yield first_row, batch
+            first_row += len(batch)

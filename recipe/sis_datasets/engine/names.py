@@ -1,0 +1,89 @@
+"""Finds a misspelt column within the first rows, and tells of a function that answers only now and then."""
+
+from __future__ import annotations
+
+import difflib
+import logging
+from collections.abc import Sequence
+
+from ..errors import SpecError
+from ..sources.survey import survey
+from ..steps.map import ANSWERED, DECLARED, REMOVED, SILENT
+from ..store.model import State
+from .flow import Flow, Passage
+from .task import Pass, Task
+
+log = logging.getLogger("sis_datasets")
+_SOURCE = "source"
+_FIRST_ROWS = 256
+_OPTIONS = {_SOURCE: "load_dataset_opts", REMOVED: "remove_columns", DECLARED: "map_opts['features']"}
+
+
+class Names:
+    """Keeps `Notes.unseen` up to date during a pass."""
+
+    def __init__(self, task: Task, one: Pass) -> None:
+        self._task, self._notes = task, task.state.notes
+        wanted = {option: names for step in one.steps for option, names in step.wanted_columns().items() if names}
+        if one.source:
+            declared = task.shape.features if "features" in task.spec.load_opts else None
+            wanted[_SOURCE] = task.shape.columns or list(declared or ())
+        self._notes.unseen = {option: list(names) for option, names in wanted.items()} | self._notes.unseen
+        self._options = [option for option in wanted if option != DECLARED and self._notes.unseen[option]]
+        self.gate = _FIRST_ROWS if self._options and one.steps else None
+
+    def check(self, flow: Flow, passage: Passage | None) -> None:
+        seen = flow.seen()
+        self._notes.unseen = {
+            option: [name for name in names if (option, name) not in seen]
+            for option, names in self._notes.unseen.items()
+        }
+        self._warn_of_silence(seen)
+        if self._options and (flow.at_gate or (passage and len(passage.unit.rows))):
+            # A step that no row has reached yet has seen no column, and can tell nothing.
+            reached = [option for option in self._options if option == _SOURCE or any(o == option for o, _ in seen)]
+            for option in reached:
+                self._look_for(option, sorted({name for other, name in seen if other == option}))
+                self._options.remove(option)
+            flow.open_gate()
+
+    def _look_for(self, option: str, real: list[str]) -> None:
+        """Other items may still bring the columns, so as many as can be had quickly are asked."""
+        task, names = self._task, self._notes.unseen[option]
+        if not names:
+            return
+        found, complete = survey(task.shape, task.job.plan, task.client, task.attempt.home / "survey", names)
+        absent, real = [name for name in names if name not in found], found if option == _SOURCE else real
+        if not absent:
+            return
+        others = [name for name in real if name not in task.spec.load_opts.get("columns", ())] or real
+        alike = any(difflib.get_close_matches(name.lower(), [other.lower() for other in others]) for name in absent)
+        message = f"{_OPTIONS.get(option, option)} names the columns {absent}, but the rows have {real}"
+        if complete or (alike and not task.shape.source.has_members):
+            raise SpecError(message)
+        log.warning("%s so far. Unless a later file brings them, that is an error at the end", message)
+
+    def _warn_of_silence(self, seen: set[tuple[str, str]]) -> None:
+        for kind, function in seen:
+            if kind == SILENT and (ANSWERED, function) in seen and self._task.job.is_news(f"{SILENT} {function}"):
+                log.warning(
+                    "%s returns None for some rows and a dict for others. None keeps a row as it is, and new columns"
+                    " are null there. To drop rows, use Filter",
+                    function,
+                )
+
+
+def check_all_seen(states: Sequence[State]) -> None:
+    """An option that names a column is wrong if no bucket has met that column."""
+    filled = [state for state in states if any(track.at.rows_in for track in state.tracks.values())]
+    has_rows = any(track.rows for state in filled for track in state.splits.values())
+    for option, names in filled[0].notes.unseen.items() if filled else ():
+        absent = [name for name in names if all(name in state.notes.unseen.get(option, ()) for state in filled)]
+        if absent and (has_rows or option not in (REMOVED, DECLARED)):
+            real = list(
+                {name: 0 for state in filled for track in state.splits.values() for name in track.features or ()}
+            )
+            raise SpecError(
+                f"{_OPTIONS.get(option, option)} names the columns {absent}, which no row has."
+                f" The others are {[name for name in real if name not in absent]}"
+            )

@@ -1,0 +1,102 @@
+"""What a unit comes to: its rows and the totals after it, or its error."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ..columns.features import Features
+from ..columns.rows import Rows
+from ..errors import DataError
+from ..steps import dropping, embed
+from ..steps.dropping import Dropped
+from ..steps.failures import RowFailure
+from ..store.entries import Entry
+from ..store.model import BAD, DROPPED, UNITS, Position, Track
+from ..store.reader import ShardReader
+from .flow import Passage
+from .ledger import Ledger
+from .nulls import remember_types
+from .task import Pass, Task
+
+_SKIP_ADVICE = " (With on_error='skip', a rerun goes on from here and records what it leaves out.)"
+
+
+class Result(NamedTuple):
+    rows: Rows
+    after: Position
+    dropped: list[Dropped]
+    entry: Entry | None  # for the ledger
+    given: Features
+
+
+def result_of(
+    task: Task, one: Pass, passage: Passage, before: Position, written: Features | None, ledger: Ledger
+) -> Result:
+    rows = passage.rows
+    rows = one.steps[-1].completed(rows, written) if one.steps and len(rows) else rows
+    rows = embed.loadable(rows) if len(rows) else rows
+    if rows.bad and not task.spec.skip_bad_rows:
+        passage.failure = RowFailure(rows.bad[0], DataError, True)
+        raise error_of(task, one, passage, before)
+    whole = ledger.settled(passage, rows, before.rows_out)
+    rows = replace(whole.rows, bad=tuple(map(one.named, whole.rows.bad)))
+    traceable = one.steps and one.source and len(rows) and (rows.spans is None or not rows.spans.any())
+    kept = 1 + int(np.count_nonzero(np.diff(rows.places))) if traceable else len(rows)
+    seconds = dropping.seconds_of(rows, task.job.duration_columns) if len(rows) else None
+    after = Position(
+        cursor=passage.unit.end,
+        rows_in=before.rows_in + (whole.taken + whole.unparsed if one.source else 0),
+        rows_mapped=before.rows_mapped + passage.numbered + (whole.taken - len(passage.unit.rows) if one.steps else 0),
+        rows_out=before.rows_out + len(rows),
+        dropped=before.dropped + max(whole.taken - kept - (len(rows.bad) - whole.unparsed), 0),
+        bad=before.bad + len(rows.bad),
+        microseconds=_plus(before.microseconds, seconds),
+        unread=before.unread + sum(bad.unread for bad in rows.bad),
+    )
+    return Result(rows, after, whole.dropped, whole.entry, passage.unit.rows.features)
+
+
+def _plus(total: int | None, seconds: np.ndarray | None) -> int | None:
+    return total if seconds is None else (total or 0) + dropping.microseconds(seconds)
+
+
+def record(task: Task, one: Pass, track: Track, result: Result) -> None:
+    """Each entry names the source rows up to its unit's end, so that the lists can be cut where shards are."""
+    upto = {"rows_in": result.after.rows_in}
+    track.entries[BAD].pending += map(vars, result.rows.bad)
+    track.entries[DROPPED].pending += ({**dropped._asdict(), **upto} for dropped in result.dropped)
+    track.entries[UNITS].pending += [{**result.entry, **upto}] if result.entry else []
+    if one.steps and len(result.rows):
+        remember_types(task.state.notes, one.track, result.given, result.rows.features)
+
+
+def count_earlier_hours(task: Task, track: Track) -> None:
+    """Format 1 summed only the durations of a `Transcode`, so rows that it has committed may lack their hours."""
+    features = track.features or {}
+    if track.at.microseconds is not None or not dropping.duration_column(features, task.job.duration_columns):
+        return
+    for shard in track.shards:
+        with ShardReader(pa.memory_map(str(task.attempt.folder / shard.file)), shard.limit) as reader:
+            for slot in reader.slots():
+                table = pa.Table.from_batches([reader.batch(slot, check=False).data])
+                seconds = dropping.seconds_of(Rows(table, reader.features, np.empty(0)), task.job.duration_columns)
+                track.at = track.at._replace(microseconds=_plus(track.at.microseconds, seconds))
+
+
+def error_of(task: Task, one: Pass, passage: Passage, before: Position) -> BaseException:
+    failure = passage.failure
+    if not isinstance(failure, RowFailure):
+        assert failure
+        return failure
+    row = one.named(failure.row)
+    # Where no row has got through yet, all may fail, and skipping them would help nobody.
+    reached_end = passage.slices[-1].values() if passage.slices else ()
+    parsed = row.kind == "data" and bool(passage.unit.rows.bad) and len(passage.unit.rows) > 0
+    finished = passage.step == len(one.steps) and len(passage.rows) > 0
+    hopeful = before.rows_out or before.dropped or parsed or finished or any(reached_end)
+    advice = _SKIP_ADVICE if failure.skippable and hopeful and task.job.may_skip else ""
+    return failure.kind(f"{row}{advice}" + (f"\n{row.traceback}" if row.traceback else ""))

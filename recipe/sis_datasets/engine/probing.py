@@ -1,0 +1,89 @@
+"""Learns columns from a few first rows: for a `map_opts` function, and for a split that has no rows here."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
+
+from ..columns.features import Features
+from ..columns.rows import Rows
+from ..errors import DataError, FunctionError
+from ..sources.base import LOAD
+from ..sources.units import Unit
+from ..steps.base import Step
+from ..store.model import SOURCE, Cursor, Position, Track
+from . import outcome
+from .flow import Flow
+from .nulls import with_remembered_types
+from .task import Pass, Task
+
+log = logging.getLogger("sis_datasets")
+_PROBE_UNITS = 4
+
+
+def first_rows(task: Task, split: str, steps: list[Step]) -> Rows:
+    """From the bucket's own items, or for an empty bucket from the split's first."""
+    feed = task.feed(split)
+    rows = _first_result(task, Pass(split, feed, steps, feed))
+    if len(rows) or (feed.items and feed.items[0].number == 0):
+        return rows
+    feed = task.feed(split, task.job.plan.first_files(split))
+    return _first_result(task, Pass(split, feed, steps, feed))
+
+
+def _first_result(task: Task, one: Pass) -> Rows:
+    rows, cursor = Rows.empty(), Cursor()
+    for _ in range(_PROBE_UNITS):
+        with closing(one.feed.units(cursor, None, one.call_rows, lazy=True)) as units:  # ends the reader's threads
+            unit = next(units, None)
+        if unit is None:
+            break
+        cursor, unit = unit.end, unit._replace(rows=replace(unit.rows, bad=()))
+        with task.crew(one.steps) as crew, Flow(_just(unit), crew, 0, {}) as flow:
+            passage = next(filter(None, flow))
+        if passage.failure:
+            raise outcome.error_of(task, one, passage, Position())
+        rows = one.steps[-1].completed(passage.rows, None) if one.steps and len(passage.rows) else passage.rows
+        if len(rows):
+            break
+    return rows
+
+
+def _just(unit: Unit) -> Generator[Unit, None, None]:
+    yield unit
+
+
+def final_features(task: Task, one: Pass, track: Track) -> Features:
+    """The track's columns. Without rows, those that it would have had."""
+    if track.features is not None:
+        return with_remembered_types(task.state.notes, one.track, track.features)
+    known = task.shape.features if one.source else one.feed.features
+    stated = one.steps[-1].features_without_rows({}) if one.steps else known
+    if stated:
+        return stated
+    try:
+        features = _probed(task, one).features
+        if not features and not known and one.split in task.items:
+            known = first_rows(task, one.split, []).features
+    except (DataError, FunctionError) as error:
+        log.warning("split %s has no rows here, and its columns cannot be learned: %s", one.split, error)
+        features = {}
+    if features:
+        return features
+    for step in one.steps:  # as in `datasets`, where the function never runs
+        known = step.features_without_rows(known or {})
+    return {name: feature for name, feature in (known or {}).items() if name != LOAD}
+
+
+def _probed(task: Task, one: Pass) -> Rows:
+    if not task.spec.stages_bucket or one.track.startswith(SOURCE):
+        return first_rows(task, one.split, [*one.earlier_steps, *one.steps])
+    from .whole_bucket import WholeBucket
+
+    whole = WholeBucket(task)
+    result = whole.on_rows({split: first_rows(task, split, one.earlier_steps) for split in task.items})
+    if one.split not in result.splits:
+        return Rows.empty()
+    return _first_result(task, Pass(one.split, whole.feeds(result)[one.split][0], one.steps, None))

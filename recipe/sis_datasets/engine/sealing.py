@@ -1,0 +1,62 @@
+"""What a bucket notes at its start and at its end, and how it becomes a finished folder."""
+
+from __future__ import annotations
+
+from ..steps.dropping import duration_column
+from ..store import manifest, records
+from ..store.log import Attempt
+from ..store.model import DROPPED, ENTRY_KINDS, UNITS
+from . import code
+from .names import check_all_seen
+from .task import Task
+
+
+def begin(task: Task) -> None:
+    notes, header = task.state.notes, task.job.plan.header
+    if notes.repaired:
+        return
+    code.begin(task.state, code.of(task.spec))
+    notes.plan, notes.parents = header.id, header.parents
+    notes.view = task.shape.source.view(task.items, task.spec, task.attempt.folder)
+
+
+def seal(task: Task) -> None:
+    state, notes = task.state, task.state.notes
+    if task.spec.buckets == 1:
+        check_all_seen([state])
+    notes.bucket, notes.concurrent, notes.builder = task.bucket, task.spec.concurrent, task.job.plan.header.builder
+    if not notes.repaired:
+        columns = (duration_column(track.features or {}, task.job.duration_columns) for track in state.splits.values())
+        notes.duration_column = next(
+            filter(None, columns), task.job.plan.header.duration_column if notes.view else None
+        )
+        notes.dropped, notes.reused, notes.history = _dropped(task), _reused(task), task.reporter.history()
+    notes.sealed = True
+    task.attempt.commit()
+
+
+def _dropped(task: Task) -> dict[str, dict[str, list]]:
+    """By split and step, the rows and their microseconds. What no step owns up to has gone in a transform or batch."""
+    sums: dict[str, dict[str, list]] = {split: {} for split in task.state.splits}
+    for entry in records.with_splits(task.attempt.entries(DROPPED)):
+        rows, time = sums.setdefault(entry["split"], {}).get(entry["step"], (0, None))
+        time = time if entry["microseconds"] is None else (time or 0) + entry["microseconds"]
+        sums[entry["split"]][entry["step"]] = [rows + entry["rows"], time]
+    for split, track in task.state.splits.items():
+        rest = track.at.dropped - sum(rows for rows, _ in sums[split].values())
+        if rest > 0:
+            sums[split]["transform" if task.spec.transforms else "map_func"] = [rest, None]
+    return {split: steps for split, steps in sums.items() if steps}
+
+
+def _reused(task: Task) -> dict[str, list[int]]:
+    sums: dict[str, list[int]] = {split: [0, 0] for split in task.state.splits if task.spec.reuse}
+    for entry in records.with_splits(task.attempt.entries(UNITS)) if sums else ():
+        sums[entry["split"]] = [total + more for total, more in zip(sums[entry["split"]], entry["reused"])]
+    return sums
+
+
+def publish(attempt: Attempt) -> None:
+    for kind in () if attempt.state.notes.repaired else ENTRY_KINDS:
+        records.write(attempt.folder, kind, records.with_splits(attempt.entries(kind)))
+    manifest.publish(attempt.folder, attempt.state)

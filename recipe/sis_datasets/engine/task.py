@@ -1,0 +1,147 @@
+"""What the parts of the engine are given: the job, one attempt at one bucket, and one pass over one split."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ..columns.features import Features
+from ..columns.rows import LOST, ROW_BITS, ROW_MASK, BadRow
+from ..plan.filelist import FileList
+from ..plan.planfile import Plan
+from ..sources.chunks import Chunker
+from ..sources.feed import SourceFeed
+from ..sources.shaping import Shape
+from ..spec import ReadsAudio, Spec
+from ..steps.base import Step
+from ..store.log import Attempt
+from ..store.model import Position, State
+from ..transport.client import Client
+from .crew import Crew, Workers
+from .reporter import Reporter
+from .staged import StagedFeed
+
+# Commits come soon at first, so that even a short attempt gets somewhere.
+FIRST_COMMIT_SECONDS, COMMIT_SECONDS = 0.5, 15.0
+
+
+@dataclass
+class Job:
+    """What all buckets that one process runs have in common."""
+
+    spec: Spec
+    plan: Plan
+    workers: Workers
+    redo_old_code: bool = False
+    may_skip: bool = True  # whether the user can turn on_error='skip' on for these rows
+    said: set[str] = field(default_factory=set)  # the warnings that were given
+
+    @property
+    def duration_columns(self) -> list[str]:
+        """Those to prefer to the shared rule's: what a function makes, then what the source knows."""
+        made = [function.duration_column for function in self.spec.callables if isinstance(function, ReadsAudio)]
+        return [name for name in (*made, self.plan.header.duration_column) if name]
+
+    def is_news(self, warning: str) -> bool:
+        news = warning not in self.said
+        self.said.add(warning)
+        return news
+
+
+@dataclass
+class Task:
+    """One attempt at one bucket."""
+
+    job: Job
+    bucket: int
+    items: dict[str, FileList]
+    attempt: Attempt
+    client: Client
+    reporter: Reporter
+    shape: Shape
+    interval: float = field(default_factory=lambda: FIRST_COMMIT_SECONDS)  # until the next commit
+    reads_early: bool = True  # until a download has had to take bytes back
+
+    @property
+    def spec(self) -> Spec:
+        return self.job.spec
+
+    @property
+    def state(self) -> State:
+        return self.attempt.state
+
+    @property
+    def scratch(self) -> Path:
+        return self.attempt.store / "scratch"
+
+    def feed(self, split: str, items: FileList | None = None) -> SourceFeed:
+        """Of the bucket's items, or of these others."""
+        folder = f"{'spool' if items is None else 'probe'}-{list(self.items).index(split)}"
+        chunker = Chunker(self.shape, self.client, self.attempt.store / folder, self.attempt.claimed)
+        chunker.versions = dict(self.state.notes.versions.get(split, {}) if items is None else {})
+        return SourceFeed(chunker, self.items[split] if items is None else items)
+
+    @contextmanager
+    def crew(self, steps: Sequence[Step]) -> Iterator[Crew]:
+        with self.reporter.paused():
+            crew = Crew(steps, self.job.workers, self.spec.skip_bad_rows, self.job.duration_columns)
+        try:
+            yield crew
+        finally:
+            crew.close()
+
+    def commit(self) -> None:
+        self.attempt.commit()
+        self.reporter.committed()
+
+
+@dataclass
+class Pass:
+    """One run of the loop: a feed's units through steps into a track."""
+
+    split: str
+    feed: SourceFeed | StagedFeed
+    steps: list[Step]
+    origin: SourceFeed | None  # whose items its lineage counts in
+    start: Position = Position()  # the totals of earlier passes
+    promised: Features | None = None  # the columns that a `map_opts` function was shown, if not with all rows
+    shown_at: int = 0  # the step whose input `promised` tells of
+    earlier_steps: list[Step] = field(default_factory=list)  # those that its feed has been through
+    track: str = ""
+    shard_rows: list[int] | None = None  # of each shard, where `num_shards` decides
+    share: tuple[float, float] = (0, 0)  # the part of the bucket's progress that it spans
+
+    @property
+    def source(self) -> SourceFeed | None:
+        """The feed, if that is the source itself."""
+        return self.origin if self.origin is self.feed else None
+
+    @property
+    def call_rows(self) -> int:
+        """Units are cut at multiples of this."""
+        return next((step.call_rows for step in self.steps if step.fills_calls), 1)
+
+    def url_of(self, number: int) -> str:
+        return self.origin.url_of(number) if self.origin else "the transform's result"
+
+    def named(self, row: BadRow) -> BadRow:
+        """With its file and position."""
+        if row.place == LOST or not self.origin:
+            return replace(row, file="the transform's result", position="a row of unknown origin")
+        url, place = self.url_of(row.place >> ROW_BITS), row.place & ROW_MASK
+        where = self.origin.shape.source.position(url, place)
+        if row.kind == "file":
+            where = f"from {where} on" if place else "from its start"
+        return replace(row, file=url, position=where)
+
+
+class Setback(NamedTuple):
+    """Why a pass has given up, and where the bucket goes on from."""
+
+    reason: str
+    from_start: bool = True  # or else from the last commit
+    staged: bool = False  # whether the source must be staged from now on
+    replaced: tuple[str, ...] = ()  # more of a parent's columns that added ones replace

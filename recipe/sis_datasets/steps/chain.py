@@ -1,0 +1,55 @@
+"""A spec's functions as the steps of a pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from ..spec import MapOptions
+from .base import Step
+from .filter import Filter
+from .keep import FilterStep
+from .loading import Loading
+from .map import MapStep
+
+MakeMap = Callable[[Sequence[Callable[..., Any]], MapOptions], MapStep]
+
+
+def map_steps(
+    functions: Sequence[Callable[..., Any]], options: MapOptions, make: MakeMap, *, borrowing: bool = False
+) -> list[Step]:
+    """
+    Neighbouring row functions share a step, so that values pass between them as they are.
+
+    :param borrowing: the rows lack their columns, which only a step from `make` can get
+    """
+    by_calls = options.batched or options.format is not None
+    only_filters = all(isinstance(function, Filter) for function in functions)
+
+    def stands_alone(function: Any) -> bool:
+        if isinstance(function, Filter):
+            return by_calls or only_filters
+        return isinstance(function, Step) or (by_calls and isinstance(function, Loading))
+
+    runs = [(alone, list(run)) for alone, run in groupby(functions, stands_alone)]
+    shaping = bool(options.remove_columns or options.features)
+    if shaping and (not runs or (runs[-1][0] and (not by_calls or all(alone for alone, _ in runs)))):
+        runs.append((False, []))
+    last_map = max((at for at, (alone, _) in enumerate(runs) if not alone), default=-1)
+    steps: list[Step] = []
+    for at, (alone, run) in enumerate(runs):
+        if alone and borrowing:
+            steps += (make([f], MapOptions()) if isinstance(f, Filter) else f for f in run)
+        elif alone:
+            steps += map(_own_step, run)
+        else:
+            steps.append(make(run, options if at == last_map else replace(options, remove_columns=(), features=None)))
+    return steps
+
+
+def _own_step(function: Any) -> Step:
+    if isinstance(function, Loading):
+        return MapStep([function], MapOptions())
+    return FilterStep(function) if isinstance(function, Filter) else function

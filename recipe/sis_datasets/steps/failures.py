@@ -1,0 +1,66 @@
+"""Whose fault a failure in a step is."""
+
+from __future__ import annotations
+
+import errno
+import traceback
+
+from ..columns.rows import LOST, BadRow, Rows
+from ..errors import DataError, FunctionError, SisDatasetsError, SourceError, SpecError
+from ..redact import redact
+
+_NETWORK_MODULES = ("httpx", "httpcore", "requests", "urllib", "aiohttp", "botocore", "socket", "ssl", "http")
+_RESOURCES = ("ENOSPC", "EDQUOT", "ENOMEM", "EMFILE", "ESTALE", "EIO", "ENETUNREACH", "EHOSTUNREACH", "EFBIG")
+
+
+class RowFailure(Exception):
+    """Ends the bucket. `kind` is the error to raise once the row's file is known."""
+
+    def __init__(self, row: BadRow, kind: type[SisDatasetsError], skippable: bool) -> None:
+        super().__init__(row, kind, skippable)
+        self.row, self.kind, self.skippable = row, kind, skippable
+
+
+class Unloadable(DataError):
+    """The source's own loader has refused a row, so no function of the user's is to blame."""
+
+
+def bad_row(rows: Rows, index: int, error: str, kind: str, trace: str | None = None) -> BadRow:
+    lost = rows.spans is not None and rows.spans[index] == LOST
+    place = LOST if lost else int(rows.places[index])
+    return BadRow(place, redact(error), rows.key(index), trace and redact(trace), kind)
+
+
+def failure_of(step: str, rows: Rows, index: int, error: Exception, count: int = 1) -> RowFailure:
+    """For an error in a call with the `count` rows from `index` on."""
+    if isinstance(error, Unloadable):
+        return RowFailure(bad_row(rows, index, str(error), "data"), DataError, is_rows_fault(error))
+    text = str(error) if isinstance(error, SisDatasetsError) else f"{type(error).__name__}: {error}"
+    if isinstance(error, KeyError) and not any(key in rows.features for key in map(str, error.args)):
+        text += f". The columns are {list(rows.features)}"
+    cause = f"{step} failed{f' on the {count} rows from here on' if count > 1 else ''}: {text}"
+    if isinstance(error, SpecError):
+        return RowFailure(bad_row(rows, index, cause, "function"), SpecError, False)
+    trace = "".join(traceback.format_exception(error))
+    return RowFailure(bad_row(rows, index, cause, "function", trace), FunctionError, is_rows_fault(error))
+
+
+def conflict_in(step: str, rows: Rows, error: Exception) -> RowFailure:
+    cause = f"in what {step} returned from here on, {error}. Declare map_opts['features']"
+    return RowFailure(bad_row(rows, 0, cause, "function"), DataError, False)
+
+
+def is_rows_fault(error: BaseException | None) -> bool:
+    """Network faults, a full disk, exhausted memory and wrong options would fail good rows just as well."""
+    for _ in range(20):
+        if error is None:
+            break
+        kinds = (MemoryError, ImportError, ConnectionError, TimeoutError, SourceError, SpecError)
+        modules = (kind.__module__.partition(".")[0].rstrip("2345") for kind in type(error).__mro__)
+        networked = any(module in _NETWORK_MODULES for module in modules)
+        exhausted = "OutOfMemory" in type(error).__name__ or "can't allocate memory" in str(error)
+        starved = isinstance(error, OSError) and errno.errorcode.get(error.errno or 0) in _RESOURCES
+        if isinstance(error, kinds) or networked or exhausted or starved:
+            return False
+        error = error.__cause__ or error.__context__
+    return True
