@@ -33,6 +33,7 @@ __all__ = [
     "open_stream",
     "patch_hf_hub_transient_retries",
     "prepare",
+    "select",
     "verify",
 ]
 

@@ -53,7 +53,7 @@ class Crew:
         return Reply(Rows.empty(bad=[row]), 1) if self.skip and failure.skippable else Reply(None, 0, failure)
 
     def _without_guilty(self, rank: int, step: int, request: Request, failure: RowFailure) -> Reply:
-        """The halves of a call stand for it only if a row is to blame. Otherwise an accident would change the result."""
+        """The halves of a call stand for it only if a row is to blame. Else an accident would change the result."""
         count, halves = len(request.rows), []
         for start, stop in ((0, count // 2), (count // 2, count)):
             half = Request(request.rows.slice(start, stop), [0, stop - start], request.first_index + start, self.skip)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -14,6 +14,7 @@ from ..errors import OutputError
 from ..plan.planfile import Plan
 from ..spec import Access, Spec
 from ..store import layout, manifest, totals
+from ..transport.pace import stagger
 from . import code, planning, validity
 from .bucket import disk_errors, run_bucket
 from .crew import Workers
@@ -53,8 +54,9 @@ def workers_for(spec: Spec, num_proc: int | None = None, cpus: int | None = None
     return Workers(count, max(cpus // count, 1))
 
 
-def run(spec: Spec, plan: Plan, buckets: Iterable[int], workers: Workers, *, redo_old_code: bool = False) -> None:
+def run(spec: Spec, plan: Plan, buckets: Sequence[int], workers: Workers, *, redo_old_code: bool = False) -> None:
     job = Job(spec, plan, workers, redo_old_code or (plan.root / code.REDO_MARK).exists())
+    stagger(min(buckets, default=0))
     for bucket in buckets:
         before = manifest.read_manifest(plan.folder(bucket)) if layout.is_finished(plan.folder(bucket)) else None
         state = run_bucket(job, bucket)

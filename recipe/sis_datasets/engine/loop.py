@@ -44,6 +44,9 @@ def run_pass(task: Task, one: Pass) -> Setback | None:
     except Withdrawn as error:
         task.reads_early = False
         return Setback(str(error), from_start=False)
+    finally:
+        if one.source:
+            one.source.chunker.spool.close()
     return None
 
 

@@ -48,6 +48,7 @@ def resolve(planning: Planning) -> Found:
         raise SpecError(f"revision applies to Hub repos only, and {spec.path} names none")
     source.complete(found, planning)
     found.splits = {name: items[: spec.max_files] for name, items in found.splits.items()}
+    planning.lister.check_downloaded(item for items in found.splits.values() for item in items)
     if split:
         selection.select(found, split, partial(_count, found, planning))
     if spec.balance == "even" and spec.buckets > 1:

@@ -24,8 +24,8 @@ _DOWNLOAD_BYTES = 64 << 20
 
 def survey(shape: Shape, plan: Plan, client: Client, folder: Path, wanted: Collection[str]) -> tuple[list[str], bool]:
     """The columns that were met until all that are wanted were among them, and whether no item can have others."""
-    source, spool, found = shape.source, Spool(client, folder), {}
-    deadline, downloaded, shared = time.monotonic() + _SECONDS, 0, {}
+    source, spool, found = shape.source, Spool(client, folder), dict[str, None]()
+    deadline, downloaded, shared = time.monotonic() + _SECONDS, 0, dict[object, object]()
     options = {key: value for key, value in shape.options.items() if key != "filters"}
     buckets = (plan.files(bucket) for bucket in range(len(plan.header.buckets)))
     try:
@@ -44,5 +44,6 @@ def survey(shape: Shape, plan: Plan, client: Client, folder: Path, wanted: Colle
                     if source.same_columns and len(rows):
                         break
     finally:
+        spool.close()
         files.discard(folder)
     return list(found), True

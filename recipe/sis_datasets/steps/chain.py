@@ -41,7 +41,7 @@ def map_steps(
     steps: list[Step] = []
     for at, (alone, run) in enumerate(runs):
         if alone and borrowing:
-            steps += (make([f], MapOptions()) if isinstance(f, Filter) else f for f in run)
+            steps += (make([f], MapOptions()) if isinstance(f, Filter) else _own_step(f) for f in run)
         elif alone:
             steps += map(_own_step, run)
         else:

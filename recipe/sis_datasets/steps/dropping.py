@@ -25,8 +25,10 @@ class Dropped(NamedTuple):
 
 
 def duration_column(features: Features, preferred: Sequence[str]) -> str | None:
-    numeric = (name for name in preferred if features.get(name, {}).get("dtype", "").startswith(("float", "int")))
-    return next(numeric, None) or roles.find("duration", features)
+    """It may be a field, such as ``json.duration``."""
+    present = (name for name in preferred if roles.path_of(name, features))
+    numeric = (name for name in present if roles.is_number(roles.feature_at(name, features)))
+    return next(numeric, None) or roles.find("duration", features, nested=True)
 
 
 def microseconds(seconds: np.ndarray) -> int:
@@ -36,10 +38,13 @@ def microseconds(seconds: np.ndarray) -> int:
 
 def seconds_of(rows: Rows, preferred: Sequence[str]) -> np.ndarray | None:
     name = duration_column(rows.features, preferred)
-    if name not in rows.features:
+    if not name:
         return None
-    column = buffers.one_chunk(rows.table[name])
-    values, valid = buffers.values_of(column, rows.features[name]["dtype"]), buffers.valid_mask(column)
+    column = buffers.one_chunk(roles.values(rows.table, name, rows.features))
+    values, valid = (
+        buffers.values_of(column, roles.feature_at(name, rows.features)["dtype"]),
+        buffers.valid_mask(column),
+    )
     return np.where(True if valid is None else valid, values, 0).astype(np.float64)
 
 
@@ -48,7 +53,7 @@ def record(step: str, rows: Rows, indices: np.ndarray, seconds: np.ndarray | Non
     if not len(indices):
         return ()
     name = None if rows.keys else roles.find("name", rows.features)
-    keys = [rows.keys[index] for index in indices] if rows.keys else None
+    keys: list[str | None] | None = [rows.keys[index] for index in indices] if rows.keys else None
     if name in rows.features:
         found = rows.table[name].take(buffers.numbers(indices)).to_pylist()
         keys = [None if key is None else str(key) for key in found]

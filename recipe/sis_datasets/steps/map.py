@@ -49,7 +49,7 @@ class MapStep(Step):
         self.call_rows = (options.batch_size or _ALL_ROWS) if options.batched else 1
         self.fills_calls, self.numbers_rows = options.batched, options.with_indices
         self.whole_items = any(isinstance(function, Loading) for function in functions)
-        stated = [function._column_types() for function in functions if isinstance(function, StatesTypes)]
+        stated = [function._column_types() for function in list[object](functions) if isinstance(function, StatesTypes)]
         merged = {name: feature for types in stated for name, feature in types.items()}
         self._typing = Typing(declared(options.features), merged, options.try_original_type)
         self._seen: set[tuple[str, str]] = set()  # in this worker, for this request

@@ -67,7 +67,7 @@ class Typing:
 
 def of_rows(given: Given, results: list[Lazy], typing: Typing) -> Columns:
     """`results` holds a row for each of those given."""
-    names, shape, touched = {}, None, set()
+    names, shape, touched = dict[str, None](), None, set[str]()
     for row in results:
         if (row.deleted, row.assigned.keys()) != shape:
             shape = row.deleted, row.assigned.keys()
