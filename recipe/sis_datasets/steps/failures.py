@@ -34,7 +34,8 @@ def bad_row(rows: Rows, index: int, error: str, kind: str, trace: str | None = N
 def failure_of(step: str, rows: Rows, index: int, error: Exception, count: int = 1) -> RowFailure:
     """For an error in a call with the `count` rows from `index` on."""
     if isinstance(error, Unloadable):
-        return RowFailure(bad_row(rows, index, str(error), "data"), DataError, is_rows_fault(error))
+        cause_kind = SourceError if isinstance(error.__cause__, SourceError) else DataError
+        return RowFailure(bad_row(rows, index, str(error), "data"), cause_kind, is_rows_fault(error))
     text = str(error) if isinstance(error, SisDatasetsError) else f"{type(error).__name__}: {error}"
     if isinstance(error, KeyError) and not any(key in rows.features for key in map(str, error.args)):
         text += f". The columns are {list(rows.features)}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..columns.build import Media
 from ..columns.features import MEDIA, Features, kind
-from ..errors import DataError
+from ..errors import DataError, SourceError
 from ..sources.base import LOAD, Loader
 from .failures import Unloadable
 from .values import Lazy
@@ -22,7 +22,7 @@ class Loading:
     def __call__(self, row: Lazy) -> None:
         try:
             loaded = self.loader(row)
-        except DataError as error:
+        except (DataError, SourceError) as error:
             raise Unloadable(str(error)) from error
         wanted = self.columns or self.features
         for name, value in loaded.items():

@@ -13,7 +13,7 @@ SHARD_VERSION = 1
 
 PLAN = "plan.jsonl"
 STATS = "stats.json"
-CODE = "code.json"
+CODE = "functions.json"
 STORE = ".store"
 MANIFEST = "manifest.json"
 BAD_ROWS = "bad_rows.jsonl"
