@@ -16,7 +16,7 @@ from ..columns.features import MEDIA, STRING, Feature, kind, show
 from ..errors import DataError, SpecError
 from ..sources.outputs.held import CORPUS
 from ..views.candidates import TRAIN, Candidates, Hashes, hashes_of, occurrences
-from ..views.pool import pools_of
+from ..views.pool import inputs_of, pools_of
 
 if TYPE_CHECKING:
     from . import HoldOut, Mix, Take
@@ -175,7 +175,7 @@ def first_of_each(rows: Candidates, column: str) -> np.ndarray:
 def not_in(rows: Candidates, dirs: Any, column: str, split: str | None) -> np.ndarray:
     ours = rows.hashes(column)
     keep = np.ones(len(rows), bool)
-    for pool in pools_of(dirs, split).pools.values():
+    for pool in pools_of(inputs_of(dirs), split).pools.values():
         others = Candidates(pool, np.arange(pool.size))
         try:
             theirs = others.hashes(column)

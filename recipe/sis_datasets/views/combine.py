@@ -15,7 +15,6 @@ import pyarrow as pa
 from .. import files
 from ..columns.features import Features
 from ..console import size_text
-from ..engine.bucket import disk_errors
 from ..errors import OutputError, SpecError
 from ..sources.outputs.audio_forms import warn_if_mixed
 from ..sources.outputs.held import Held, Linker, opened
@@ -57,7 +56,7 @@ def combine(sources: Any, out: str | os.PathLike[str], split: str | None = None)
     stored = {name: [part.stored for part in parts] for name, parts in splits.items()}
     _warn(list(chain.from_iterable(stored.values())))
     state, linker = State(notes=_notes(stored, several, folders)), Linker()
-    with disk_errors(out), draft_in(out.parent, out.name) as draft:
+    with draft_in(out.parent, out.name) as draft:
         (draft / _MARK).touch()
         for name, parts in stored.items():
             state.tracks[OUT + name] = _join(parts, features[name], draft, manifest.split_folder(state, name), linker)

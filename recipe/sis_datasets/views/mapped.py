@@ -14,7 +14,8 @@ from ..columns.features import Features, schema_of
 from ..columns.rows import ROW_BITS, ROW_MASK
 from ..sources.outputs.held import ABSENT, CORPUS, Held, ViewSplit, opened
 from ..sources.outputs.joined import numbered, renumbered
-from ..sources.outputs.references import Fragment, Window, references_in, repeated
+from ..sources.outputs.picking import Fragment
+from ..sources.outputs.references import Window, references_in, repeated
 from ..sources.outputs.sorting import SMALL_ROW_BYTES
 from ..sources.outputs.stored import added_columns
 from .candidates import occurrences

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from .. import files
+from ..columns import roles
 from ..columns.rows import LOST, ROW_BITS, ROW_MASK
 from ..errors import SpecError
 from ..sources.outputs.held import CORPUS, Held
@@ -20,6 +23,7 @@ from ..store.model import Position, Shard
 from ..store.reader import places_of
 from .candidates import Candidates
 from .choosing import corpora_of
+from .light import LightCopy, light_columns
 from .snapshot import bucket_at, require_finished
 
 _STEP = 1 << 18
@@ -28,7 +32,8 @@ _STEP = 1 << 18
 class StoredPool:
     """A `Pool`. The references of all rows are in memory, and columns are read when a step asks for them."""
 
-    def __init__(self, parts: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[Part], scratch: Path | None = None) -> None:
+        """:param scratch: a folder, for a pool that is read several times"""
         joined = Joined(parts)
         self.parts, self.resolver, self.size = parts, joined.resolver, joined.rows
         self.features = self.resolver.features
@@ -38,8 +43,21 @@ class StoredPool:
         for first in range(0, self.size, _STEP):
             self.references[:, first : first + _STEP] = joined.references(first, min(first + _STEP, self.size))
         self.named: set[str] = set()  # the corpora of all splits
+        bulky = any(map(roles.is_bulky, self.features.values()))
+        self._scratch, self._light = scratch, light_columns(self.features) if scratch and bulky else []
 
     def read(self, numbers: np.ndarray, columns: Sequence[str]) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
+        if self.size and set(self.resolver.outer(columns)) <= set(self._light):
+            return self._light_copy.read(numbers, columns)
+        return self._from_shards(numbers, columns)
+
+    @cached_property
+    def _light_copy(self) -> LightCopy:
+        assert self._scratch
+        batches = self._from_shards(np.arange(self.size), self._light)
+        return LightCopy(self._scratch / files.unique(), batches, self.features)
+
+    def _from_shards(self, numbers: np.ndarray, columns: Sequence[str]) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
         places = self.references[self._layer_with(self.resolver.outer(columns)), numbers]
         if (places[1:] < places[:-1]).any():
             numbers = numbers[np.argsort(places)]
@@ -113,21 +131,21 @@ def _if_ascending(places: np.ndarray, spans: np.ndarray) -> np.ndarray | None:
 class Input(NamedTuple):
     pools: dict[str, StoredPool]
     is_dict: bool
-    folders: list[Path]
-
-    @property
-    def parents(self) -> list[str]:
-        return outputs_of(self.folders)
+    parents: list[str]
 
 
-def pools_of(dirs: Any, split: str | None) -> Input:
+def inputs_of(dirs: Any) -> list[tuple[str | None, Path]]:
+    """The finished buckets, each with its corpus."""
     named = [(corpus, folder) for corpus, each in corpora_of(dirs).items() for folder in buckets_of(each).values()]
-    folders = [folder for _, folder in named]
-    if not folders:
+    if not named:
         raise SpecError("there is nothing to select from")
-    require_finished(map(bucket_at, folders))
+    require_finished(bucket_at(folder) for _, folder in named)
+    return named
+
+
+def pools_of(named: list[tuple[str | None, Path]], split: str | None, scratch: Path | None = None) -> Input:
     splits, several = by_split(named, split)
-    pools = {name: StoredPool(parts) for name, parts in splits.items()}
+    pools = {name: StoredPool(parts, scratch) for name, parts in splits.items()}
     for pool in pools.values():
         pool.named = {corpus for corpus, _ in named if corpus is not None}
-    return Input(pools, several, folders)
+    return Input(pools, several, outputs_of(folder for _, folder in named))

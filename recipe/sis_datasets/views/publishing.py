@@ -24,7 +24,7 @@ from ..columns.rows import ROW_BITS
 from ..errors import OutputError, SpecError
 from ..sources.outputs.held import COPY, SELECTION, Linker, View, ViewSplit, reference_column
 from ..sources.outputs.joined import renumbered
-from ..sources.outputs.source import even_edges
+from ..sources.outputs.windows import even_edges
 from ..store import layout, manifest, totals
 from ..store.model import OUT, Position, State, Track
 from ..store.notes import Notes

@@ -37,13 +37,13 @@ def select(
     if split is not None and not isinstance(split, str):
         raise SpecError(f"split must name one split, not {split!r}")
 
-    from ..engine.bucket import disk_errors
     from . import publishing
-    from .pool import pools_of
+    from .pool import inputs_of, pools_of
     from .selection import chosen
     from .writing import draft_in
 
-    root, given = Path(os.path.realpath(os.path.expanduser(out))), pools_of(dirs, split)
-    publishing.check_place(root, given.folders)
-    with disk_errors(root), draft_in(root, "select") as draft:
-        return publishing.publish(chosen(given, steps, draft), concurrent, draft, root, restart)
+    root, inputs = Path(os.path.realpath(os.path.expanduser(out))), inputs_of(dirs)
+    publishing.check_place(root, [folder for _, folder in inputs])
+    with draft_in(root, "select") as draft:
+        selection = chosen(pools_of(inputs, split, draft), steps, draft)
+        return publishing.publish(selection, concurrent, draft, root, restart)

@@ -15,6 +15,7 @@ import pyarrow as pa
 from .. import files
 from ..columns.cast import to_batch
 from ..columns.rows import Rows
+from ..errors import OutputError, SisDatasetsError
 from ..store import lineage
 from ..store.model import Position, Shard
 from ..store.shard import Encoder, ShardWriter
@@ -31,9 +32,13 @@ def draft_in(parent: Path, name: str) -> Iterator[Path]:
         if files.known_dead({"host": host, "pid": int(pid)}):
             shutil.rmtree(parent / other, ignore_errors=True)
     draft = parent / f"{prefix}{process['host']}@{process['pid']}@{files.unique()}"
-    draft.mkdir()
     try:
+        draft.mkdir()
         yield draft
+    except OSError as error:
+        if isinstance(error, SisDatasetsError):
+            raise
+        raise OutputError(f"{error.filename or parent}: {error.strerror or error}") from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

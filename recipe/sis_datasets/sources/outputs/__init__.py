@@ -1,6 +1,14 @@
 """Earlier outputs, views and `save_to_disk` folders."""
 
-from ..base import Source
-from .source import BUILDER, OutputSource
+from __future__ import annotations
 
-SOURCES: dict[str, Source] = {BUILDER: OutputSource()}
+from typing import Any
+
+
+def __getattr__(name: str) -> Any:
+    """`SOURCES`, on first use. Whoever only reads an output then loads neither the transport nor any format."""
+    if name != "SOURCES":
+        raise AttributeError(name)
+    from .source import BUILDER, OutputSource
+
+    return {BUILDER: OutputSource()}

@@ -1,9 +1,10 @@
-"""Some rows and columns of a shard, without reading the bytes of the others."""
+"""Some rows and columns of some shards, without reading the bytes of the others."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,28 +15,19 @@ from ...columns import buffers
 from ...columns.roles import is_bulky
 from ...errors import DataError
 from ...store.reader import Damage
+from .gathering import Gatherer, Located, locate, read_into, shape_of
 from .held import Held, opened
 
-_SMALL = 16 << 10  # a buffer of this size is read whole
-_GAP = 8 << 10  # and so is a gap of this size between two wanted ranges
-_HEAD = 2 << 10
+OPEN_FILES = 128
+_TINY_ROW_BYTES = 256  # of such rows, one in `_TINY_SHARE` touches every page of a batch
+_TINY_SHARE = 16
 
 
-class Picked(NamedTuple):
-    start: int  # among the rows that were asked for
+class Fragment(NamedTuple):
+    """Some columns of some rows."""
+
     batch: pa.RecordBatch
-
-
-class Scratch:
-    """Memory for one batch at a time, of which only the wanted parts are filled."""
-
-    def __init__(self) -> None:
-        self._memory = memoryview(b"")
-
-    def of(self, size: int) -> memoryview:
-        if size > len(self._memory):
-            self._memory = np.empty(size + size // 4, np.uint8).data
-        return self._memory[:size]
+    positions: np.ndarray  # where its rows belong
 
 
 class Picker:
@@ -43,146 +35,102 @@ class Picker:
 
     def __init__(self, held: Held) -> None:
         self.path = held.path
-        try:
-            with opened(held) as reader:
-                self.schema, features = reader.schema, reader.features
-                slots = [slot for slot in reader.slots() if slot.rows]
-        except Damage as error:
-            raise error.within(held.path) from None
+        with _naming([held.path]), opened(held) as reader:
+            self.schema, features = _shared(reader.schema.remove_metadata()), reader.features
+            slots = [slot for slot in reader.slots() if slot.rows]
         self._bulky = {name for name, feature in features.items() if is_bulky(feature)}
+        self._gathers = all(map(shape_of, self.schema.types))
         self.firsts = np.cumsum([0, *(slot.rows for slot in slots)])
-        self._places = np.array([(slot.offset, slot.size) for slot in slots], np.int64)
+        self.sizes = np.array([slot.size for slot in slots], np.int64)
+        self.offsets = np.array([slot.offset for slot in slots], np.int64)
         self._hashes = None if held.stamp else np.array([int(slot.digest or "0", 16) for slot in slots], np.uint64)
-        self._checked = np.zeros(len(slots), bool)
+        self._unchecked = np.full(len(slots), self._hashes is not None)
 
-    def pick(self, rows: np.ndarray, columns: Sequence[str], scratch: Scratch) -> Iterator[Picked]:
-        """:param rows: ascending, and possibly repeated"""
-        if len(rows) and rows[-1] >= self.firsts[-1]:
-            raise DataError(f"{self.path} has no row {rows[-1]}. Run `sis-datasets verify`")
-        edges = np.searchsorted(rows, self.firsts)
-        # A hash covers a whole batch, so it is checked only where the bulk of that is wanted.
-        main = not self._bulky or not self._bulky.isdisjoint(columns)
-        with open(self.path, "rb", buffering=0) as stream:
-            for index in np.flatnonzero(np.diff(edges)).tolist():
-                start, stop = edges[index : index + 2].tolist()
-                wanted = rows[start:stop] - self.firsts[index]
-                offset = self._places[index, 0]
-                try:
-                    yield Picked(start, self._batch(stream.fileno(), index, wanted, columns, scratch, main))
-                except (Damage, pa.ArrowException, OSError) as error:
-                    if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
-                        raise
-                    message = f"{self.path}: the batch at byte {offset} is damaged: {error}. Run `sis-datasets verify`"
-                    raise Damage("changed bytes", message) from None
+    def ways(self, rows: np.ndarray, edges: np.ndarray, columns: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """
+        For each batch, whether to read it whole, and whether to check its hash even if not.
 
-    def _batch(
-        self, file: int, index: int, wanted: np.ndarray, columns: Sequence[str], scratch: Scratch, main: bool
-    ) -> pa.RecordBatch:
-        offset, size = self._places[index].tolist()
-        count = int(self.firsts[index + 1] - self.firsts[index])
+        :param edges: where each batch's rows begin among the ascending `rows`
+        """
+        wanted, counts = np.diff(edges), np.diff(self.firsts)
+        if self._gathers and self._bulky and self._bulky.isdisjoint(columns):  # a hash covers the audio too
+            return np.zeros(len(counts), bool), np.zeros(len(counts), bool)
+        share = np.where(self.sizes < _TINY_ROW_BYTES * counts, _TINY_SHARE, 2)
         # Whoever takes a batch's first row checks it. So the readers of a shuffled view check each once between them.
-        due = self._hashes is not None and wanted[0] == 0 and not self._checked[index]
-        whole = main and (due or 2 * len(wanted) >= count)
-        everything = len(wanted) == count and bool((np.diff(wanted) == 1).all())
-        uncopied = whole and everything and len(columns) == len(self.schema)
-        sparse = _Sparse(file, offset, memoryview(pa.allocate_buffer(size)) if uncopied else scratch.of(size))
-        if whole:
-            sparse.read(0, size)
-            if self._hashes is not None and xxhash.xxh3_64_intdigest(sparse.memory) != int(self._hashes[index]):
-                raise Damage("changed bytes", "it does not match its hash")
-            self._checked[index] = True
-        else:
-            sparse.read_head()
-        batch = pa.ipc.read_record_batch(sparse.buffer, self.schema).select(columns)
-        if batch.num_rows != count:
-            raise Damage("changed bytes", f"it has {batch.num_rows} rows instead of {count}")
-        if not whole:
-            sparse.fill(batch, wanted)
-        elif self._hashes is None:
+        has_first = rows[np.minimum(edges[:-1], len(rows) - 1)] == self.firsts[:-1]
+        return (share * wanted >= counts) | (not self._gathers), has_first & self._unchecked
+
+    def read(self, file: int, index: int) -> pa.Buffer:
+        data = pa.allocate_buffer(int(self.sizes[index]))
+        read_into(memoryview(data), file, int(self.offsets[index]))
+        if self._hashes is not None and xxhash.xxh3_64_intdigest(data) != int(self._hashes[index]):
+            raise Damage("changed bytes", f"the batch at byte {self.offsets[index]} does not match its hash")
+        self._unchecked[index] = False
+        return data
+
+    def taken(self, file: int, index: int, rows: np.ndarray, columns: Sequence[str]) -> pa.RecordBatch:
+        batch = pa.ipc.read_record_batch(self.read(file, index), self.schema).select(columns)
+        if self._hashes is None:
             batch.validate(full=True)
-        if not uncopied:
-            batch = batch.take(buffers.numbers(wanted))
-        if not whole:
-            batch.validate(full=True)
-        return batch
+        if len(rows) != batch.num_rows or (np.diff(rows) != 1).any():
+            return batch.take(buffers.numbers(rows))
+        return batch if len(columns) == len(self.schema) else pa.concat_batches([batch])  # frees the other columns
 
 
-class _Sparse:
-    """A batch in memory, laid out as in its file. Arrow touches only the bytes of the rows that it is asked for."""
+@lru_cache(256)
+def _shared(schema: pa.Schema) -> pa.Schema:
+    """One object for equal schemas."""
+    return schema
 
-    def __init__(self, file: int, offset: int, memory: memoryview) -> None:
-        self._file, self._offset = file, offset
-        self.memory, self.buffer = memory, pa.py_buffer(memory)
-        self._base = self.buffer.address
 
-    def read(self, start: int, stop: int) -> None:
-        while start < stop:
-            count = os.preadv(self._file, [self.memory[start:stop]], self._offset + start)
-            if not count:
-                raise Damage("truncated", "the file ends inside it")
-            start += count
+@contextmanager
+def _naming(paths: Sequence[str]) -> Iterator[None]:
+    try:
+        yield
+    except (Damage, pa.ArrowException, OSError) as error:
+        if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
+            raise
+        where = paths[0] if len(paths) == 1 else f"{paths[0]}, or one of {len(paths) - 1} other shards,"
+        raise Damage("changed bytes", f"{where} is damaged: {error}. Run `sis-datasets verify --deep`") from None
 
-    def read_head(self) -> None:
-        size = len(self.memory)
-        self.read(0, min(_HEAD, size))
-        self.read(_HEAD, min(8 + int.from_bytes(self.memory[4:8], "little"), size))
 
-    def _read_ranges(self, ranges: Iterable[tuple[int, int]]) -> None:
-        first = last = 0
-        for start, stop in ranges:
-            if start > last + _GAP:
-                self.read(first, last)
-                first = start
-            last = max(last, stop)
-        self.read(first, last)
+class Wanted(NamedTuple):
+    picker: Picker
+    rows: np.ndarray  # ascending, and possibly repeated
+    positions: np.ndarray
 
-    def fill(self, batch: pa.RecordBatch, rows: np.ndarray) -> None:
-        small, large = [], []
-        for array in batch.columns:
-            found = [(part.address - self._base, part.size) for part in array.buffers() if part]
-            small += [(start, start + size) for start, size in found if size <= _SMALL]
-            if any(size > _SMALL for _, size in found):
-                large.append(array)
-        self._read_ranges(sorted(small))
-        for array in large:
-            self._fill(array, rows, rows + 1)
 
-    def _fill(self, array: pa.Array, starts: np.ndarray, stops: np.ndarray) -> None:
-        dtype = array.type
-        if isinstance(dtype, pa.BaseExtensionType):
-            return self._fill(array.storage, starts, stops)
-        own = array.buffers()
-        if own[0]:
-            self._need(own[0], starts // 8, (stops + 7) // 8)
-        if pa.types.is_struct(dtype):
-            for field in range(dtype.num_fields):
-                self._fill(array.field(field), starts, stops)
-        elif pa.types.is_fixed_size_list(dtype):
-            self._fill(array.values, starts * dtype.list_size, stops * dtype.list_size)
-        elif buffers.is_list(dtype):
-            self._fill(array.values, *self._inner(array, own[1], starts, stops, len(array.values)))
-        elif buffers.is_bytes(dtype):
-            self._need(own[2], *self._inner(array, own[1], starts, stops, own[2].size))
-        elif not pa.types.is_null(dtype):
-            self._need(own[1], starts * dtype.bit_width // 8, (stops * dtype.bit_width + 7) // 8)
-
-    def _inner(
-        self, array: pa.Array, buffer: pa.Buffer, starts: np.ndarray, stops: np.ndarray, limit: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Where the values of these strings or lists lie."""
-        width = buffers.offset_type(array.type).itemsize
-        self._need(buffer, starts * width, (stops + 1) * width)
-        offsets = buffers.offsets_of(array)
-        starts, stops = offsets[starts].astype(np.int64), offsets[stops].astype(np.int64)
-        if ((starts < 0) | (starts > stops) | (stops > limit)).any():
-            raise Damage("changed bytes", "a value lies outside its buffer")
-        return starts, stops
-
-    def _need(self, buffer: pa.Buffer, starts: np.ndarray, stops: np.ndarray) -> None:
-        if buffer.size <= _SMALL:
-            return
-        if len(starts) > 16:
-            apart = np.flatnonzero(starts[1:] > stops[:-1] + _GAP)
-            starts, stops = starts[np.append(0, apart + 1)], stops[np.append(apart, -1)]
-        at = buffer.address - self._base
-        self._read_ranges((at + start, at + stop) for start, stop in zip(starts.tolist(), stops.tolist()))
+def pick(shards: Sequence[Wanted], columns: Sequence[str], limit: float) -> Iterator[Fragment]:
+    """
+    :param shards: up to `OPEN_FILES`, of one schema
+    :param limit: the bytes of one column that may be gathered
+    """
+    located: list[Located] = []
+    scattered: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # batches in `located`, rows in them, positions
+    with ExitStack() as stack:
+        files = [stack.enter_context(open(shard.picker.path, "rb", buffering=0)).fileno() for shard in shards]
+        for number, (picker, rows, positions) in enumerate(shards):
+            if rows[-1] >= picker.firsts[-1]:
+                raise DataError(f"{picker.path} has no row {rows[-1]}. Run `sis-datasets verify`")
+            edges = np.searchsorted(rows, picker.firsts)
+            counts, (whole, due) = np.diff(edges), picker.ways(rows, edges, columns)
+            rows, numbers = rows - np.repeat(picker.firsts[:-1], counts), np.full(len(counts), -1)
+            with _naming([picker.path]):
+                for index in np.flatnonzero(counts).tolist():
+                    found = None if whole[index] else locate(files, number, int(picker.offsets[index]))
+                    if found is None:
+                        part = slice(edges[index], edges[index + 1])
+                        yield Fragment(picker.taken(files[number], index, rows[part], columns), positions[part])
+                        continue
+                    if due[index]:
+                        picker.read(files[number], index)
+                    numbers[index] = len(located)
+                    located.append(found)
+            batches = np.repeat(numbers, counts)
+            scattered.append((batches[batches >= 0], rows[batches >= 0], positions[batches >= 0]))
+        if located:
+            batches, rows, positions = map(np.concatenate, zip(*scattered))
+            order = np.argsort(positions)
+            with _naming([shard.picker.path for shard in shards]):
+                gatherer = Gatherer(files, shards[0].picker.schema, located, limit)
+                yield Fragment(gatherer.batch(batches[order], rows[order], columns), positions[order])

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from math import inf
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -12,18 +13,12 @@ from ...columns import buffers, roles
 from ...columns.cast import conform
 from ...columns.features import Features, arrow_type, schema_of
 from ...columns.rows import ROW_BITS, ROW_MASK
+from .gathering import TooLarge
 from .held import CORPUS, Held, reference_column
-from .picking import Picker, Scratch
+from .picking import OPEN_FILES, Fragment, Picker, Wanted, pick
 
 _THIN_COLUMN_BYTES = 64  # a guess, where a shard's size tells only of its audio
 _SLICE_BYTES = 16 << 10  # values of this size are put in order one by one, which saves a copy
-
-
-class Fragment(NamedTuple):
-    """Some columns of some rows."""
-
-    batch: pa.RecordBatch
-    positions: np.ndarray  # where its rows belong
 
 
 class Resolver:
@@ -53,21 +48,32 @@ class Resolver:
         weighted = sum(held.size * held.size // held.rows for held in giving)
         return max(weighted // max(sum(held.size for held in giving), 1), 8)
 
-    def fragments(self, references: np.ndarray, columns: Sequence[str]) -> Iterator[Fragment]:
-        """:param columns: whole columns, as `outer` gives them"""
-        scratch = Scratch()
+    def fragments(self, references: np.ndarray, columns: Sequence[str], limit: float = inf) -> Iterator[Fragment]:
+        """
+        :param columns: whole columns, as `outer` gives them
+        :param limit: raise `TooLarge` once they take about this many bytes
+        """
         for layer in references:
             order = np.argsort(layer, kind="stable")
             places = layer[order]
             edges = np.searchsorted(places, np.arange(len(self.held) + 1) << ROW_BITS)
+            alike: dict[tuple[int, tuple[str, ...]], list[Wanted]] = {}
             for number in np.flatnonzero(np.diff(edges)).tolist():
                 held, part = self.held[number], slice(edges[number], edges[number + 1])
                 names, positions = [name for name in columns if name in held.columns], order[part]
                 if held.corpus is not None and CORPUS in names:
                     names.remove(CORPUS)
                     yield Fragment(pa.record_batch([repeated(held.corpus, len(positions))], [CORPUS]), positions)
-                for start, batch in self.picker(number).pick(places[part] & ROW_MASK, names, scratch) if names else ():
-                    yield Fragment(batch, positions[start : start + batch.num_rows])
+                if names:
+                    wanted = Wanted(self.picker(number), places[part] & ROW_MASK, positions)
+                    alike.setdefault((id(wanted.picker.schema), tuple(names)), []).append(wanted)
+            for (_, chosen), shards in alike.items():
+                for first in range(0, len(shards), OPEN_FILES):
+                    for fragment in pick(shards[first : first + OPEN_FILES], chosen, limit):
+                        limit -= fragment.batch.get_total_buffer_size()
+                        if limit < 0:
+                            raise TooLarge
+                        yield fragment
 
     def window(self, fragments: Iterable[Fragment], rows: int, columns: Sequence[str]) -> Window:
         return Window(fragments, rows, self.features, columns)

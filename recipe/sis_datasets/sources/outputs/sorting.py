@@ -23,7 +23,8 @@ from ...columns import buffers
 from ...columns.rows import ROW_BITS, ROW_MASK
 from ...errors import OutputError
 from .held import ABSENT
-from .references import Fragment, Referring
+from .picking import Fragment
+from .references import Referring
 
 SMALL_ROW_BYTES = 4096  # a page. Larger rows are read where they lie
 STRETCH_BYTES = 32 << 20

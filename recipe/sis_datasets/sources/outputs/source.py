@@ -185,7 +185,9 @@ def _listed_views(spec: Spec) -> dict[str, list[Path]]:
 def _ranges(split: str, parts: list[Stored], spec: Spec) -> tuple[list[Item], list[Any]]:
     rows = Joined([Part(stored) for stored in parts])
     count = max(spec.buckets, len(parts)) if spec.max_files else spec.buckets
-    edges = even_edges(rows.rows, count) if any(stored.view for stored in parts) else _edges_by_bytes(parts, count)
+    edges = (
+        windows.even_edges(rows.rows, count) if any(stored.view for stored in parts) else _edges_by_bytes(parts, count)
+    )
     row_bytes, features = rows.resolver.row_bytes(rows.resolver.features), rows.resolver.features
     whole = [Span(str(stored.folder), stored.split, stored.fingerprint, 0, stored.rows) for stored in parts]
     weight = sum(stored.size for stored in parts) // count + 1  # all alike, so that item `i` goes to bucket `i`
@@ -204,15 +206,10 @@ def _ranges(split: str, parts: list[Stored], spec: Spec) -> tuple[list[Item], li
     return items, [features, row_bytes, list(map(list, whole)), edges, shuffled and not partial]
 
 
-def even_edges(rows: int, count: int) -> list[int]:
-    """Of `count` consecutive parts whose sizes differ by at most one, the larger ones first."""
-    size, larger = divmod(rows, count)
-    return [number * size + min(number, larger) for number in range(count + 1)]
-
-
 def _edges_by_bytes(parts: list[Stored], count: int) -> list[int]:
-    shards = [shard for stored in parts for shard in stored.resolver.held if shard.rows]
-    sizes, rows = np.cumsum([0, *(s.size for s in shards)]), np.cumsum([0, *(s.rows for s in shards)])
+    pickers = [stored.resolver.picker(number) for stored in parts for number in range(len(stored.resolver.held))]
+    sizes = np.cumsum(np.concatenate([[0], *(picker.sizes for picker in pickers)]))
+    rows = np.cumsum(np.concatenate([[0], *(np.diff(picker.firsts) for picker in pickers)]))
     return np.rint(np.interp(np.linspace(0, sizes[-1], count + 1), sizes, rows)).astype(int).tolist()
 
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from math import inf
 from pathlib import Path
 
 import pyarrow as pa
 
 from ...store.writer import BATCH_BYTES
 from . import sorting
-from .references import Fragment, Referring
+from .gathering import TooLarge
+from .picking import Fragment
+from .references import Referring
 
 WINDOW_BYTES = 64 << 20
 _MAX_BATCH_ROWS = 65_536
@@ -30,6 +33,12 @@ class Cuts:
 
     def windows(self, start: int, stop: int) -> list[Range]:
         return [(first, min(first + self.window, stop)) for first in range(start, stop, self.window)]
+
+
+def even_edges(rows: int, count: int) -> list[int]:
+    """Of `count` consecutive parts whose sizes differ by at most one, the larger ones first."""
+    size, larger = divmod(rows, count)
+    return [number * size + min(number, larger) for number in range(count + 1)]
 
 
 def batches_of(rows: Referring, columns: Sequence[str], start: int = 0) -> Iterator[tuple[int, pa.RecordBatch]]:
@@ -54,16 +63,14 @@ def in_windows(
 
 def _direct(rows: Referring, columns: Sequence[str], window: Range, step: int) -> Iterator[tuple[int, pa.RecordBatch]]:
     start, stop = window
-    fragments, size = [], 0
-    for fragment in rows.resolver.fragments(rows.references(start, stop), rows.resolver.outer(columns)):
-        fragments.append(fragment)
-        size += fragment.batch.get_total_buffer_size()
-        if size > _OVERSIZE * WINDOW_BYTES and stop - start > step:
-            break
+    limit = _OVERSIZE * WINDOW_BYTES if stop - start > step else inf
+    try:
+        fragments = list(rows.resolver.fragments(rows.references(start, stop), rows.resolver.outer(columns), limit))
+    except TooLarge:
+        pass
     else:
         yield from cut(rows, columns, window, step, fragments)
         return
-    fragments.clear()
     middle = start + step * max((stop - start) // step // 2, 1)
     yield from _direct(rows, columns, (start, middle), step)
     yield from _direct(rows, columns, (middle, stop), step)
