@@ -1,0 +1,121 @@
+"""Gathers a split's entries, and hands them back by recording."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Iterator
+from itertools import groupby, islice
+from typing import Any
+
+import numpy as np
+
+from ...columns.build import build_table
+from ...columns.features import Features
+from ...columns.widen import widen_all
+from ...errors import DataError
+from .entries import Entry
+from .heap import Heap, digest
+from .manifests import Manifests
+
+_TYPED_AT_ONCE = 4096
+_MAX_SECONDS = 1e7
+
+
+class Collector:
+    def __init__(self, manifests: Manifests) -> None:
+        self.manifests = manifests
+        self._wanted = manifests.planning.spec.load_opts.get("columns")
+        self._heaps: list[Heap] = []
+        self.clear()
+
+    def heap(self) -> Heap:
+        """One that is closed with this collector."""
+        self._heaps.append(Heap(self.manifests.planning.tables))
+        return self._heaps[-1]
+
+    def close(self) -> None:
+        while self._heaps:
+            self._heaps.pop().close()
+
+    def clear(self) -> None:
+        """For a reader that has learnt something which changes its earlier entries."""
+        self.close()
+        self._entries, self._groups, self._starts = self.heap(), array("Q"), array("d")
+        self._features: Features = {}
+        self._untyped: list[Entry] = []
+        self.most_channels = 0
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def add(self, entry: Entry) -> None:
+        problem = entry.problem or _problem(entry)
+        if problem:
+            entry = Entry(entry.manifest, entry.line, entry.id, problem=problem)
+        # Bad rows are groups of their own, so that they spread over the buckets and their budgets.
+        key = f"\0{len(self)}" if problem else entry.id or ""
+        self._groups.append(digest(key if problem else f"{entry.recording}\0{_locations(entry)}"))
+        self._starts.append(entry.start)
+        if entry.channels and len(entry.channels) > self.most_channels:
+            self.most_channels = len(entry.channels)
+        if entry.more:
+            if self._wanted:
+                entry = entry._replace(more={name: entry.more[name] for name in entry.more if name in self._wanted})
+            self._untyped.append(entry)
+            if len(self._untyped) == _TYPED_AT_ONCE:
+                self.features()
+        self._entries.add((key, *entry))
+
+    def features(self) -> Features:
+        """Those of the further columns."""
+        entries, self._untyped = self._untyped, []
+        try:
+            self._widen(entries)
+        except DataError:
+            for entry in entries:
+                self._widen([entry])
+            raise
+        return self._features
+
+    def _widen(self, entries: list[Entry]) -> None:
+        try:
+            self._features = widen_all(self._features, build_table([entry.more or {} for entry in entries])[1])
+        except DataError as error:
+            place = self.manifests.place(entries[0].manifest, entries[0].line)
+            raise DataError(f"{place}: {error}. Mend it, or leave the column out with columns=[...]") from None
+
+    def by_recording(self) -> tuple[int, Iterator[Iterator[Entry]]]:
+        """How many recordings there are, and their entries: in the manifest's order, and within one by their start."""
+        _, firsts, groups = np.unique(np.frombuffer(self._groups, np.uint64), return_index=True, return_inverse=True)
+        order = np.lexsort((np.frombuffer(self._starts), firsts[groups]))
+        recordings = groupby(self._in_order(order), lambda entry: (entry.recording, _locations(entry)))
+        return len(firsts), (entries for _, entries in recordings)
+
+    def _in_order(self, order: np.ndarray) -> Iterator[Entry]:
+        firsts = self._entries.firsts()[order]
+        repeated = (firsts != order).tobytes()
+        for at, record in enumerate(self._entries.take(order)):
+            entry = Entry._make(islice(record, 1, None))
+            if repeated[at]:
+                first = Entry._make(self._entries[firsts[at]][1:])
+                if first.id == entry.id:
+                    problem = f"its id is repeated from {self.manifests.place(first.manifest, first.line)}"
+                    entry = entry._replace(problem=problem)
+            yield entry
+
+
+def _locations(entry: Entry) -> Any:
+    """Without audio, something that no other entry has."""
+    if len(entry.tracks) == 1:
+        return entry.tracks[0][0]
+    return [location for location, _ in entry.tracks] or (entry.manifest, entry.line)
+
+
+def _problem(entry: Entry) -> str | None:
+    if not 0 <= entry.start < _MAX_SECONDS:
+        return f"it starts at {entry.start} s"
+    if entry.end is None or entry.start < entry.end < _MAX_SECONDS:
+        return None
+    if entry.end > entry.start:
+        return f"it ends at {entry.end} s, which no recording reaches"
+    return f"it ends at {entry.end} s, at or before its own start at {entry.start} s"

@@ -1,0 +1,187 @@
+"""The sources. All that takes time to import is imported once a spec names one of them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...columns.rows import Rows
+from ...errors import DataError, SpecError
+from ...plan import selection
+from ...plan.found import Found, Item
+from ...plan.listing import join
+from ...plan.patterns import by_split
+from ...spec import Spec
+from ...transport.source import SourceFile, is_remote
+from ..base import Loader, Planning, Reading, Source
+from .entries import COMMAND, Rules
+
+if TYPE_CHECKING:
+    from .collect import Collector
+
+_OPTIONS = ("audio_root", "allow_commands")
+
+
+class Manifest(Source):
+    """A format writes `parse`. All else is shared."""
+
+    unit = "segment"
+    same_columns = True
+    name: str
+    rules = Rules()
+
+    def parse(self, files: list[SourceFile], into: Collector) -> None:
+        raise NotImplementedError
+
+    def patterns(self, spec: Spec) -> dict[str, list[str]] | None:
+        """The manifests by split, or None if the spec is not for this source."""
+        options = spec.load_opts
+        if spec.path != self.name or (os.path.isdir(spec.path) and not options.get("data_files")):
+            return None
+        if not options.get("data_files"):
+            raise SpecError(f"the builder {self.name!r} needs data_files")
+        return _joined(join(os.getcwd(), options.get("data_dir") or "."), options["data_files"])
+
+    def find(self, planning: Planning) -> Found | None:
+        spec = planning.spec
+        if (patterns := self.patterns(spec)) is None:
+            return None
+        _check_options(spec, self.name)
+        names = selection.needed(spec.load_opts.get("split"), list(patterns), spec.path)
+        return self._plan(planning.lister.find_all({name: patterns[name] for name in names}), planning)
+
+    def _plan(self, splits: dict[str, list[SourceFile]], planning: Planning) -> Found:
+        from .collect import Collector
+        from .manifests import Manifests
+        from .table import TableWriter, features_for
+
+        manifests, draft = Manifests(planning), planning.draft()
+        with ExitStack() as stack:
+            stack.callback(draft.unlink, missing_ok=True)
+            collectors = {name: stack.enter_context(closing(Collector(manifests))) for name in splits}
+            for name, files in splits.items():
+                self.parse(files, collectors[name])
+                if not len(collectors[name]):
+                    raise DataError(f"{files[0].url}: the manifest lists no segment")
+            features = features_for(collectors.values())
+            _check_columns(planning.spec, list(features)[:-2])
+            with open(draft, "wb") as sink:
+                writer = TableWriter(sink, features, manifests)
+                items = {name: writer.write(collector) for name, collector in collectors.items()}
+            writer.check(skip_bad_rows=planning.spec.skip_bad_rows)
+            table = planning.keep(draft)
+        for item in (item for listed in items.values() for item in listed):
+            (item.extra or {})["table"] = table
+        root = join(os.getcwd(), planning.spec.source_options.get("audio_root", "."))
+        options = {"manifests": [file.url for file in manifests.files], "cwd": os.getcwd() if is_remote(root) else root}
+        return Found(self.name, items, options, inputs=manifests.files, duration_column="duration")
+
+    def pieces(self, item: Item, weight: int, found: Found, planning: Planning) -> list[Item]:
+        import numpy as np
+
+        from ...columns.buffers import cuts
+        from . import table
+
+        extra = item.extra or {}
+        if extra["weight"] <= weight or extra["samples"] == 1:
+            return [item]
+        (first,) = table.cuts_of(next(table.batches(planning.tables, item))[:1])
+        if any(location.startswith(COMMAND) for location, _ in first.tracks):
+            return [item]  # a command runs once
+        weights = np.concatenate([table.weights_of(batch).copy() for batch in table.batches(planning.tables, item)])
+        edges = cuts(weights, weight)
+        return [
+            item._replace(extra=extra | {"range": [a, b], "samples": b - a, "weight": int(weights[a:b].sum())})
+            for a, b in zip(edges, edges[1:])
+        ]
+
+    def file_of(self, item: Item) -> SourceFile | None:
+        return item if (item.extra or {})["is_file"] else None
+
+    def read(self, reading: Reading) -> Iterator[Rows]:
+        from .reading import read
+
+        return read(reading, self.rules)
+
+    def loader(self, options: Mapping[str, Any], spec: Spec, scratch: Path) -> Loader | None:
+        from .loading import AudioLoader, Recordings
+        from .reading import wants_audio
+
+        if not wants_audio(spec.load_opts.get("columns")):
+            return lambda row: {}
+        return AudioLoader(Recordings(self.rules, options["cwd"], scratch), options["manifests"])
+
+
+def _joined(base: str, data_files: Any) -> dict[str, list[str]]:
+    return {name: [join(base, pattern) for pattern in given] for name, given in by_split(data_files).items()}
+
+
+def _check_options(spec: Spec, builder: str) -> None:
+    options = spec.source_options
+    if "filters" in options:
+        raise SpecError(f"{builder!r} takes no filters, since durations are known only later. Put a Filter in map_func")
+    if unknown := sorted(options.keys() - {*_OPTIONS}) + ["name"] * bool(spec.name):
+        raise SpecError(f"{builder!r} has no option {', '.join(unknown)}. Its own are {' and '.join(_OPTIONS)}")
+    if not isinstance(options.get("allow_commands", False), bool):
+        raise SpecError(f"allow_commands must be True or False, not {options['allow_commands']!r}")
+    if not isinstance(options.get("audio_root", ""), str):
+        raise SpecError(f"audio_root must be a folder or a URL, not {options['audio_root']!r}")
+
+
+def _check_columns(spec: Spec, names: list[str]) -> None:
+    if unknown := [name for name in spec.load_opts.get("columns", ()) if name not in names]:
+        raise SpecError(f"columns names {unknown}, but the manifest gives {names}")
+
+
+class Kaldi(Manifest):
+    name = "kaldi"
+
+    def patterns(self, spec: Spec) -> dict[str, list[str]] | None:
+        data_files, data_dir = spec.load_opts.get("data_files"), spec.load_opts.get("data_dir")
+        if spec.path == self.name and (data_files or data_dir):
+            splits = _joined(join(os.getcwd(), data_dir or "."), data_files or "wav.scp")
+            return {name: [p if p.endswith(".scp") else join(p, "wav.scp") for p in ps] for name, ps in splits.items()}
+        if spec.path == self.name and not os.path.isdir(spec.path):
+            raise SpecError("the builder 'kaldi' needs data_dir, or folders as data_files")
+        place = join(join(os.getcwd(), spec.path), data_dir) if data_dir else join(os.getcwd(), spec.path)
+        scp = place if os.path.basename(place) == "wav.scp" else join(place, "wav.scp")
+        is_builder = data_dir and not os.path.isdir(spec.path)
+        return {"train": [scp]} if not data_files and not is_builder and os.path.isfile(scp) else None
+
+    def parse(self, files: list[SourceFile], into: Collector) -> None:
+        from . import kaldi
+
+        kaldi.parse(files, into)
+
+
+class Bliss(Manifest):
+    name = "bliss"
+    rules = Rules(labels_mono=True)
+
+    def parse(self, files: list[SourceFile], into: Collector) -> None:
+        from . import bliss
+
+        bliss.parse(files, into)
+
+
+class Lhotse(Manifest):
+    name = "lhotse"
+    rules = Rules(counts_length=True)
+
+    def parse(self, files: list[SourceFile], into: Collector) -> None:
+        from . import lhotse
+
+        lhotse.parse(files, into)
+
+
+class Nemo(Manifest):
+    name = "nemo"
+    rules = Rules(counts_length=True)
+
+    def parse(self, files: list[SourceFile], into: Collector) -> None:
+        from . import nemo
+
+        nemo.parse(files, into)

@@ -1,0 +1,104 @@
+"""An item's part of the table as light rows, whose audio the workers load."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+
+from ...audio.clip import is_sequential
+from ...columns import buffers
+from ...columns.features import Features, features_of
+from ...columns.rows import BadRow, Rows
+from ...errors import DataError
+from ...redact import public_name
+from ...transport.source import SourceFile, is_remote
+from ..base import LOAD, WEIGHT, Reading
+from . import table
+from .entries import COMMAND, Cut, Rules
+from .loading import Load, Recordings
+
+_PIECE_BYTES = 1 << 20  # half a minute
+
+
+def read(reading: Reading, rules: Rules) -> Iterator[Rows]:
+    first, end = (reading.file.extra or {}).get("range", [0])[0], 0
+    with closing(Recordings(rules, reading.options["cwd"], reading.scratch)) as recordings:
+        reader = _Reader(reading, recordings)
+        for batch in table.batches(reading.tables, reading.file):
+            base, end = max(end, first), end + len(batch)
+            batch = batch.slice(max(len(batch) - (end - base), 0))
+            edges = buffers.cuts(table.weights_of(batch), _PIECE_BYTES)
+            for start, stop in zip(edges, edges[1:]):
+                if base + stop > reading.start:
+                    yield reader.rows(batch.slice(start, stop - start), base + start)
+
+
+class _Reader:
+    """
+    Decodes in this thread what the workers would otherwise each decode again from its start: the output of a command,
+    and a long recording in a codec where a seek changes the samples.
+    """
+
+    def __init__(self, reading: Reading, recordings: Recordings) -> None:
+        self._reading, self._recordings = reading, recordings
+        self._local = lru_cache(64)(self._fetch)
+        self._is_sequential = lru_cache(64)(is_sequential)
+
+    def _fetch(self, location: str) -> str:
+        if location.startswith(COMMAND) or not is_remote(location):
+            return location
+        is_fetched = self._reading.path and location == self._reading.file.url
+        return self._reading.path if is_fetched else self._reading.fetch(SourceFile(location))
+
+    def _features(self, batch: pa.RecordBatch) -> Features:
+        key = "features", (self._reading.file.extra or {})["table"]
+        if key not in self._reading.shared:
+            self._reading.shared[key] = features_of(batch.schema)
+        return self._reading.shared[key]
+
+    def rows(self, batch: pa.RecordBatch, place: int) -> Rows:
+        cuts, ids, names = table.cuts_of(batch), batch["id"].to_pylist(), self._reading.options["manifests"]
+        places = np.arange(place, place + len(batch))
+        bad, loads = [], []
+        for at, (cut, key) in enumerate(zip(cuts, ids), place):
+            if cut.problem:
+                bad.append(BadRow(at, f"{names[cut.manifest]}, line {cut.line}: {cut.problem}", key))
+            is_wanted = not cut.problem and at >= self._reading.start
+            loads.append(pickle.dumps(self._load(cut, key), pickle.HIGHEST_PROTOCOL) if is_wanted else b"")
+        sizes = np.fromiter(map(len, loads), np.int64, len(loads))
+        # Units must be cut alike on every run, so the size of `LOAD`, which holds paths and samples, is taken out.
+        own = [buffers.numbers(table.weights_of(batch) - sizes), buffers.joined(pa.binary(), sizes, b"".join(loads))]
+        features = self._features(batch)
+        light = pa.Table.from_arrays([*batch.columns[:-2], *own], names=[*features][:-2] + [WEIGHT, LOAD])
+        rows = Rows(light, features, places)
+        if not bad:
+            return rows
+        good = rows.take(np.flatnonzero([not cut.problem for cut in cuts]))
+        return Rows(good.table, features, good.places, bad=tuple(bad))
+
+    def _load(self, cut: Cut, key: str) -> Load:
+        named = cut.tracks[0][0]
+        name = None if named.startswith(COMMAND) else public_name(named).rpartition("/")[2]
+        cut = cut._replace(tracks=[(self._local(location), channels) for location, channels in cut.tracks])
+        if not any(self._is_ours(location, cut.siblings) for location, _ in cut.tracks):
+            return Load(cut, key, name)
+        try:
+            return Load(cut, key, name, self._recordings.cut(cut))
+        except DataError as error:
+            return Load(cut, key, name, error)
+
+    def _is_ours(self, location: str, siblings: int) -> bool:
+        if not wants_audio(self._reading.columns):
+            return False
+        if location.startswith(COMMAND):
+            return siblings > 0
+        return siblings > _PIECE_BYTES and self._is_sequential(location)
+
+
+def wants_audio(columns: Sequence[str] | None) -> bool:
+    return columns is None or "audio" in columns or "duration" in columns

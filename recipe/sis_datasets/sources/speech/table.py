@@ -1,0 +1,244 @@
+"""
+The table that planning keeps: an Arrow stream in which each item has batches of its own, so that a task reads only
+those. It holds the rows without their audio, their weights, and in `LOAD` each row's `Cut`.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import msgpack
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from ...columns import buffers
+from ...columns.build import build
+from ...columns.features import AUDIO, BINARY, FLOAT64, INT64, STRING, Features, list_of, schema_of
+from ...columns.widen import widen_all
+from ...errors import DataError, NotFound, OutputError
+from ...plan.found import Item
+from ...redact import public_name
+from ...transport.source import SourceFile
+from ..base import LOAD, WEIGHT
+from .collect import Collector
+from .entries import COMMAND, Cut, Entry
+from .locate import Locator
+from .manifests import Manifests
+
+log = logging.getLogger("sis_datasets")
+
+MAX_ITEMS = 100_000  # of a split. Beyond that, an item is several recordings, which keeps the plan small
+BYTES_A_SECOND = 32_000  # planning opens no recording, so all are weighed as 16 kHz mono
+_UNKNOWN_BYTES = 1 << 20
+_BATCH_ROWS = 4096
+_LONG = 1 << 40  # as the weight of a recording with more rows than a batch
+_TOLD = 10
+
+
+def features_for(collectors: Iterable[Collector]) -> Features:
+    features: Features = dict.fromkeys(("id", "recording", "speaker", "text"), STRING)
+    features |= {"start": FLOAT64, "duration": FLOAT64, "audio": AUDIO}
+    more: Features = {}
+    channels = 0
+    for collector in collectors:
+        more, channels = widen_all(more, collector.features()), max(channels, collector.most_channels)
+    if channels:
+        features["channel"] = INT64 if channels == 1 else list_of(INT64)
+    return features | more | {WEIGHT: INT64, LOAD: BINARY}
+
+
+@dataclass
+class Faults:
+    """Counts what is wrong, and keeps the first few to tell them together."""
+
+    count: int = 0
+    first: list[str] = field(default_factory=list)
+
+    def add(self, message: str) -> None:
+        self.count += 1
+        self.first += [message] * (self.count <= _TOLD)
+
+    def __str__(self) -> str:
+        more = [f"and {self.count - _TOLD:,} more"] * (self.count > _TOLD)
+        return "".join(f"\n  {line}" for line in [*self.first, *more])
+
+
+class _Run(NamedTuple):
+    """Consecutive entries of one recording, which may have more than memory holds."""
+
+    recording: int
+    entries: list[Entry]
+    is_first: bool
+
+
+def _runs(recordings: Iterator[Iterator[Entry]]) -> Iterator[_Run]:
+    for number, entries in enumerate(recordings):
+        is_first = True
+        while some := list(islice(entries, _BATCH_ROWS)):
+            yield _Run(number, some, is_first)
+            is_first = False
+
+
+class _Row(NamedTuple):
+    entry: Entry
+    weight: int
+    cut: bytes
+
+
+@dataclass
+class _Listed:
+    """An item while its rows are written."""
+
+    file: SourceFile
+    is_file: bool  # whether the engine can fetch and stamp it
+    rows: int = 0
+    weight: int = 0
+    at: int = 0
+
+
+class TableWriter:
+    def __init__(self, sink: BinaryIO, features: Features, manifests: Manifests) -> None:
+        self._sink, self._features, self._manifests = sink, features, manifests
+        self._schema, self._locator = schema_of(features), Locator(manifests)
+        self._missing, self._bad, self._found = Faults(), Faults(), 0
+        self._waiting: list[_Row] = []
+        self._owners: list[tuple[_Listed, int]] = []  # of the waiting rows: each item, and how many are its
+        sink.write(self._schema.serialize())
+
+    def write(self, collector: Collector) -> list[Item]:
+        count, recordings = collector.by_recording()
+        items: list[_Listed] = []
+        per_item = -(-count // MAX_ITEMS)
+        for run, files in self._located(_runs(recordings)):
+            if run.is_first and not run.recording % per_item:
+                items.append(self._item(run.entries[0], files, alone=per_item == 1))
+            if not items[-1].is_file:  # so that the plan still differs if a recording does
+                stamp = xxhash.xxh3_64_hexdigest(repr((items[-1].file.stamp, files)).encode())
+                items[-1].file = items[-1].file._replace(stamp=stamp)
+            self._add(items[-1], run, files)
+        self._flush()
+        extras = ({"weight": i.weight, "samples": i.rows, "at": i.at, "is_file": i.is_file} for i in items)
+        return [item.file._replace(extra=extra) for item, extra in zip(items, extras)]
+
+    def _located(self, runs: Iterator[_Run]) -> Iterator[tuple[_Run, list[SourceFile | None]]]:
+        while True:
+            some, rows = [], 0
+            while rows < _BATCH_ROWS and (run := next(runs, None)):
+                some.append(run)
+                rows += len(run.entries)
+            if not some:
+                return
+            firsts = [run.entries[0] for run in some]
+            wanted = [(location, first.manifest, first.line) for first in firsts for location, _ in first.tracks]
+            found = iter(self._locator.find_all(wanted))
+            yield from ((run, [next(found) for _ in run.entries[0].tracks]) for run in some)
+
+    def _item(self, first: Entry, files: list[SourceFile | None], *, alone: bool) -> _Listed:
+        file = files[0] if files else None
+        if not alone or not file or file.url.startswith(COMMAND):
+            return _Listed(SourceFile(self._manifests.files[first.manifest].url), is_file=False)
+        name = public_name(file.url)
+        return _Listed(file, is_file=True) if name == file.url else _Listed(SourceFile(name), is_file=False)
+
+    def _add(self, item: _Listed, run: _Run, files: list[SourceFile | None]) -> None:
+        entries, absent = run.entries, self._absent(run, files)
+        urls = [file.url for file in files if file]
+        size = sum(file.size or _UNKNOWN_BYTES for file in files if file)
+        weights = [1 if absent or entry.problem else _weight(entry, size) for entry in entries]
+        total = sum(weights)
+        all_weights = total if run.is_first else _LONG
+        for entry, weight in zip(entries, weights):
+            if entry.problem:
+                named = f"{entry.id!r}: " if entry.id else ""
+                self._bad.add(f"{self._manifests.place(entry.manifest, entry.line)}: {named}{entry.problem}")
+            tracks = [(url, channels) for url, (_, channels) in zip(urls, entry.tracks)]
+            problem = entry.problem or absent
+            cut = Cut(
+                entry.manifest, entry.line, tracks, entry.start, entry.end, entry.slack, problem, all_weights - weight
+            )
+            self._waiting.append(_Row(entry, weight, msgpack.packb(cut)))
+        item.weight += total
+        before = self._owners.pop()[1] if self._owners and self._owners[-1][0] is item else 0
+        self._owners.append((item, before + len(entries)))
+        if len(self._waiting) >= _BATCH_ROWS:
+            self._flush()
+
+    def _absent(self, run: _Run, files: list[SourceFile | None]) -> str | None:
+        if None not in files:
+            self._found += bool(files)
+            return None
+        first = run.entries[0]
+        tried = self._locator.candidates(first.tracks[files.index(None)][0], first.manifest)
+        problem = f"there is no {' and no '.join(map(public_name, tried))}"
+        if run.is_first:
+            self._missing.add(f"{self._manifests.place(first.manifest, first.line)}: {problem}")
+        return problem
+
+    def _flush(self) -> None:
+        if not self._waiting:
+            return
+        batch, start = _batch(self._waiting, self._features, self._schema), 0
+        for item, count in self._owners:
+            item.at = item.at or self._sink.tell()
+            self._sink.write(batch.slice(start, count).serialize())
+            item.rows, start = item.rows + count, start + count
+        self._waiting, self._owners = [], []
+
+    def check(self, *, skip_bad_rows: bool) -> None:
+        """What would fail a task hours later fails now."""
+        if self._missing.count:
+            message = f"{self._missing.count:,} of the recordings are missing:{self._missing}\n"
+            if not skip_bad_rows or not self._found:
+                raise NotFound(message + "Relative paths start at audio_root in load_dataset_opts, if that is set")
+            log.warning("%sTheir segments become bad rows", message)
+        if self._bad.count and not (skip_bad_rows and self._found):
+            advice = '\nMend them, or leave them out with on_error="skip"' * bool(self._found)
+            raise DataError(f"{self._bad.count:,} of the manifest's entries cannot be used:{self._bad}{advice}")
+
+
+def _weight(entry: Entry, file_size: int) -> int:
+    return file_size if entry.end is None else int((entry.end - entry.start) * BYTES_A_SECOND) + 1
+
+
+def _batch(rows: list[_Row], features: Features, schema: pa.Schema) -> pa.RecordBatch:
+    entries, weights, cuts = zip(*rows)
+    fields = dict(zip(Entry._fields, zip(*entries)))
+    columns: dict[str, Any] = {name: fields[name] for name in ("id", "recording", "speaker", "text", "start")}
+    columns |= {"duration": [None] * len(rows), "audio": [None] * len(rows), WEIGHT: weights, LOAD: cuts}
+    is_single = features.get("channel") == INT64
+    columns["channel"] = [channels[0] if channels and is_single else channels for channels in fields["channels"]]
+    for name in features.keys() - columns.keys():
+        columns[name] = [more.get(name) if more else None for more in fields["more"]]
+    return pa.RecordBatch.from_arrays(
+        [build(columns[name], name, features[name])[0] for name in features], schema=schema
+    )
+
+
+def batches(folder: Path, item: Item) -> Iterator[pa.RecordBatch]:
+    """Those of an item, or of the whole item that it is a range of."""
+    extra = item.extra or {}
+    try:
+        with pa.OSFile(str(folder / extra["table"])) as stream:
+            schema = pa.ipc.read_schema(pa.ipc.read_message(stream))
+            stream.seek(extra["at"])
+            left = extra["range"][1] if "range" in extra else extra["samples"]
+            while left > 0:
+                batch = pa.ipc.read_record_batch(pa.ipc.read_message(stream), schema)
+                yield batch.slice(0, left)
+                left -= len(batch)
+    except (OSError, EOFError, pa.ArrowException) as error:
+        raise OutputError(f"{folder / extra['table']}: the plan's table cannot be read: {error}. Restart") from None
+
+
+def weights_of(batch: pa.RecordBatch) -> np.ndarray:
+    return buffers.values_of(batch[WEIGHT], np.int64)
+
+
+def cuts_of(batch: pa.RecordBatch) -> list[Cut]:
+    return [Cut(*msgpack.unpackb(packed)) for packed in batch[LOAD].to_pylist()]
