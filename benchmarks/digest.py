@@ -15,7 +15,11 @@ from xxhash import xxh3_64_intdigest as hashed
 
 def rows(out: Path) -> Iterator[dict]:
     for path in out.rglob("*"):
-        if path.suffix in (".arrow", ".parquet") and "cache" not in path.relative_to(out).parts:
+        if path.suffix == ".ipc":
+            yield from (
+                row for batch in pa.ipc.open_file(path).read_all().to_batches(9999) for row in batch.to_pylist()
+            )
+        elif path.suffix in (".arrow", ".parquet") and "cache" not in path.relative_to(out).parts:
             for batch in pa.ipc.open_stream(path) if path.suffix == ".arrow" else pq.ParquetFile(path).iter_batches():
                 yield from batch.to_pylist()
 
@@ -23,6 +27,8 @@ def rows(out: Path) -> Iterator[dict]:
 def digest(work: str, row: dict) -> int:
     if work == "parquet":
         return hashed(f"{row['id']} {row['text']}".encode())
+    if "flac" not in row:
+        return hashed(repr(row).encode())
     audio = row["flac"]["bytes"] if isinstance(row["flac"], dict) else row["flac"]
     if work != "ogg":
         return hashed(f"{row['__key__']} {row['json']} {hashed(audio)}".encode())

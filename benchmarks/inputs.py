@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 import pyarrow.parquet as pq
 import soundfile
 
+_JSON = json.JSONEncoder(ensure_ascii=False)
 RNG = np.random.default_rng(0)
 SYLLABLES = [onset + rest for onset in "bdfgklmnprstwz" for rest in ("a", "e", "i", "o", "u", "an", "er", "ün")]
 WORDS = pa.array(["".join(RNG.choice(SYLLABLES, 1 + min(rank // 80, 1) + rank % 2)) for rank in range(20_000)])
@@ -79,11 +81,39 @@ def hour(folder: Path) -> None:
     (folder / "hour.flac").write_bytes(flac(np.tile(voice(60, 16_000), 60), 16_000))
 
 
+def sentences(folder: Path, suffix: str, files: int = 8, rows: int = 250_000) -> None:
+    for file in range(files):
+        columns = {"id": np.arange(rows) + file * rows, "text": texts(rows, 5, 25)}
+        table = pa.table({**columns, "seconds": RNG.uniform(1, 20, rows).round(3), "speaker": texts(rows, 1, 3)})
+        with pa.output_stream(str(folder / f"part-{file}.{suffix}")) as sink:
+            if suffix == "csv":
+                pyarrow.csv.write_csv(table, sink)
+            else:
+                lines = table["text"].to_pylist() if suffix == "txt" else map(_JSON.encode, table.to_pylist())
+                sink.write("\n".join([*lines, ""]).encode())
+
+
+def tiny(folder: Path, files: int = 30_000) -> None:
+    table = pa.table({"id": np.arange(files), "text": texts(files, 5, 20)})
+    for number in range(files):
+        pq.write_table(table.slice(number, 1), folder / f"part-{number:06d}.parquet")
+
+
+def clips(folder: Path, files: int = 20_000) -> None:
+    soundfile.write(sink := io.BytesIO(), voice(1, 16_000), 16_000, format="WAV")
+    names = [f"{number:06d}.wav" for number in range(files)]
+    for name in names:
+        (folder / name).write_bytes(sink.getvalue())
+    pyarrow.csv.write_csv(pa.table({"file_name": names, "text": texts(files, 5, 20)}), folder / "metadata.csv")
+
+
 INPUTS = {
+    **{suffix: partial(sentences, suffix=suffix) for suffix in ("csv", "jsonl", "jsonl.gz", "txt")},
+    "rows": partial(sentences, suffix="jsonl", rows=50_000),
     "speech": partial(speech, files=8, clips=850, rate=16_000),
     "speech48": partial(speech, files=4, clips=100, rate=48_000),
     "remote": partial(speech, files=24, clips=120, rate=16_000),
-    **{make.__name__: make for make in (wide, many, table, hour)},
+    **{make.__name__: make for make in (wide, many, table, hour, tiny, clips)},
 }
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from ...columns import buffers
 from ...columns.features import FLOAT64, INT64, NULL, STRING, Feature, arrow_type, kind
 from ...errors import Ambiguous, DataError
 from ..base import Reading
+from ..items import as_damage
 from .blocks import Mark
 from .csv_cells import Cells, each_block
 from .csv_layout import QUOTING_HINT, Layout, QuoteError
@@ -87,23 +89,28 @@ def _scan(reading: Reading, layout: Layout, columns: list[Column], *, while_regu
     def look(cells: Cells) -> tuple[Cells, dict[int, Seen]]:
         return cells, {index: _seen(cells, index, columns[index], found.columns[index]) for index in undecided()}
 
+    def looks() -> Iterator[tuple[Cells, dict[int, Seen]]]:
+        with as_damage(reading.file.url):
+            yield from each_block(reading, layout, Mark(*found.at) if found.at else None, look, needed=undecided)
+
     noted = time.monotonic()
     try:
-        for cells, news in each_block(reading, layout, Mark(*found.at) if found.at else None, look, needed=undecided):
+        for cells, news in looks():
             if cells.failure:
                 raise cells.failure
             for index, seen in news.items():
                 found.columns[index] = found.columns[index].then(seen)
             found.regular &= cells.regular
             found.wrapped_line = found.wrapped_line or cells.wrapped_line
-            if while_regular and not found.regular:
-                return found
-            if layout.suits_arrow and time.monotonic() - noted > _NOTE_SECONDS:
+            settled = while_regular and not found.regular
+            if layout.suits_arrow and (settled or time.monotonic() - noted > _NOTE_SECONDS):
                 found.at, noted = list(cells.block.end), time.monotonic()
                 notes.replace(found.to_json())
+            if settled:
+                return found
     except QuoteError:
         raise
-    except (DataError, EOFError):
+    except DataError:
         pass  # reading gives the rows before the damage, and then reports it
     found.at, found.done = [], True
     notes.replace(found.to_json())
