@@ -51,7 +51,9 @@ def _read_by_arrow(path: str, target: str) -> None:
         batches = pyarrow.csv.open_csv(path, pyarrow.csv.ReadOptions(use_threads=False))
     else:
         whole_lines = pyarrow.csv.ParseOptions(delimiter="\1", quote_char=False)
-        batches = pyarrow.csv.open_csv(path, pyarrow.csv.ReadOptions(False, column_names=["text"]), whole_lines)
+        batches = pyarrow.csv.open_csv(
+            path, pyarrow.csv.ReadOptions(use_threads=False, column_names=["text"]), whole_lines
+        )
     write_batches(batches, target)
 
 

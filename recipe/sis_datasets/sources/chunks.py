@@ -24,7 +24,7 @@ from ..transport.source import Arriving
 from ..transport.spool import Fetched, Spool
 from . import small_files
 from .base import LOAD, WEIGHT, Reading, Stamp
-from .files.base import Held
+from .files.base import Held, reuse_memory
 from .files.formats import Files, Folder
 from .items import read_item
 from .shaping import Shape
@@ -57,6 +57,7 @@ class Chunker:
         self.arriving: dict[int, Arriving] = {}  # files whose rows came before their checksum, by number
         self.early = False  # whether the caller can take such rows back
         self._shared: dict[object, object] = {}
+        reuse_memory()
         self._reads_together = isinstance(self._source, Folder) and not shape.slices and "filters" not in shape.options
 
     def chunks(self, items: Iterable[Item], at: Cursor, *, lazy: bool = False) -> Iterator[Chunk]:

@@ -40,6 +40,11 @@ class Held:
         return self.data[offset : offset + size]
 
 
+def reuse_memory() -> None:
+    """Once it has freed a block this large, glibc reuses smaller ones instead of mapping fresh pages for each."""
+    bytes(12 << 20)
+
+
 def from_records(
     reading: Reading, records: Sequence[Mapping[str, Any]], places: Sequence[int], bad: Sequence[BadRow] = ()
 ) -> Rows:

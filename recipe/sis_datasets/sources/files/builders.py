@@ -24,6 +24,7 @@ _BUILDERS = {
     **dict.fromkeys(("zip", "pdf", "lance", "nii"), WHOLE),
 }
 _EITHER = {"audiofolder": ("mp4", "mkv", "mov", "3gp"), "videofolder": ("webm",)}
+_METADATA = frozenset(f"metadata.{suffix}" for suffix in ("csv", "tsv", "jsonl", "parquet"))
 # Among kinds with equally many files, the later one wins.
 _RANK = ("text", "csv", "json", "arrow", "parquet", "webdataset", "imagefolder", "videofolder", "audiofolder", "mds")
 
@@ -51,7 +52,7 @@ def belongs_to(url: str, builder: str) -> bool:
 
 
 def is_metadata(url: str) -> bool:
-    return url.rpartition("/")[2].lower() in ("metadata.csv", "metadata.tsv", "metadata.jsonl", "metadata.parquet")
+    return url[url.rfind("/") + 1 :].lower() in _METADATA
 
 
 def likeliest_builder(files: Iterable[SourceFile]) -> str | None:

@@ -60,7 +60,7 @@ def read(reading: Reading) -> Iterator[Rows]:
         if warning and column.name.lower() not in reading.options.get("text_columns", ()):
             log.warning("%s", warning)
     yield Rows.empty(table.features)
-    work, by_line = partial(_typed, table), not table.survey.wrapped_line
+    work, by_line = partial(_typed, table), table.survey.smooth and not table.survey.wrapped_line
     for run in runs(reading, lambda mark: each_block(reading, table.layout, mark, work, by_line=by_line)):
         reading.reached = run.reached
         yield _rows(run, table.features)

@@ -37,6 +37,7 @@ class Cells:
     misfits: dict[int, str] = field(default_factory=dict)  # by line, rows of another width. Their cells are null
     garbled: dict[tuple[int, int], str] = field(default_factory=dict)  # by line and column, cells that are no text
     regular: bool = True  # each row has just the header's width
+    by_python: bool = False
     wrapped_line: int | None = None  # the first row that runs over several lines
     failure: QuoteError | None = None  # which ends the file after these rows
 
@@ -69,7 +70,7 @@ def each_block(
     The results of `work`, which runs in threads, for the body from `start` on.
 
     :param needed: the columns that `work` will look at, if not all
-    :param by_line: whether it is known that each line is a row and that its quotes are sound
+    :param by_line: whether it is known that each line is a row, with sound quotes and in UTF-8
     """
     body = body_blocks(reading, layout, start)
     if not layout.suits_arrow:
@@ -77,7 +78,7 @@ def each_block(
         return
 
     def parse(quoted: Quoted) -> tuple[R, QuoteError | None]:
-        cells = by_arrow(quoted, layout, needed()) or by_python(quoted.block, layout)
+        cells = by_arrow(quoted, layout, needed(), by_line) or by_python(quoted.block, layout)
         return work(cells), cells.failure
 
     cut = map(Quoted, body) if by_line else whole_rows(body, layout)
@@ -97,13 +98,17 @@ def body_blocks(reading: Reading, layout: Layout, start: Mark | None) -> Iterato
             yield block.split(above)[1] if above > 0 else block
 
 
-def by_arrow(quoted: Quoted, layout: Layout, needed: Sequence[int] | None) -> Cells | None:
+def by_arrow(quoted: Quoted, layout: Layout, needed: Sequence[int] | None, is_text: bool) -> Cells | None:
     import pyarrow.csv
 
     block, data = quoted.block, quoted.block.data()
     # Arrow would drop a further byte order mark. A line of millions of cells is refused, and not parsed.
-    if not quoted.sound or data.startswith(b"\xef\xbb\xbf") or len(data) > 16 * BLOCK_BYTES or not is_utf8(data):
+    if not quoted.sound or data.startswith(b"\xef\xbb\xbf") or len(data) > 16 * BLOCK_BYTES:
         return None
+    if not is_text and not is_utf8(data):
+        return None
+    # Arrow's parser always takes line ends in quotes. The option only costs a second pass to find the last row.
+    wraps_at_end = not data.endswith(b"\n")
     names = list(map(str, range(len(layout.names))))
     chosen = names if needed is None else [names[index] for index in needed or [0]]
     try:
@@ -113,7 +118,7 @@ def by_arrow(quoted: Quoted, layout: Layout, needed: Sequence[int] | None) -> Ce
             pyarrow.csv.ParseOptions(
                 delimiter=layout.delimiter,
                 quote_char=layout.quote or False,
-                newlines_in_values=True,
+                newlines_in_values=wraps_at_end,
                 ignore_empty_lines=False,
             ),
             pyarrow.csv.ConvertOptions(
@@ -135,7 +140,7 @@ def by_arrow(quoted: Quoted, layout: Layout, needed: Sequence[int] | None) -> Ce
     if blank is None:
         return cells
     if len(chosen) < len(names):
-        return by_arrow(quoted, layout, None)
+        return by_arrow(quoted, layout, None, True)
     kept = buffers.numbers(~blank)
     return replace(cells, places=cells.places[~blank], columns={i: c.filter(kept) for i, c in cells.columns.items()})
 
@@ -180,7 +185,7 @@ def _all_by_python(body: Iterator[Block], layout: Layout) -> Iterator[Cells]:
 
 def _cells_of(block: Block, found: list[Record], layout: Layout) -> Cells:
     width = len(layout.names)
-    cells = Cells(block, np.array([line for line, _ in found], np.int64), {})
+    cells = Cells(block, np.array([line for line, _ in found], np.int64), {}, by_python=True)
     texts = ["".join(row) for _, row in found]
     cells.characters = np.array(list(map(len, texts)), np.int64)
     cells.wrapped_line = next((line for (line, _), text in zip(found, texts) if "\n" in text or "\r" in text), None)

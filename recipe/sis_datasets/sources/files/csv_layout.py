@@ -130,6 +130,8 @@ def _separator(sample: list[str], dialect: dict[str, Any], first_line: int, name
     """The candidate that cuts most rows, and a header, into the same number of cells."""
     scores = {}
     for candidate in _SEPARATORS:
+        if not any(candidate in line for line in sample):
+            continue
         tried = {**dialect, "delimiter": candidate, **({"quoting": csv.QUOTE_NONE} if candidate == "\t" else {})}
         widths = [len(cells) for _, cells in records(sample, tried, first_line, strict=False)]
         usual = max(sorted(set(widths), reverse=True), key=widths.count, default=1)

@@ -47,6 +47,7 @@ class Survey:
     wrapped_line: int | None = None
     at: list[int] = field(default_factory=list)  # the mark up to which the file is surveyed
     done: bool = False
+    smooth: bool = True  # Arrow has parsed every block
 
     def to_json(self) -> list[Any]:
         return list(vars(self).values())
@@ -101,6 +102,7 @@ def _scan(reading: Reading, layout: Layout, columns: list[Column], *, while_regu
             for index, seen in news.items():
                 found.columns[index] = found.columns[index].then(seen)
             found.regular &= cells.regular
+            found.smooth &= not cells.by_python
             found.wrapped_line = found.wrapped_line or cells.wrapped_line
             settled = while_regular and not found.regular
             if layout.suits_arrow and (settled or time.monotonic() - noted > _NOTE_SECONDS):

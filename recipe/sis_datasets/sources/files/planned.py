@@ -13,6 +13,7 @@ from ...transport.reader import Download
 from ...transport.source import SourceFile, is_remote
 from ...transport.stream import RangeFile
 from ..base import Planning, Reading
+from .base import reuse_memory
 from .notes import WORTH_NOTES
 
 _NOTES = ".notes"
@@ -20,6 +21,7 @@ _NOTES = ".notes"
 
 def reading_for(file: SourceFile, options: Mapping[str, Any], planning: Planning) -> Reading:
     """The request that a task would make. A remote file is downloaded, and the caller releases it."""
+    reuse_memory()
     spec = planning.spec
     reading = Reading(planning.spool.fetch(file).path, file, options, tables=planning.tables, spec=spec)
     columns, filtered = spec.load_opts.get("columns"), conditions.columns_of(options.get("filters"))
