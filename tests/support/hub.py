@@ -45,6 +45,7 @@ class Hub:
         self.held = 0  # the bodies that wait now
         self.held_from, self.released = None, threading.Event()  # bytes from this offset on wait for `released`
         self.refusal = None  # the status and headers of the answer to each resolve
+        self.etag = None  # a function that makes each reply's
         self.link_host = None  # of a listing's next page
         self.paths = sorted(p.relative_to(self.folder).as_posix() for p in self.folder.rglob("*") if p.is_file())
         self.entries = {path: self._entry(path) for path in self.paths}
@@ -195,6 +196,7 @@ class _Handler(BaseHTTPRequestHandler):
         if step in ("503", "hang-up"):
             return self.answer(503, Connection="close") if step == "503" else None
         size, etag = hub.entries[name]["size"], f'"{"new" if name in hub.changed else "old"}"'
+        etag = hub.etag() if hub.etag else etag
         first, _, last = self.headers.get("Range", "bytes=-").removeprefix("bytes=").partition("-")
         ranged = bool(first) and step != "whole" and self.headers.get("If-Range", etag) == etag
         start, end = (int(first), min(int(last or size) + 1, size)) if ranged else (0, size)

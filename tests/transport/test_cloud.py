@@ -100,6 +100,10 @@ def test_a_folder_gives_its_files_and_no_marker(store, run, files):
     assert b"$folder$" not in plan
 
 
+def test_a_marker_that_has_its_folders_name_stands_for_the_folder(store, run):
+    assert len(open_dataset(run("json", "s3://b/d/train/more", opts={"storage_options": store}))) == 100
+
+
 def test_an_empty_folder_is_no_dataset(store, run):
     with pytest.raises(SourceError, match="s3://b/empty"):
         run("json", "s3://b/empty", opts={"storage_options": store}, retry=QUICK)

@@ -86,6 +86,19 @@ def test_a_server_without_ranges_sends_the_file_once(hub, spool_of):
     assert bytes_of(spool_of().fetch(plain(hub))) == CONTENT and len(hub.asked) == 1
 
 
+@pytest.mark.parametrize("etag", [lambda: None, lambda: f'"{os.urandom(4).hex()}"'])
+def test_a_server_whose_ranges_cannot_be_tied_to_a_version_gives_one_reply(hub, spool_of, etag):
+    hub.etag = etag
+    assert bytes_of(spool_of().fetch(plain(hub))) == CONTENT
+    assert hub.asked[-1][1].startswith("bytes=0-")
+
+
+def test_an_empty_file_arrives(tmp_path, serve, spool_of):
+    data.write(tmp_path, {"repo/empty.bin": b""})
+    url = serve(tmp_path / "repo").plain_urls(".bin")[0]
+    assert [bytes_of(spool_of().fetch(file)) for file in (listed("empty.bin", b""), SourceFile(url))] == [b"", b""]
+
+
 @pytest.mark.parametrize("connections", [1, 5])
 def test_a_large_file_takes_all_connections_and_one_redirect(hub, spool_of, connections):
     hub.held_from = 0 if connections == 1 else PIECE
@@ -110,11 +123,11 @@ def test_small_files_share_the_connections_and_the_spool_stays_small(tmp_path, s
     assert [bytes_of(wait()) for _, wait in [first, *fetching]] == list(contents.values())
 
 
-def test_a_429_halves_the_connections_and_successes_bring_them_back():
+def test_a_429_halves_the_connections_and_successes_bring_them_back(monkeypatch):
     def admitted(gate):
         with ExitStack() as stack:
             count = 0
-            while gate._busy < int(gate._limit):
+            while gate._busy < gate._limit:
                 stack.enter_context(gate.slot("", (0, 0), Stop()))
                 count += 1
         return count
@@ -122,7 +135,9 @@ def test_a_429_halves_the_connections_and_successes_bring_them_back():
     gate = pace.Gate(8)
     for _ in range(8):  # all were under way together
         gate.slow_down(sent_at=1.0, pause=0)
+    gate.succeeded()
     assert admitted(gate) == 4
+    monkeypatch.setattr(pace, "_SECONDS_TO_RAISE", 0)
     for _ in range(100):
         gate.succeeded()
     assert admitted(gate) == 8

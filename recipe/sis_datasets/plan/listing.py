@@ -150,16 +150,18 @@ class Lister:
         name = public_name(pattern)
         if pattern.startswith(("http://", "https://")) and "*" in pattern.partition("?")[0]:
             raise SpecError(f"{name}: HTTP cannot be listed. Use a list, or braces as in shard-{{000..099}}.tar")
-        if not pattern.startswith(("pipe:", "http://", "https://")):
-            if is_glob(pattern):
-                return self._find_in_cloud(*split_glob(pattern))
-            if pattern.endswith("/"):
-                return self._find_in_cloud(pattern, "**")
+        in_cloud = not pattern.startswith(("pipe:", "http://", "https://"))
+        if in_cloud and is_glob(pattern):
+            return self._find_in_cloud(*split_glob(pattern))
+        if in_cloud and pattern.endswith("/"):
+            return self._find_in_cloud(pattern, "**")
         self._counted(1)
         try:
-            return [SourceFile(name, *Download(self.client, name).describe())]
+            file = SourceFile(name, *Download(self.client, name).describe())
         except cloud.Folder:
             return self._find_in_cloud(f"{pattern}/", "**")
+        may_be_marker = in_cloud and file.size == 0
+        return (may_be_marker and self._find_in_cloud(f"{pattern}/", "**")) or [file]
 
     def _find_in_cloud(self, folder: str, pattern: str) -> list[SourceFile]:
         name, glob = public_name(folder) + pattern, Glob(pattern)
@@ -179,7 +181,7 @@ class Lister:
             self._counted(len(listing))
             for info in _without_markers(listing):
                 below = info["name"].strip("/")[len(root.strip("/")) :].lstrip("/")
-                if info["type"] != "directory" and glob.matches(below):
+                if info["type"] != "directory" and below and glob.matches(below):
                     found[below] = SourceFile(public_name(folder) + below, info["size"], cloud.version_of(info))
                 elif info["type"] == "directory" and info["name"].strip("/") != path.strip("/") and depth != glob.depth:
                     folders.append((info["name"], depth + 1))

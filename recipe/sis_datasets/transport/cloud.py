@@ -27,7 +27,9 @@ _VERSION_KEYS = ("ETag", "etag", "generation", "md5Hash", "mtime", "LastModified
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs"}
 
 # By name and text, since the backends are optional. gcsfs raises a 403 as a plain OSError.
-_CREDENTIALS = re.compile(r"Credential|ProfileNotFound|SSO|TokenRetrieval|^OSError: Forbidden|RefreshError.*invalid_")
+_CREDENTIALS = re.compile(
+    r"^\w*(Credential|ProfileNotFound|SSO|TokenRetrieval)\w*:|^OSError: Forbidden|^RefreshError:.*invalid_"
+)
 _MISCONFIGURED = re.compile(
     r"^\w*(Validation|Config|Region|UnknownEndpoint|InvalidURL)\w*:|CERTIFICATE_VERIFY_FAILED|Proxy\w*:.*\b40[37]\b"
 )

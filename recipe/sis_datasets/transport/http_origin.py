@@ -42,10 +42,12 @@ class HttpOrigin:
         if start and version and not version.startswith("W/"):
             headers["If-Range"] = version
         with self._request("GET", headers, stop) as response:
-            reply = self._reply(response)
-            if response.status_code == 416:
-                reply.start = start
-            yield reply
+            if response.status_code != 416 or start:
+                yield self._reply(response, start)
+                return
+        # An empty file has no first byte. Or this server refuses a range that ends past the file's end.
+        with self._request("GET", {}, stop) as response:
+            yield self._reply(response)
 
     @contextmanager
     def _request(self, method: str, headers: dict[str, str], stop: Stop) -> Iterator[httpx.Response]:
@@ -84,12 +86,12 @@ class HttpOrigin:
             raise
         self._fresh_refusals = 0
 
-    def _reply(self, response: httpx.Response) -> Reply:
+    def _reply(self, response: httpx.Response, asked: int = 0) -> Reply:
         headers = response.headers
         version = headers.get("ETag") or headers.get("Last-Modified")
         if response.status_code == 416:
             total = headers.get("Content-Range", "").rpartition("/")[2]
-            return Reply(iter(()), 0, int(total) if total.isdigit() else None, version)
+            return Reply(iter(()), asked, int(total) if total.isdigit() else None, version)
         length = int(headers["Content-Length"]) if "Content-Length" in headers else None
         if response.status_code != 206:
             framed = length is not None or "chunked" in headers.get("Transfer-Encoding", "")

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from .stop import Stop
 
 CONNECTIONS = 16
+_SECONDS_TO_RAISE = 5.0
 _STARTS_PER_SECOND, _LONGEST_START = 20, 60
 
 
@@ -48,8 +49,9 @@ class Gate:
     """Admits a task's requests, the lowest rank first. A 429 halves their number, and successes raise it again."""
 
     def __init__(self, connections: int) -> None:
-        self._most, self._limit = connections, float(connections)
-        self._busy, self._closed_until, self._slowed_at = 0, 0.0, 0.0
+        self._most = self._limit = connections
+        self._busy = 0
+        self._closed_until = self._slowed_at = self._raised_at = 0.0
         self._waiting: list[_Waiter] = []
         self._lock, self._arrivals = threading.RLock(), itertools.count()
 
@@ -78,13 +80,13 @@ class Gate:
             stop.check(name)
             with self._lock:
                 closed_for = self._closed_until - time.monotonic()
-                if closed_for <= 0 and self._busy < int(self._limit) and min(self._waiting) is waiter:
+                if closed_for <= 0 and self._busy < self._limit and min(self._waiting) is waiter:
                     self._busy += 1
                     return
             waiter.woken.wait(closed_for if closed_for > 0 else None)
 
     def _wake_first(self) -> None:
-        if self._waiting and self._busy < int(self._limit):
+        if self._waiting and self._busy < self._limit:
             min(self._waiting).woken.set()
 
     def slow_down(self, sent_at: float, pause: float) -> None:
@@ -93,10 +95,12 @@ class Gate:
             now = time.monotonic()
             self._closed_until = max(self._closed_until, now + pause)
             if sent_at >= self._slowed_at:
-                self._limit, self._slowed_at = max(self._limit / 2, 1), now
+                self._limit, self._slowed_at = max(self._limit // 2, 1), now
 
     def succeeded(self) -> None:
-        """One more connection after each round of requests, as TCP widens its window."""
+        """One more connection every few seconds. Faster, a server with a fixed limit would refuse all the time."""
         with self._lock:
-            self._limit = min(self._limit + 1 / self._limit, self._most)
-            self._wake_first()
+            now = time.monotonic()
+            if self._limit < self._most and now >= max(self._closed_until, self._raised_at) + _SECONDS_TO_RAISE:
+                self._limit, self._raised_at = self._limit + 1, now
+                self._wake_first()

@@ -14,8 +14,8 @@ from .retry import Transient
 from .source import Checksum, Reply, SourceFile
 
 # Every request names its last byte, since the Hub's CDN refuses to send over 50 GB at once.
-_FIRST_RANGE, _LONGEST_RANGE = 32 << 20, 1 << 30
-_LONGEST_REPLY = 1 << 60
+LONGEST_RANGE = 1 << 30
+_ALL = 1 << 60
 
 
 class Changed(SourceError):
@@ -38,9 +38,13 @@ class Download:
         self.ranged = False  # whether the origin honoured the last range
 
     @property
+    def _pinned(self) -> bool:
+        return bool(self.version or self.checksum)
+
+    @property
     def divisible(self) -> bool:
         """Whether ranges can be fetched apart, and be known to be of one version."""
-        return self.ranged and self.size is not None and bool(self.version or self.checksum)
+        return self.ranged and self.size is not None and self._pinned
 
     def describe(self) -> tuple[int | None, str | None]:
         def ask() -> Reply:
@@ -55,19 +59,23 @@ class Download:
     def read(self, start: int, end: int) -> bytes:
         return b"".join(self.chunks(start, end)) if start < end else b""
 
-    def chunks(self, start: int = 0, end: int | None = None, first: int = _FIRST_RANGE) -> Generator[bytes, None, None]:
+    def chunks(
+        self, start: int = 0, end: int | None = None, first: int = LONGEST_RANGE
+    ) -> Generator[bytes, None, None]:
         """:param first: the length of the first range to ask for, which tells whether the origin honours ranges"""
         backoff, given = self._client.backoff(self.name, self.stop), xxhash.xxh3_128()
         at, doubtful_end = start, None
         while True:
-            # With nothing to tell two versions apart, read again from the start and compare.
-            compare = not (start or self.version or self.checksum)
-            reach = start + first if at < start + first else at + (_LONGEST_REPLY if compare else _LONGEST_RANGE)
+            # With nothing to tell two versions apart, take one reply. After a fault, read from the start and compare.
+            compare = not (start or self._pinned)
+            reach = _ALL if compare and self.ranged else start + first if at < start + first else at + LONGEST_RANGE
             until = max(min(bound for bound in (reach, end, self.size) if bound is not None), at + 1)
             before = at
             try:
                 with self._turn(at), self._origin.open(0 if compare else at, until, self.version, self.stop) as reply:
                     self._accept(reply, at)
+                    if not (start or self._pinned) and reply.end == reach < (end or self.size or 0):
+                        continue
                     for chunk in self._from(reply, at, given.digest() if compare else None):
                         chunk = self._counted(chunk if end is None else chunk[: max(end - at, 0)], at)
                         if not chunk:

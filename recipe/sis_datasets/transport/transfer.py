@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from itertools import chain
 
 from .part import Part, Span
-from .reader import Download
+from .reader import LONGEST_RANGE, Download
 from .source import Checksum
 
 SMALLEST_PIECE, _LARGEST_PIECE = 2 << 20, 32 << 20
@@ -35,14 +35,15 @@ class Transfer:
         start = part.reach(0)
         if start and start == download.size:
             return self._hashed(start).value
-        first_end = part.missing(start, start + self._piece)[0][1]
+        parallel = self._connections > 1
+        first_end = part.missing(start, start + self._piece)[0][1] if parallel else start + LONGEST_RANGE
         with closing(download.chunks(start, first=first_end - start)) as chunks:
             head = next(chunks, b"")
             if download.size is None or download.size > _BLOCK:
                 part.keep_ledger()
             begun()
             size = download.size or 0
-            if download.divisible and self._connections > 1 and size > first_end:
+            if parallel and download.divisible and size > first_end:
                 first = _cut(head, chunks, first_end - start)
                 with self._filling([(start, first), *self._pieces(part.missing(first_end, size))]):
                     return self._hashed(size).value
