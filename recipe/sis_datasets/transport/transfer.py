@@ -29,12 +29,14 @@ class Transfer:
     def whole(self, begun: Callable[[], object]) -> str:
         """
         Returns the checksum of what has arrived. The first request goes alone: it follows the redirect for all, and
-        tells whether the file can be divided. `begun` is called when it has been answered.
+        tells whether the file can be divided. `begun` is called as soon as there is something to read.
         """
         download, part = self._download, self._part
         start = part.reach(0)
         if start and start == download.size:
             return self._hashed(start).value
+        if start:
+            begun()
         parallel = self._connections > 1
         first_end = part.missing(start, start + self._piece)[0][1] if parallel else start + LONGEST_RANGE
         with closing(download.chunks(start, first=first_end - start)) as chunks:
