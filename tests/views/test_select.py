@@ -15,7 +15,7 @@ import pytest
 from sis_datasets import DataError, Filter, FunctionError, OutputError, SpecError, follow, open_dataset, select
 from sis_datasets.choose import HoldOut, Mix, Shuffle, Sort, Take, Unique, Without
 from sis_datasets.cli import main
-from sis_datasets.sources.outputs.stored import Stored
+from sis_datasets.sources.outputs.stored import Stored, splits_in
 from sis_datasets.store.manifest import read_manifest
 from sis_datasets.views.left_out import left_out
 from support import data
@@ -263,3 +263,22 @@ def test_the_command_needs_neither_datasets_nor_pandas(tmp_path, raw):
 def test_the_command_runs_no_text_as_code(tmp_path, raw, step, capsys):
     assert main(["select", str(raw), "--choose", step, "--out", str(tmp_path / "view")]) == 2
     assert f"--choose {step}: " in capsys.readouterr().err
+
+
+def test_a_split_keeps_a_name_that_datasets_cannot_store(tmp_path):
+    files = data.numbered_parquet(tmp_path, 2)
+    both = prepared(tmp_path / "both", {"train": files[0], "dev-other": files[1]})
+    (folder,) = select(both, [], out=tmp_path / "view", split="dev-other").values()
+    assert splits_in(folder) == [Stored(folder, None).split] == ["dev-other"]
+    with pytest.raises(SpecError, match="no split 'test'"):
+        Stored(folder, "test")
+
+
+def test_the_fields_of_a_tar_play_their_roles(tmp_path):
+    notes = [{"speaker": i % 4, "duration": 360 * (1 + i % 5)} for i in range(20)]
+    tar = data.tar_bytes([(f"{i}.json", note) for i, note in enumerate(notes)])
+    raw = prepared(tmp_path / "raw", data.write(tmp_path, {"a.tar": tar}), "webdataset")
+    steps = [Filter([("json.duration", "<", 400)]), HoldOut({"dev": 0.1}, by="json.speaker")]
+    select(raw, steps, out=tmp_path / "view")
+    assert open_dataset(tmp_path / "view").num_rows == {"train": 3, "dev": 1}
+    assert json.loads((tmp_path / "view/stats.json").read_text())["hours"] == pytest.approx(0.4)

@@ -194,12 +194,8 @@ def _note_dropped(selection: Selection, state: State, folder: Path) -> None:
 
 
 def _write_stats(root: Path, states: dict[int, State]) -> None:
-    splits = {}
-    for split in states[0].splits:
-        parts = {str(bucket): totals.of_track(state.splits[split]) for bucket, state in states.items()}
-        by_bucket = {bucket: totals.with_hours(part) for bucket, part in parts.items()}
-        splits[split] = {**totals.with_hours(totals.summed(parts.values())), "buckets": by_bucket}
-        hours = f", {splits[split]['hours']:,.3f} hours" if "hours" in splits[split] else ""
-        print(f"{split}: {splits[split]['rows']:,} rows{hours}", file=sys.stderr, flush=True)
-    total = totals.with_hours(totals.summed(map(totals.of_bucket, states.values())))
-    files.replace_json(root / layout.STATS, {"format": layout.FORMAT_VERSION, **total, "splits": splits})
+    stats = totals.of_output(states)
+    files.replace_json(root / layout.STATS, stats)
+    for split, sums in stats["splits"].items():
+        hours = f", {sums['hours']:,.3f} hours" if "hours" in sums else ""
+        print(f"{split}: {sums['rows']:,} rows{hours}", file=sys.stderr, flush=True)

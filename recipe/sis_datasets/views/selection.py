@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from ..columns import conditions
 from ..errors import SisDatasetsError
+from ..sources.outputs.held import CORPUS
 from ..steps.filter import Filter
 from .candidates import Candidates
 from .choosing import Chooser, label_of, on_each_split
@@ -34,7 +35,7 @@ class Selection:
 
 def chosen(given: Input, steps: list[Any], scratch: Path) -> Selection:
     for pool in given.pools.values():
-        _warn_of_other_names(pool)
+        _warn_of_columns(pool)
     selection = Selection({name: pool.everything() for name, pool in given.pools.items()}, given.is_dict, given.parents)
     for number, step in enumerate(steps, 1):
         label = label_of(step)
@@ -88,9 +89,11 @@ def total_microseconds(rows: Candidates) -> int | None:
     return None if found is None else int(found.sum(where=found > 0))
 
 
-def _warn_of_other_names(pool: StoredPool) -> None:
-    """An export reads one column for each role."""
+def _warn_of_columns(pool: StoredPool) -> None:
+    """Of columns that do not show as they did. An export reads one column for each role."""
     parts = [part for part in pool.parts if part.stored.rows]
+    for corpus in dict.fromkeys(part.corpus for part in parts if part.corpus and CORPUS in part.stored.features):
+        log.warning("%s has a column %s of its own, which the view shows as %r", corpus, CORPUS, corpus)
     for role in ("text", "speaker", "duration", "audio"):
         found = {part.stored.find(role): part.corpus or part.stored.folder for part in parts}
         found.pop(None, None)

@@ -1,10 +1,12 @@
+import json
 import shutil
 
 import datasets
 import pytest
 
 from sis_datasets import FunctionError, Lookup, OutputError, SisDatasetsError, SpecError, open_dataset, prepare, select
-from sis_datasets.choose import Mix, Shuffle, Take
+from sis_datasets.audio import Transcode
+from sis_datasets.choose import HoldOut, Mix, Shuffle, Take
 from sis_datasets.plan.planfile import read_plan
 from sis_datasets.sources.outputs import sorting, windows
 from sis_datasets.sources.outputs.source import locate
@@ -105,3 +107,15 @@ def test_a_view_is_a_lookup_table(tmp_path):
         lookup = Lookup(table, key="id", on="name", columns="text", missing="null")
         found = {f"u{i}": lookup({"name": f"u{i}"})["text"] for i in range(120)}
         assert {name: text for name, text in found.items() if text} == {r["id"]: r["text"] for r in rows_of(view)}
+
+
+def test_hours_and_parents_stay_down_the_chain(tmp_path):
+    tars = data.speech_tars(tmp_path, 2, 5, seconds=0.36)
+    first = prepared(
+        tmp_path / "a", tars, "webdataset", map_func=Transcode(column="wav", duration_column="s"), concurrent=2
+    )
+    select(copied(buckets_of(first), tmp_path / "b"), HoldOut({"dev": 0.0002}), out=tmp_path / "c")
+    last = copied(combine(copied(tmp_path / "c", tmp_path / "d", concurrent=2), tmp_path / "e", "dev"), tmp_path / "f")
+    hours = [json.loads((tmp_path / name / "stats.json").read_text())["hours"] for name in "abcdf"]
+    assert hours == pytest.approx([0.001] * 4 + [0.0002])
+    assert [read_plan(out).header.parents for out in (tmp_path / "b", last)] == [[str(first)], [str(tmp_path / "e")]]

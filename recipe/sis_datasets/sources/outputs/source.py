@@ -30,7 +30,6 @@ from .joined import Joined, Part, by_split
 from .stored import Stored, buckets_of, is_dict, is_view, outputs_of
 
 BUILDER = "output"
-_SHARED = ".shared"  # beside the plan; it is removed when the last bucket is done
 
 
 class Span(NamedTuple):
@@ -101,7 +100,8 @@ class OutputSource(Source):
             now = [_fingerprint(span.folder, span.split, _version(span.folder)) for span in _spans(item)]
         except (OutputError, SpecError, FileNotFoundError):
             return None
-        return [item.size, fingerprint_of(now)]
+        # Another fingerprint means other rows for sure, which is what another size says of a file.
+        return [item.size, item.stamp] if fingerprint_of(now) == item.stamp else [0, fingerprint_of(now)]
 
     def read(self, reading: Reading) -> Iterator[Rows]:
         extra, spans = reading.file.extra or {}, _spans(reading.file)
@@ -115,7 +115,9 @@ class OutputSource(Source):
         ranges = [r for r in cuts.windows(offset, offset + extra["samples"]) if r[1] > offset + reading.start]
         if cut.sorted_once and reading.spec and reading.tables.name == layout.TABLES and features:
             shift = extra["range"][0] - offset
-            batches = _through_shared_sort(rows, list(features), ranges, shift, cut, reading.tables.parent / _SHARED)
+            batches = _through_shared_sort(
+                rows, list(features), ranges, shift, cut, reading.tables.parent / layout.SHARED
+            )
         else:
             batches = windows.in_windows(rows, list(features), ranges, cuts)
         for first, batch in batches:

@@ -56,7 +56,10 @@ def splits_in(folder: Path) -> list[str]:
         return index["splits"]
     if not (saved := files.read_json(folder / layout.STATE)):
         raise OutputError(f"{folder} is not finished")
-    return [folder.name if is_bucket(folder.parent) and not is_bucket(folder) else saved.get("_split") or "train"]
+    if is_bucket(folder):  # `state.json` has no name for a split such as dev-other
+        state = manifest.read_manifest(folder)
+        return list(state.splits) if state else [saved.get("_split") or "train"]
+    return [folder.name if is_bucket(folder.parent) else saved.get("_split") or "train"]
 
 
 def is_dict(folder: Path) -> bool:
@@ -108,6 +111,8 @@ class Stored:
         self.bucket = folder.parent if not is_bucket(folder) and is_bucket(folder.parent) else folder
         self.state: State | None = manifest.read_manifest(self.bucket) if is_bucket(self.bucket) else None
         named = folder.name if index or self.bucket != folder else saved["_split"]
+        if not named and self.state:  # `state.json` has no name for a split such as dev-other or train+dev
+            named, split = next(iter(self.state.splits)), None if split == "train" else split
         self.split: str = one_split(split, [named], folder) if named else split or "train"
         self.track: Track | None = None  # as the manifest has it, if there is one
         self.track_name = self.split
