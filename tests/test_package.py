@@ -28,6 +28,7 @@ LAYERS = [
     "views",
     "choose",
     "prepare",
+    "adding",
     "lookup",
     "diagnose",
     "export",

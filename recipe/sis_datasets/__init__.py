@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .adding import add_columns
 from .errors import DataError, FunctionError, OutputError, SisDatasetsError, SourceError, SpecError
 from .lookup import Lookup
 from .prepare import prepare
@@ -28,6 +29,7 @@ __all__ = [
     "SisDatasetsError",
     "SourceError",
     "SpecError",
+    "add_columns",
     "follow",
     "open_dataset",
     "open_stream",

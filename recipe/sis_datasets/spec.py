@@ -133,6 +133,7 @@ class Spec:
     num_proc: int | None
     unhashed_map_opts: Mapping[str, Any]
     reuse: tuple[str, ...] = ()  # the folders of an earlier output
+    adds_columns: bool = False  # the result is a view of `paths`
 
     @property
     def buckets(self) -> int:
@@ -167,6 +168,7 @@ class Spec:
             "concurrent": self.concurrent,
             "balance": self.balance,
             "max_files": self.max_files,
+            "adding columns": self.adds_columns or None,
         }
         if callable(self.map_opts):
             options["map_opts"] = self.map_opts

@@ -44,3 +44,7 @@ def some_features():
     import datasets
 
     return datasets.Features(id=datasets.Value("int32"), text=datasets.Value("string"))
+
+
+def remembering(seen):
+    return lambda row: seen.add(row["id"]) or {"seen": True}

@@ -24,8 +24,6 @@ _PLAIN = (
     "concurrent",
     "balance",
     "max_files",
-    "on_error",
-    "max_bad_rows",
     "source_cache",
     "source_cache_size",
     "connections",
@@ -34,14 +32,48 @@ _PLAIN = (
 
 def add_commands(commands: Any) -> None:
     parser = command(commands, "run", run)
+    add_run_arguments(parser)
+    parser.add_argument("--reuse", metavar="DIR", help="an earlier output, to take unchanged items' rows from")
+    _add_job_arguments(parser)
+    _add_job_arguments(command(commands, "plan", plan, json_flag=True))
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="DIR")
     parser.add_argument("--bucket", type=natural, nargs="+", action="extend", metavar="I", help="only these buckets")
     parser.add_argument("--num-proc", type=int, metavar="P", help="worker processes (default: one per CPU)")
     parser.add_argument("--restart", action="store_true", help="discard earlier work")
-    parser.add_argument("--redo-old-code", action="store_true", help="make rows of earlier code again")
-    parser.add_argument("--reuse", metavar="DIR", help="an earlier output, to take unchanged items' rows from")
-    _add_job_arguments(parser)
-    _add_job_arguments(command(commands, "plan", plan, json_flag=True))
+    parser.add_argument("--redo-old-code", action="store_true", help="make the rows of earlier code again")
+
+
+def run_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    return {"only_buckets": args.bucket} | {
+        key: vars(args)[key] for key in ("out", "num_proc", "restart", "redo_old_code")
+    }
+
+
+def add_map_arguments(group: Any) -> None:
+    add = group.add_argument
+    add("--map", metavar="MODULE:NAME", default=[], nargs="+", action="extend")
+    add("--map-opts", metavar="JSON|MODULE:NAME", help="such as '{\"batched\": true}'")
+    add("--on-error", choices=("fail", "skip"), default="fail")
+    add("--max-bad-rows", type=_count_or_fraction, metavar="N", help="a count, or a fraction (default: 0.01)")
+
+
+def map_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    options = args.map_opts
+    if options is not None:
+        try:
+            options = json_object(options) if options.lstrip().startswith("{") else _imported(options)
+        except argparse.ArgumentTypeError as error:
+            raise SpecError(f"--map-opts: {error}") from None
+    bad_rows = {"on_error": args.on_error, "max_bad_rows": args.max_bad_rows}
+    return {"map_func": _functions(args.map), "map_opts": options, **bad_rows}
+
+
+def _functions(references: list[str]) -> list[Any]:
+    found = map(_imported, references)
+    return [function for each in found for function in (each if isinstance(each, list | tuple) else [each])]
 
 
 def _add_job_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,13 +90,11 @@ def _add_job_arguments(parser: argparse.ArgumentParser) -> None:
     add("--streaming", action="store_true", help="the transform gets an IterableDataset")
     add("--load-opt", metavar="KEY=VALUE", default=[], help="a builder's option, such as quoting=3", **several)
     add("--max-files", type=int, metavar="N", help="a trial run on the first files of each split")
-    add = parser.add_argument_group("functions").add_argument
+    functions = parser.add_argument_group("functions")
+    add = functions.add_argument
     add("--transform", metavar="MODULE:NAME", default=[], **several)
     add("--transform-scope", choices=("bucket", "rows"))
-    add("--map", metavar="MODULE:NAME", default=[], **several)
-    add("--map-opts", metavar="JSON|MODULE:NAME", help="such as '{\"batched\": true}'")
-    add("--on-error", choices=("fail", "skip"))
-    add("--max-bad-rows", type=_count_or_fraction, metavar="N", help="a count, or a fraction (default: 0.01)")
+    add_map_arguments(functions)
     add = parser.add_argument_group("output").add_argument
     add("--concurrent", type=int, metavar="N", help="the number of buckets")
     add("--balance", choices=("round_robin", "size", "even"))
@@ -121,22 +151,10 @@ def _job_arguments(args: argparse.Namespace) -> dict[str, Any]:
         "data_files": args.data_files and _data_files(args.data_files),
         "features": args.features and _imported(args.features),
     }
-    map_opts = args.map_opts
-    if map_opts is not None:
-        try:
-            map_opts = json_object(map_opts) if map_opts.lstrip().startswith("{") else _imported(map_opts)
-        except argparse.ArgumentTypeError as error:
-            raise SpecError(f"--map-opts: {error}") from None
-
-    def functions(references: list[str]) -> list[Any]:
-        found = map(_imported, references)
-        return [function for each in found for function in (each if isinstance(each, list | tuple) else [each])]
-
     return {
         "load_dataset_opts": load | dict(map(_option, args.load_opt)),
-        "transform": functions(args.transform),
-        "map_func": functions(args.map),
-        "map_opts": map_opts,
+        "transform": _functions(args.transform),
+        **map_arguments(args),
         "retry": RetryPolicy(args.max_wait, args.give_up_after, args.stall_timeout),
         **{key: getattr(args, key) for key in _PLAIN if getattr(args, key) is not None},
     }
@@ -144,9 +162,9 @@ def _job_arguments(args: argparse.Namespace) -> dict[str, Any]:
 
 def run(args: argparse.Namespace) -> None:
     """Prepare a dataset, or go on where an earlier run stopped"""
-    options = {"out": args.out, "only_buckets": args.bucket, "num_proc": args.num_proc, "restart": args.restart}
-    options |= {"redo_old_code": args.redo_old_code, "reuse": args.reuse}
-    for folder in prepare(args.path, args.name, **options, **_job_arguments(args)).values():
+    for folder in prepare(
+        args.path, args.name, reuse=args.reuse, **run_arguments(args), **_job_arguments(args)
+    ).values():
         print(folder)
 
 

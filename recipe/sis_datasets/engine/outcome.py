@@ -46,7 +46,8 @@ def result_of(
     rows = replace(whole.rows, bad=tuple(map(one.named, whole.rows.bad)))
     traceable = one.steps and one.source and len(rows) and (rows.spans is None or not rows.spans.any())
     kept = 1 + int(np.count_nonzero(np.diff(rows.places))) if traceable else len(rows)
-    seconds = dropping.seconds_of(rows, task.job.duration_columns) if len(rows) else None
+    measure = one.steps[-1].seconds if one.steps else dropping.seconds_of
+    seconds = measure(rows, task.job.duration_columns) if len(rows) else None
     after = Position(
         cursor=passage.unit.end,
         rows_in=before.rows_in + (whole.taken + whole.unparsed if one.source else 0),

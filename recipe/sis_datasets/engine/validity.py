@@ -77,9 +77,9 @@ def judge_finished(job: Job, bucket: int, state: State) -> Verdict:
     _refuse_skipped_rows(job.spec, sum(track.at.bad for track in state.splits.values()))
     items = job.plan.files(bucket)
     changed = [change for split in items for change in _changed_items(job.plan, state, split, items[split])]
-    resized = [item.url for item, other_size in changed if other_size]
-    if resized:
-        raise SourceError(f"{_some(resized)} changed since it was prepared. Restart to read it again")
+    edited = [item.url for item, surely in changed if surely]
+    if edited:
+        raise SourceError(f"{_some(edited)} changed since it was prepared. Restart to read it again")
     if changed:
         touched = _some([item.url for item, _ in changed])
         log.warning("%s a new modification time. If the content has changed too, restart", touched)
@@ -157,12 +157,12 @@ def _judge_items(plan: Plan, items: dict[str, FileList], state: State) -> Verdic
 
 
 def _changed_items(plan: Plan, state: State, split: str, items: Iterable[Item]) -> Iterator[tuple[Item, bool]]:
-    """Those that are no longer as they were read, and whether their size differs."""
+    """Those that are no longer as they were read, and whether that is surely more than a new time."""
     source, stamps = source_of(plan.header.builder), state.notes.stamps.get(split, {})
     for item in items:
         then, now = stamps.get(str(item.number), [item.size, item.stamp]), source.stamp(item)
         if now and now != then:
-            yield item, now[0] != then[0]
+            yield item, now[0] != then[0] or not now[1].isdigit()  # a stamp that is no time is a digest
 
 
 def _some(urls: list[str]) -> str:

@@ -15,16 +15,20 @@ except ImportError as error:
     ) from error
 
 from ..hf.hub_patch import patch_hf_hub_transient_retries
+from .adding import AddColumnsJob
 from .exports import ExportHdfJob, ExportOggZipJob, ExtractTextFromHuggingFaceDatasetJob
 from .preparing import DownloadAndPrepareHuggingFaceDatasetJob, TransformAndMapHuggingFaceDatasetJob
+from .selecting import SelectJob
 from .views import CombineBucketsJob, VerifyDatasetJob
 
 __all__ = [
+    "AddColumnsJob",
     "CombineBucketsJob",
     "DownloadAndPrepareHuggingFaceDatasetJob",
     "ExportHdfJob",
     "ExportOggZipJob",
     "ExtractTextFromHuggingFaceDatasetJob",
+    "SelectJob",
     "TransformAndMapHuggingFaceDatasetJob",
     "VerifyDatasetJob",
     "load_hf_dataset",
@@ -46,7 +50,6 @@ def load_hf_dataset(path: Any, **opts: Any) -> Any:
 
 _LAZY = {
     **dict.fromkeys(("ExportBlissJob", "ExportTranscriptsJob", "ExportParquetJob", "ExportWebDatasetJob"), ".exports"),
-    "SelectJob": ".selecting",
     "ReportJob": ".reporting",
 }
 

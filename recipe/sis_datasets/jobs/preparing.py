@@ -20,6 +20,7 @@ from ..spec import (
     functions,
     make_spec,
 )
+from ..steps.filter import Filter
 from ..store import layout, progress
 from .arguments import as_buckets, check_importable, hashable, known_early, resolved, thawed
 from .base import SMALL, BaseJob
@@ -27,13 +28,32 @@ from .base import SMALL, BaseJob
 _AS_GIVEN = ("transform", "map_func", "map_opts", "non_hashed_map_opts")  # a function gets its tk.Path as such
 
 
-class _BucketJob(BaseJob):
+def check_functions(option: str, steps: Sequence[Any]) -> Sequence[Any]:
+    for function in (step.keep if isinstance(step, Filter) else step for step in steps):
+        if callable(function):
+            check_importable(option, function)
+    return steps
+
+
+class BucketJob(BaseJob):
+    """A planning task, a task of the engine for each bucket, and a last check."""
+
     rqmt: dict[str, Any]
     mini_task = False
     concurrent: int | None = None
 
     def _arguments(self) -> dict[str, Any]:
         raise NotImplementedError
+
+    def _declare_outputs(self) -> None:
+        concurrent = self.concurrent
+        if concurrent is None:
+            self.out_dir = self.output_path("dataset", directory=True)
+        else:
+            self.out_dirs = {
+                i: self.output_path(layout.bucket_name(i, concurrent), directory=True) for i in range(concurrent)
+            }
+        self.out_stats = self.output_path(layout.STATS)
 
     def _check(self) -> None:
         make_spec(**{"path": "delayed", **known_early(self._arguments())})
@@ -49,10 +69,13 @@ class _BucketJob(BaseJob):
         yield Task("finish", resume="finish", rqmt=SMALL, mini_task=True)
 
     def plan(self) -> None:
-        from ..engine import job
+        from ..engine import current, job
 
         with self._explained():
-            job.make_plan(self._spec(), self._output)
+            spec = self._spec()
+            job.make_plan(spec, self._output)
+            if spec.code:
+                current.note_setup(self._output)
 
     def run(self, bucket: int = 0) -> None:
         from ..engine import job, planning
@@ -94,7 +117,7 @@ class _BucketJob(BaseJob):
         return f"{self.completed_fraction():.0%}, buckets: {counts}"
 
 
-class TransformAndMapHuggingFaceDatasetJob(_BucketJob):
+class TransformAndMapHuggingFaceDatasetJob(BucketJob):
     """
     Loads a dataset, transforms and maps it, and writes it as `datasets.load_from_disk` folders. With `concurrent`,
     each task-array index prepares its own bucket of the files into its own ``out_dirs[i]``. Every task resumes.
@@ -208,13 +231,7 @@ class TransformAndMapHuggingFaceDatasetJob(_BucketJob):
 
         self.rqmt = {"cpu": 16, "mem": 16, "time": 12}
 
-        if concurrent is None:
-            self.out_dir = self.output_path("dataset", directory=True)
-        else:
-            self.out_dirs = {
-                i: self.output_path(layout.bucket_name(i, concurrent), directory=True) for i in range(concurrent)
-            }
-        self.out_stats = self.output_path(layout.STATS)
+        self._declare_outputs()
 
     def _arguments(self) -> dict[str, Any]:
         hashed = TransformAndMapHuggingFaceDatasetJob.__sis_hash_exclude__
@@ -228,9 +245,7 @@ class TransformAndMapHuggingFaceDatasetJob(_BucketJob):
         if isinstance(args["path"], Mapping):
             args["path"] = as_buckets(args["path"])
         for option in ("transform", "map_func"):
-            args[option] = functions(option, args.get(option))
-            for function in args[option]:
-                check_importable(option, function)
+            args[option] = check_functions(option, functions(option, args.get(option)))
         load = args["load_dataset_opts"] = canonical_load_opts(args.get("load_dataset_opts") or {})
         args["name"] = load.pop("name", args.get("name"))
         if callable(args.get("map_opts")):
@@ -244,7 +259,7 @@ class TransformAndMapHuggingFaceDatasetJob(_BucketJob):
         return super().hash(hashable(args))
 
 
-class DownloadAndPrepareHuggingFaceDatasetJob(_BucketJob):
+class DownloadAndPrepareHuggingFaceDatasetJob(BucketJob):
     """`datasets.load_dataset(...).save_to_disk(out_dir)`, in one resumable pass."""
 
     _unhashed = ("token", "trust_remote_code", "time_rqmt", "mem_rqmt", "cpu_rqmt", "mini_task")

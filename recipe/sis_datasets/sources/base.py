@@ -90,6 +90,10 @@ class Lender(Protocol):
     @property
     def features(self) -> Features: ...
 
+    @property
+    def references(self) -> Features:
+        """The columns by which a row refers to its parent."""
+
     def column(self, references: pa.Table, name: str) -> pa.ChunkedArray: ...
 
 

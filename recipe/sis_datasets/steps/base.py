@@ -6,10 +6,12 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
+import numpy as np
+
 from ..columns.features import Features
 from ..columns.rows import Rows, concat
 from ..errors import BadValue, TypeConflict
-from .dropping import Dropped, missing_from
+from .dropping import Dropped, missing_from, seconds_of
 from .failures import RowFailure, conflict_in, failure_of
 
 SLICE_SECONDS = 2  # a worker hands back what it has after this long, so that it can be checkpointed
@@ -88,6 +90,10 @@ class Step(Protocol):
     def completed(self, rows: Rows, written: Features | None) -> Rows:
         """A unit's result in its final form. `written` are the columns of the units before it."""
         return rows
+
+    def seconds(self, rows: Rows, preferred: Sequence[str]) -> np.ndarray | None:
+        """The durations of a result's rows, if they have any."""
+        return seconds_of(rows, preferred)
 
     def replaced_late(self, rows: Rows, written: Features | None) -> tuple[str, ...]:
         """Columns of this unit's result that the units before it would have had to store too."""

@@ -1,0 +1,54 @@
+"""`add_columns`: new columns for an output, without a copy of the others."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from .errors import SpecError
+from .prepare import run_here
+from .spec import Spec, make_spec
+
+
+def adding_spec(dirs: Any, concurrent: int | None, map_func: Any, map_opts: Any, **options: Any) -> Spec:
+    if callable(map_opts):
+        raise SpecError("to add columns, map_opts must be a dict")
+    spec = make_spec(dirs, concurrent=concurrent, map_func=map_func, map_opts=map_opts, **options)
+    if not spec.map_funcs and not spec.map_options().remove_columns:
+        raise SpecError("there is no map_func, and so nothing to add")
+    if spec.map_options().exact_batches:
+        raise SpecError("to add columns, give a batch_size, and leave drop_last_batch out")
+    return replace(spec, adds_columns=True)
+
+
+def add_columns(
+    dirs: Any,
+    *,
+    out: str | os.PathLike[str],
+    map_func: Any,
+    map_opts: Mapping[str, Any] | None = None,
+    non_hashed_map_opts: Mapping[str, Any] | None = None,
+    on_error: str = "fail",
+    max_bad_rows: int | float | None = None,
+    only_buckets: Iterable[int] | None = None,
+    num_proc: int | None = None,
+    restart: bool = False,
+    redo_old_code: bool = False,
+) -> dict[int, Path]:
+    """
+    Make a view of an output that also has the columns which `map_func` returns. Calling it again resumes.
+
+    :param dirs: any output, or a list or dict of buckets. The view has as many buckets
+    :param map_func: a function or a list of steps, as for `prepare`, as are the other arguments
+    :return: each bucket's folder
+    """
+    from .sources.outputs.stored import buckets_of
+
+    folders = list(buckets_of(dirs).values())
+    single = len(folders) == 1 and isinstance(dirs, str | os.PathLike) and "_shard_" not in folders[0].name
+    options = {"non_hashed_map_opts": non_hashed_map_opts, "on_error": on_error, "max_bad_rows": max_bad_rows}
+    spec = adding_spec(folders, None if single else len(folders), map_func, map_opts, **options)
+    return run_here(spec, out, only_buckets, num_proc, restart=restart, redo_old_code=redo_old_code)

@@ -1,0 +1,70 @@
+"""The job that makes a view by adding columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ..adding import adding_spec
+from ..spec import Spec, canonical_map_opts, functions
+from .arguments import as_buckets, hashable, known_early, resolved, thawed
+from .preparing import BucketJob, check_functions
+
+
+class AddColumnsJob(BucketJob):
+    """Runs `map_func` over each bucket of an output, and stores only the columns that it returns."""
+
+    _unhashed = ("non_hashed_map_opts", "on_error", "max_bad_rows")
+    __sis_hash_exclude__: dict[str, Any] = {"map_opts": {}}
+
+    def __init__(
+        self,
+        dirs: Any,
+        *,
+        map_func: Callable[..., Any] | Sequence[Callable[..., Any]],
+        map_opts: Mapping[str, Any] | None = None,
+        non_hashed_map_opts: Mapping[str, Any] | None = None,
+        on_error: str = "fail",
+        max_bad_rows: int | float | None = None,
+    ) -> None:
+        """
+        :param dirs: a job's `out_dirs`, which gives `out_dirs`; or one folder, which gives `out_dir`
+        :param map_func: as for `datasets.Dataset.map`, or a list of row functions and `Filter`s
+        :param map_opts: as for `datasets.Dataset.map`. ``remove_columns`` hides columns
+        :param non_hashed_map_opts: the same, for ``num_proc`` and the like
+        :param on_error: ``"fail"``, or ``"skip"`` to record bad rows and leave them out of the view
+        :param max_bad_rows: a count, or a fraction (0.01 by default), past which a bucket fails
+        """
+        super().__init__()
+        self.dirs = as_buckets(dirs)
+        self.concurrent = _concurrent(dirs)
+        self.map_func = map_func
+        self.map_opts = map_opts
+        self.non_hashed_map_opts = non_hashed_map_opts
+        self.on_error = on_error
+        self.max_bad_rows = max_bad_rows
+        self._spec_on(known_early(self.dirs))
+
+        self.rqmt = {"cpu": 4, "mem": 8, "time": 12}
+
+        self._declare_outputs()
+
+    def _spec_on(self, dirs: list[Any]) -> Spec:
+        options = {name: getattr(self, name) for name in AddColumnsJob._unhashed}
+        return adding_spec(dirs, self.concurrent, self.map_func, thawed(self.map_opts), **options)
+
+    def _spec(self) -> Spec:
+        return self._spec_on(resolved(self.dirs))
+
+    @classmethod
+    def hash(cls, parsed_args: dict[str, Any]) -> str:
+        dirs, options = parsed_args["dirs"], parsed_args.get("map_opts")
+        steps = check_functions("map_func", functions("map_func", parsed_args["map_func"]))
+        args = {"dirs": as_buckets(dirs), "concurrent": _concurrent(dirs), "map_func": steps}
+        return super().hash(
+            hashable({**args, "map_opts": options if callable(options) else canonical_map_opts(options or {})})
+        )
+
+
+def _concurrent(dirs: Any) -> int | None:
+    return len(as_buckets(dirs)) if isinstance(dirs, Mapping | list | tuple) else None

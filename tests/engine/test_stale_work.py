@@ -1,0 +1,171 @@
+import importlib
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from sis_datasets import FunctionError, Lookup, SourceError, SpecError, open_dataset
+from sis_datasets.store import progress
+from support import data, functions
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """Writes mine.py, and imports it anew."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def load(source):
+        (tmp_path / "mine.py").write_text(source)
+        sys.modules.pop("mine", None)
+        importlib.invalidate_caches()
+        return importlib.import_module("mine")
+
+    yield load
+    sys.modules.pop("mine", None)
+
+
+def old_code(out):
+    return json.loads((out / "stats.json").read_text()).get("old_code")
+
+
+VERSIONS = {
+    "code": "def f(row):\n    return {'v': %d}",
+    "default": "def f(row, v=%d):\n    return {'v': v}",
+    "keyword default": "def f(row, *, v=[%d]):\n    return {'v': v[0]}",
+    "constant": "V = %d\ndef f(row):\n    return {'v': V}",
+    "helper": "def helper():\n    return %d\ndef f(row):\n    return {'v': helper()}",
+    "closure": "def make():\n    v = {'v': %d}\n    def g(row):\n        return dict(v)\n    return g\nf = make()",
+    "method": "class F:\n    def v(self):\n        return %d\n    def __call__(self, row):\n        return {'v': self.v()}\nf = F()",  # noqa: E501
+}
+
+
+@pytest.mark.parametrize("source", VERSIONS.values(), ids=VERSIONS)
+def test_rows_of_other_code_are_counted_and_redone_on_request(tmp_path, run, module, caplog, source):
+    files, out = data.numbered_parquet(tmp_path, 3), tmp_path / "out"
+    arguments = {"out": out, "concurrent": 2, "num_proc": 1}
+    run("parquet", files, map_func=module(source % 1).f, only_buckets=[0], **arguments)
+    run("parquet", files, map_func=module(source % 2).f, **arguments)
+    assert "50 rows from other code" in caplog.text and old_code(out) == {"rows": 50, "buckets": {"0": 50}}
+    untouched = os.stat(out / "dataset_shard_1/manifest.json").st_ino
+    run("parquet", files, map_func=module(source % 2).f, redo_old_code=True, **arguments)
+    assert list(open_dataset(out)["v"]) == [2] * 75 and old_code(out) is None
+    assert os.stat(out / "dataset_shard_1/manifest.json").st_ino == untouched
+
+
+FAILING = "from support.functions import logged\ndef f(row):\n    logged(row)\n    return {'%s': 1 // (row['id'] < %d)}"
+
+
+def test_only_the_old_rows_of_a_bucket_are_redone(tmp_path, run, module, monkeypatch):
+    files, out, size = data.numbered_parquet(tmp_path), tmp_path / "out", {"max_shard_size": 3000}
+    with pytest.raises(FunctionError):
+        run("parquet", files, out=out, map_func=module(FAILING % ("typo", 60)).f, **size)
+    fixed = module(FAILING % ("v", 100)).f
+    old = old_code(run("parquet", files, out=out, map_func=fixed, **size))["rows"]
+    monkeypatch.setenv("CALLS", str(tmp_path / "calls"))
+    run("parquet", files, out=out, map_func=fixed, redo_old_code=True, **size)
+    assert 0 < old <= 60 and sorted(map(int, data.lines_in(tmp_path / "calls"))) == list(range(old))
+    assert data.shards_of(out) == data.shards_of(run("parquet", files, map_func=fixed, **size))
+    assert sorted(os.listdir(out)) == ["dataset", "functions.json", "plan.jsonl", "stats.json"]
+
+
+def test_an_unfinished_bucket_can_be_redone_too(tmp_path, run, module):
+    files, out, size = data.numbered_parquet(tmp_path), tmp_path / "out", {"max_shard_size": 3000}
+    with pytest.raises(FunctionError):
+        run("parquet", files, out=out, map_func=module(FAILING % ("typo", 60)).f, **size)
+    run("parquet", files, out=out, map_func=module(FAILING % ("v", 100)).f, redo_old_code=True, **size)
+    assert open_dataset(out).column_names == ["id", "text", "v"] and old_code(out) is None
+
+
+def test_a_filter_that_dropped_every_row_counts_as_old_code(tmp_path, run, module):
+    source = "from sis_datasets import Filter\ndef keep(row):\n    return row['id'] < %d\nf = Filter(keep)"
+    files = data.numbered_parquet(tmp_path)
+    out = run("parquet", files, map_func=module(source % 0).f)
+    assert old_code(run("parquet", files, out=out, map_func=module(source % 7).f)) == {"rows": 0, "buckets": {"0": 0}}
+    assert len(open_dataset(run("parquet", files, out=out, map_func=module(source % 7).f, redo_old_code=True))) == 7
+
+
+def test_a_changed_lookup_table_counts_as_other_code(tmp_path, run, caplog):
+    files, out = data.numbered_parquet(tmp_path, 2, 1), tmp_path / "out"
+    for text, buckets in (("old", [0]), ("newer", None)):
+        (table,) = data.write(tmp_path, {"t.csv": f"k,v\n0,{text}\n1,{text}\n"})
+        run("parquet", files, out=out, map_func=Lookup(table, key="k", on="id"), concurrent=2, only_buckets=buckets)
+    assert old_code(out)["buckets"] == {"0": 1} and "Lookup table" in caplog.text
+
+
+def test_a_nested_function_with_another_default_is_another_spec(tmp_path, run):
+    files = data.numbered_parquet(tmp_path, 1)
+    first, second = (lambda row, k=k: {"m": k} for k in (2, 3))
+    with pytest.raises(SpecError, match=r"default arguments .* was \[2\] and is now \[3\]"):
+        run("parquet", files, out=run("parquet", files, map_func=first), map_func=second)
+
+
+@pytest.mark.parametrize(
+    "arguments", [{}, {"transform_scope": "rows", "map_opts": {"batched": True, "batch_size": None}}]
+)
+def test_staged_rows_of_a_corrected_transform_are_made_again(tmp_path, run, module, arguments):
+    source = (
+        "import numpy\ndef scale(ds):\n    return ds.map(lambda row: {'by': %d})\n"
+        "def divide(row):\n    assert numpy.all(row['by'])\n    return {'q': row['by']}"
+    )
+    files, out, mine = data.numbered_parquet(tmp_path, 1), tmp_path / "out", module(source % 0)
+    with pytest.raises(FunctionError):
+        run("parquet", files, out=out, transform=mine.scale, map_func=mine.divide, **arguments)
+    mine = module(source % 2)
+    run("parquet", files, out=out, transform=mine.scale, map_func=mine.divide, **arguments)
+    assert list(open_dataset(out)["q"]) == [2] * 25 and old_code(out) is None
+
+
+def test_an_empty_bucket_gets_its_siblings_columns_whenever_it_ran(tmp_path, run, module):
+    files, out = data.numbered_parquet(tmp_path, 1), tmp_path / "out"
+    run("parquet", files, out=out, map_func=module(FAILING % ("typo", 99)).f, concurrent=2, only_buckets=[1])
+    run("parquet", files, out=out, map_func=module(FAILING % ("v", 99)).f, concurrent=2)
+    assert [data.table_of(out / f"dataset_shard_{i}").column_names for i in (0, 1)] == [["id", "text", "v"]] * 2
+    assert old_code(out) is None and "ok" in data.cli("verify", out, "--deep")
+
+
+def test_a_touched_file_does_not_hide_one_that_has_changed(tmp_path, run):
+    files = data.numbered_parquet(tmp_path, 2)
+    out = run("parquet", files)
+    os.utime(files[0], (1, 1))
+    data.write(tmp_path, {"part-001.parquet": data.parquet_bytes({"id": [1]})})
+    with pytest.raises(SourceError, match="part-001.parquet has changed"):
+        run("parquet", files, out=out)
+
+
+def test_a_file_that_changes_while_it_is_read_is_not_mixed(tmp_path, run):
+    def edit(row):
+        if not (tmp_path / "edited").exists():
+            data.write(tmp_path, {"edited": "", "a.txt": "new line\n" * 3000})
+
+    files, out = data.write(tmp_path, {"a.txt": "old line\n" * 3000}), tmp_path / "out"
+    with pytest.raises(SourceError, match="a.txt changed while it was read"):
+        run("text", files, out=out, map_func=edit, max_shard_size=4000, num_proc=1)
+    run("text", files, out=out, map_func=edit, max_shard_size=4000)
+    assert list(open_dataset(out)["text"]) == ["new line"] * 3000
+
+
+def test_a_rerun_tells_of_new_files_and_names_reuse(tmp_path, run, caplog):
+    data.numbered_parquet(tmp_path / "in", 2)
+    out = run(tmp_path / "in")
+    run(tmp_path / "in", out=out)
+    assert "new files" not in caplog.text
+    data.write(tmp_path / "in", {"z.parquet": data.parquet_bytes({"id": [1]})})
+    assert len(open_dataset(run(tmp_path / "in", out=out))) == 50
+    assert "1 new files" in caplog.text and "z.parquet" in caplog.text and "reuse" in caplog.text
+
+
+def test_a_process_that_outlives_a_restart_writes_nothing_more(tmp_path, run):
+    files, out = data.numbered_parquet(tmp_path), tmp_path / "out"
+    command = *data.parquet_command(files, out), "--concurrent", 2, "--map", "support.functions:logged"
+    older = data.start_cli(*command, env={"DELAY": 0.1}, stderr=subprocess.PIPE)
+    data.wait_for(lambda: progress.read(out / "dataset_shard_0").get("commits"))
+    older.send_signal(signal.SIGSTOP)
+    arguments = {"out": out, "concurrent": 2, "map_func": functions.logged}
+    run("parquet", files[:2], restart=True, only_buckets=[0], **arguments)
+    older.send_signal(signal.SIGCONT)
+    assert "restarted with another plan" in older.communicate()[1] and older.returncode == 1
+    assert list(open_dataset(run("parquet", files[:2], **arguments))["id"]) == list(range(50))
