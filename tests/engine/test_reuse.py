@@ -37,9 +37,8 @@ def test_only_new_and_changed_tars_of_a_repo_are_fetched_and_mapped(
     before = hub.counts.copy()
     new = run("lab/corpus", concurrent=concurrent, reuse=old, **arguments)
     assert (
-        called(tmp_path / "calls") == ["05", "08", "09"]
-        and 0 < hub.counts["bytes"] - before["bytes"] < before["bytes"] / 2
-    )
+        called(tmp_path / "calls") == ["05", "08", "09"] and hub.counts["resolve"] - before["resolve"] == 3 + 1
+    )  # the card
     assert data.shards_of(new) == data.shards_of(fresh)
     reused = {key: stats_of(new)[key] for key in ("reused_items", "reused_rows", "dropped", "bad_rows", "hours")}
     assert reused == {
@@ -80,11 +79,11 @@ MAPS = [{}, {"map_func": derived}, {"map_func": repeated, "map_opts": {"batched"
 
 @settings(max_examples=20)
 @given(
-    files=st.lists(st.tuples(VALUES, st.integers(0, 30), st.sampled_from(["old", "new", "both", "both"])), min_size=1, max_size=5),
+    files=st.lists(st.tuples(VALUES, st.integers(0, 30), st.sampled_from(["both", "old", "new"])), max_size=5),
     arguments=st.sampled_from(MAPS),
     size=st.sampled_from([None, 2000]),
     buckets=st.sampled_from([None, 2]),
-)  # fmt: skip
+)
 def test_the_bytes_are_those_of_a_fresh_run_whatever_the_types_around(
     tmp_path_factory, files, arguments, size, buckets
 ):

@@ -139,13 +139,13 @@ def test_a_touched_file_does_not_hide_one_that_has_changed(tmp_path, run):
 def test_a_file_that_changes_while_it_is_read_is_not_mixed(tmp_path, run):
     def edit(row):
         if not (tmp_path / "edited").exists():
-            data.write(tmp_path, {"edited": "", "a.txt": "new line\n" * 3000})
+            data.write(tmp_path, {"edited": "", "a.txt": ("n" * 999 + "\n") * 30_000})
 
-    files, out = data.write(tmp_path, {"a.txt": "old line\n" * 3000}), tmp_path / "out"
+    files, out = data.write(tmp_path, {"a.txt": ("o" * 999 + "\n") * 30_000}), tmp_path / "out"
     with pytest.raises(SourceError, match="a.txt changed while it was read"):
-        run("text", files, out=out, map_func=edit, max_shard_size=4000, num_proc=1)
-    run("text", files, out=out, map_func=edit, max_shard_size=4000)
-    assert list(open_dataset(out)["text"]) == ["new line"] * 3000
+        run("text", files, out=out, map_func=edit, num_proc=1)
+    run("text", files, out=out, map_func=edit)
+    assert open_dataset(out).to_dict()["text"] == ["n" * 999] * 30_000
 
 
 def test_a_rerun_tells_of_new_files_and_names_reuse(tmp_path, run, caplog):
@@ -165,7 +165,7 @@ def test_a_process_that_outlives_a_restart_writes_nothing_more(tmp_path, run):
     data.wait_for(lambda: progress.read(out / "dataset_shard_0").get("commits"))
     older.send_signal(signal.SIGSTOP)
     arguments = {"out": out, "concurrent": 2, "map_func": functions.logged}
-    run("parquet", files[:2], restart=True, only_buckets=[0], **arguments)
+    run("parquet", files[:2], restart=True, **arguments)
     older.send_signal(signal.SIGCONT)
     assert "restarted with another plan" in older.communicate()[1] and older.returncode == 1
     assert list(open_dataset(run("parquet", files[:2], **arguments))["id"]) == list(range(50))

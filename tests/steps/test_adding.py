@@ -10,6 +10,7 @@ from sis_datasets import Filter, FunctionError, SourceError, SpecError, add_colu
 from sis_datasets.choose import HoldOut, Mix, Shuffle
 from sis_datasets.engine import flow
 from sis_datasets.sources import referring
+from sis_datasets.store import progress
 from support import data, functions, views
 
 
@@ -118,7 +119,7 @@ def test_a_bad_row_is_named_and_then_leaves_the_view(corpus, tmp_path, monkeypat
 def test_a_kill_changes_no_byte(corpus, tmp_path):
     command = "add-columns", corpus, "--map", "support.functions:logged", "--out", tmp_path / "out"
     process = data.start_cli(*command, env={"DELAY": 0.1})
-    data.wait_for(lambda: list((tmp_path / "out").glob("*/.store/attempt-*/*.partial")))
+    data.wait_for(lambda: progress.read(tmp_path / "out/dataset_shard_0").get("commits"))
     process.kill()
     process.wait()
     data.cli(*command, env={"CALLS": tmp_path / "calls"})
