@@ -1,5 +1,6 @@
 """What holds for every manifest: finding, cutting and loading its recordings."""
 
+import json
 import os
 import pickle
 import signal
@@ -138,6 +139,21 @@ def test_even_buckets_share_one_long_recording(tmp_path, corpus):
     whole, shared = corpus("nemo", files), corpus("nemo", files, concurrent=4, balance="even")
     assert sorted(shared, key=lambda row: row["start"]) == whole
     assert [len(data.table_of(bucket / "train")) for bucket in corpus.out.glob("dataset_shard_*")] == [12] * 4
+
+
+def test_reuse_takes_the_recordings_whose_lines_and_files_are_unchanged(tmp_path, corpus):
+    for seed, name in enumerate("abcd"):
+        record(tmp_path / f"{name}.wav", 20, seed=seed)
+    options = {"map_func": Transcode(format="flac"), "max_shard_size": 200_000}
+    corpus("nemo", {"m.json": "".join(spans(f"{name}.wav", range(8)) for name in "abc")}, **options)
+    old = corpus.out
+    record(tmp_path / "b.wav", 20, seed=9)
+    files = {"m.json": "".join(spans(f"{name}.wav", range(8), 1 if name == "c" else 1.5) for name in "dabc")}
+    corpus("nemo", files, **options)
+    fresh = data.shards_of(corpus.out)
+    corpus("nemo", files, reuse=old, **options)
+    assert data.shards_of(corpus.out) == fresh
+    assert json.loads((corpus.out / "stats.json").read_text())["reused_items"] == 1
 
 
 def test_past_the_limit_of_items_each_holds_several_recordings(tmp_path, corpus, monkeypatch):

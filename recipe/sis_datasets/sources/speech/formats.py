@@ -17,7 +17,8 @@ from ...plan.patterns import by_split
 from ...spec import Spec
 from ...transport.source import SourceFile, is_remote
 from ..base import Loader, Planning, Reading, Source
-from .entries import COMMAND, Rules
+from . import parts
+from .entries import Rules
 
 if TYPE_CHECKING:
     from .collect import Collector
@@ -80,23 +81,10 @@ class Manifest(Source):
         return Found(self.name, items, options, inputs=manifests.files, duration_column="duration")
 
     def pieces(self, item: Item, weight: int, found: Found, planning: Planning) -> list[Item]:
-        import numpy as np
+        return parts.pieces(planning.tables, item, weight)
 
-        from ...columns.buffers import cuts
-        from . import table
-
-        extra = item.extra or {}
-        if extra["weight"] <= weight or extra["samples"] == 1:
-            return [item]
-        (first,) = table.cuts_of(next(table.batches(planning.tables, item))[:1])
-        if any(location.startswith(COMMAND) for location, _ in first.tracks):
-            return [item]  # a command runs once
-        weights = np.concatenate([table.weights_of(batch).copy() for batch in table.batches(planning.tables, item)])
-        edges = cuts(weights, weight)
-        return [
-            item._replace(extra=extra | {"range": [a, b], "samples": b - a, "weight": int(weights[a:b].sum())})
-            for a, b in zip(edges, edges[1:])
-        ]
+    def content(self, item: Item, options: Mapping[str, Any], tables: Path) -> Any:
+        return parts.content(tables, item)
 
     def file_of(self, item: Item) -> SourceFile | None:
         return item if (item.extra or {})["is_file"] else None

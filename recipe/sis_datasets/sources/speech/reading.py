@@ -18,7 +18,7 @@ from ...errors import DataError
 from ...redact import public_name
 from ...transport.source import SourceFile, is_remote
 from ..base import LOAD, WEIGHT, Reading
-from . import table
+from . import parts
 from .entries import COMMAND, Cut, Rules
 from .loading import Load, Recordings
 
@@ -26,13 +26,10 @@ _PIECE_BYTES = 1 << 20  # half a minute
 
 
 def read(reading: Reading, rules: Rules) -> Iterator[Rows]:
-    first, end = (reading.file.extra or {}).get("range", [0])[0], 0
     with closing(Recordings(rules, reading.options["cwd"], reading.scratch)) as recordings:
         reader = _Reader(reading, recordings)
-        for batch in table.batches(reading.tables, reading.file):
-            base, end = max(end, first), end + len(batch)
-            batch = batch.slice(max(len(batch) - (end - base), 0))
-            edges = buffers.cuts(table.weights_of(batch), _PIECE_BYTES)
+        for base, batch in parts.batches(reading.tables, reading.file):
+            edges = buffers.cuts(parts.weights_of(batch), _PIECE_BYTES)
             for start, stop in zip(edges, edges[1:]):
                 if base + stop > reading.start:
                     yield reader.rows(batch.slice(start, stop - start), base + start)
@@ -62,7 +59,7 @@ class _Reader:
         return self._reading.shared[key]
 
     def rows(self, batch: pa.RecordBatch, place: int) -> Rows:
-        cuts, ids, names = table.cuts_of(batch), batch["id"].to_pylist(), self._reading.options["manifests"]
+        cuts, ids, names = parts.cuts_of(batch), batch["id"].to_pylist(), self._reading.options["manifests"]
         places = np.arange(place, place + len(batch))
         bad, loads = [], []
         for at, (cut, key) in enumerate(zip(cuts, ids), place):
@@ -72,7 +69,7 @@ class _Reader:
             loads.append(pickle.dumps(self._load(cut, key), pickle.HIGHEST_PROTOCOL) if is_wanted else b"")
         sizes = np.fromiter(map(len, loads), np.int64, len(loads))
         # Units must be cut alike on every run, so the size of `LOAD`, which holds paths and samples, is taken out.
-        own = [buffers.numbers(table.weights_of(batch) - sizes), buffers.joined(pa.binary(), sizes, b"".join(loads))]
+        own = [buffers.numbers(parts.weights_of(batch) - sizes), buffers.joined(pa.binary(), sizes, b"".join(loads))]
         features = self._features(batch)
         light = pa.Table.from_arrays([*batch.columns[:-2], *own], names=[*features][:-2] + [WEIGHT, LOAD])
         rows = Rows(light, features, places)

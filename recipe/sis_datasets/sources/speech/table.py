@@ -9,19 +9,16 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import msgpack
-import numpy as np
 import pyarrow as pa
 import xxhash
 
-from ...columns import buffers
 from ...columns.build import build
 from ...columns.features import AUDIO, BINARY, FLOAT64, INT64, STRING, Features, list_of, schema_of
 from ...columns.widen import widen_all
-from ...errors import DataError, NotFound, OutputError
+from ...errors import DataError, NotFound
 from ...plan.found import Item
 from ...redact import public_name
 from ...transport.source import SourceFile
@@ -144,7 +141,8 @@ class TableWriter:
         if not alone or not file or file.url.startswith(COMMAND):
             return _Listed(SourceFile(self._manifests.files[first.manifest].url), is_file=False)
         name = public_name(file.url)
-        return _Listed(file, is_file=True) if name == file.url else _Listed(SourceFile(name), is_file=False)
+        is_file = name == file.url and len(files) == 1
+        return _Listed(file if is_file else SourceFile(name), is_file)
 
     def _add(self, item: _Listed, run: _Run, files: list[SourceFile | None]) -> None:
         entries, absent = run.entries, self._absent(run, files)
@@ -218,27 +216,3 @@ def _batch(rows: list[_Row], features: Features, schema: pa.Schema) -> pa.Record
     return pa.RecordBatch.from_arrays(
         [build(columns[name], name, features[name])[0] for name in features], schema=schema
     )
-
-
-def batches(folder: Path, item: Item) -> Iterator[pa.RecordBatch]:
-    """Those of an item, or of the whole item that it is a range of."""
-    extra = item.extra or {}
-    try:
-        with pa.OSFile(str(folder / extra["table"])) as stream:
-            schema = pa.ipc.read_schema(pa.ipc.read_message(stream))
-            stream.seek(extra["at"])
-            left = extra["range"][1] if "range" in extra else extra["samples"]
-            while left > 0:
-                batch = pa.ipc.read_record_batch(pa.ipc.read_message(stream), schema)
-                yield batch.slice(0, left)
-                left -= len(batch)
-    except (OSError, EOFError, pa.ArrowException) as error:
-        raise OutputError(f"{folder / extra['table']}: the plan's table cannot be read: {error}. Restart") from None
-
-
-def weights_of(batch: pa.RecordBatch) -> np.ndarray:
-    return buffers.values_of(batch[WEIGHT], np.int64)
-
-
-def cuts_of(batch: pa.RecordBatch) -> list[Cut]:
-    return [Cut(*msgpack.unpackb(packed)) for packed in batch[LOAD].to_pylist()]
