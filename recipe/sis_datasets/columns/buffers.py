@@ -11,6 +11,7 @@ import pyarrow as pa
 from ..errors import BadValue
 
 MAX_OFFSET = 2**31 - 1
+_WIDE = 1000  # columns
 
 
 def numbers(values: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
@@ -103,7 +104,10 @@ def one_chunk(column: pa.ChunkedArray | pa.Array) -> pa.Array:
 def row_bytes(table: pa.Table) -> np.ndarray:
     """The size of each row, from its values alone and not from how the table happens to be chunked."""
     sizes = np.zeros(table.num_rows, np.int64)
+    is_wide = table.num_columns > _WIDE
     for column in table.columns:
+        if is_wide and 8 * column.null_count > 7 * len(column):
+            continue  # a batch costs time for each column, so nulls must not make it short
         at = 0
         for chunk in column.chunks:
             sizes[at : at + len(chunk)] += _sizes(chunk)

@@ -16,6 +16,8 @@ from ..errors import BadValue
 from . import buffers
 from .features import MEDIA, MEDIA_STORAGE, Feature, Features, arrow_type, feature_of, kind, show
 
+_NULL = pa.null()
+
 
 def conform_table(table: pa.Table, features: Features, *, declared: bool = False) -> pa.Table:
     """The table with exactly these columns and types. An absent column is all nulls."""
@@ -91,9 +93,9 @@ def _cast(array: pa.Array, dtype: pa.DataType, place: str) -> pa.Array:
         return pa.ExtensionArray.from_storage(dtype, _cast(array, dtype.storage_type, place))
     if pa.types.is_null(dtype) and array.null_count == len(array):
         return pa.nulls(len(array))
+    if array.null_count == len(array) and array.type in (dtype, _NULL) and not pa.types.is_nested(dtype):
+        return _nulls(len(array), dtype)
     if pa.types.is_null(array.type):
-        if not pa.types.is_nested(dtype):
-            return _nulls(len(array), dtype)
         array = pa.nulls(len(array), dtype)
     if pa.types.is_struct(dtype) and pa.types.is_struct(array.type):
         return _cast_struct(array, dtype, place)

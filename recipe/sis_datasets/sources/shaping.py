@@ -27,7 +27,6 @@ from .registry import source_of
 from .weights import sizes_behind_paths
 
 _OPTIONAL = ("__key__", "__url__", WEIGHT, LOAD)  # need not be declared
-_NULL_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ class Shape:
         sizes = sizes_behind_paths(rows, self.spec.path_columns)
         absent = 0 if self.features or self.columns else known - len(rows.features)
         if absent * len(rows) > MAX_CELLS:
-            sizes = np.full(len(rows), _NULL_BYTES * absent) + (0 if sizes is None else sizes)
+            sizes = np.full(len(rows), absent * self.unit_bytes // MAX_CELLS) + (0 if sizes is None else sizes)
         if sizes is None:
             return rows
         table = rows.table.append_column(WEIGHT, buffers.numbers(sizes))

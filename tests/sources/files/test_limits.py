@@ -50,7 +50,7 @@ def test_rows_with_fields_of_their_own_come_in_small_pieces(tmp_path, form):
     (file,) = data.write(tmp_path, {"a": lines if form == "lines" else f"[{','.join(lines.splitlines())}]"})
     found = [(len(rows), len(rows.features), rows.table.get_total_buffer_size()) for rows in pieces_of("json", file)]
     assert sum(rows for rows, _, _ in found) == 3000
-    assert all(fields == 3000 and size < 8 << 20 for _, fields, size in found)
+    assert all(fields == 3000 and size < 32 << 20 for _, fields, size in found)
 
 
 @pytest.mark.parametrize("blob", [os.urandom, bytes])

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ...columns.build import MAX_DEPTH, build_table
-from ...columns.features import Features
+from ...columns.features import Features, leaves
 from ...columns.rows import BadRow, Rows, concat
-from ...columns.sift import sifted, with_bad
+from ...columns.sift import grouped, sifted, with_bad
 from ...columns.widen import MAX_CELLS, widen_all
 from ..base import Reading
 
@@ -82,4 +82,5 @@ def widened_alike(parts: Callable[[], Iterable[Rows]]) -> Iterator[Rows]:
     features: Features = {}
     for part in parts():
         features = widen_all(features, part.features)
-    return (concat([part], features) for part in parts())
+    for group in grouped(parts(), len, max(MAX_CELLS // leaves(features) // 2, 1)):
+        yield concat([concat(group)], features)

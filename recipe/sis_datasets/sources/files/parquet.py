@@ -70,7 +70,13 @@ def read(reading: Reading) -> Iterator[Rows]:
     with seekable(reading) as stream:
         file = pq.ParquetReader()
         buffer_size = 0 if isinstance(stream, pa.BufferReader) else 1 << 20
-        file.open(stream, page_checksum_verification=True, buffer_size=buffer_size, arrow_extensions_enabled=True)
+        file.open(
+            stream,
+            page_checksum_verification=True,
+            buffer_size=buffer_size,
+            pre_buffer=False,
+            arrow_extensions_enabled=True,
+        )
         metadata, selection = file.metadata, Selection.of(file.schema_arrow, reading)
         leaves = None
         if reading.columns is not None:
