@@ -24,6 +24,10 @@ def time_text(seconds: float | None) -> str:
     return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"
 
 
+def hours_text(hours: float | None) -> str:
+    return "-" if hours is None else f"{hours:,.1f}" if hours >= 100 else f"{hours:.3f}"
+
+
 class Meter:
     def __init__(self, title: str, *, counts: str | None = None) -> None:
         """:param counts: what is counted, if there is no fraction to show"""
@@ -33,6 +37,7 @@ class Meter:
         if sys.stderr.isatty():
             from tqdm import tqdm
 
+            tqdm.monitor_interval = 0  # or it starts a thread, before the workers are forked
             shape = (
                 "{desc}: {n:,} " + counts + " [{elapsed}]"
                 if counts

@@ -19,13 +19,14 @@ _SHOWN_BAD_ROWS, _SHOWN_CHARS, _WATCH_SECONDS = 20, 2000, 2
 
 def add_commands(commands: Any) -> None:
     parser = command(commands, "status", status, json_flag=True)
-    parser.add_argument("dir", metavar="DIR", help="an output folder, a job's folder or one bucket")
+    parser.add_argument("dir", metavar="DIR", help="any output: a job's folder, one bucket, a view, ...")
     parser.add_argument("--watch", action="store_true", help="refresh until no bucket is left to run")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a self-contained page")
 
     parser = command(commands, "resume", resume)
     parser.add_argument("job", type=Path, metavar="JOB_DIR")
     parser.add_argument("--from", type=Path, dest="cleared", metavar="JOB.cleared.0001", help="adopt this job's work")
+    parser.add_argument("--redo-old-code", action="store_true", help="make rows from earlier code again")
 
     checking, peeking = (
         command(commands, "verify", verify, json_flag=True),
@@ -38,7 +39,7 @@ def add_commands(commands: Any) -> None:
     where = peeking.add_mutually_exclusive_group(required=True)
     where.add_argument("--index", type=natural, metavar="N", help="the row's index in its whole split")
     where.add_argument("--shard", metavar="S", help="a shard's number or name; needs --row")
-    where.add_argument("--key", metavar="K")
+    where.add_argument("--key", metavar="K", help="a row's name. For an absent row, says what left it out")
     peeking.add_argument("--row", type=natural, metavar="R")
     peeking.add_argument("--split", metavar="S")
     peeking.add_argument("--bucket", type=natural, metavar="I", help="count --shard within this bucket")
@@ -59,7 +60,7 @@ def status(args: argparse.Namespace) -> int:
         if args.html:
             from ..diagnose.status import durations, page
 
-            files.replace(args.html, page.render(report, *durations.sample(args.dir)).encode(errors="backslashreplace"))
+            files.replace(args.html, page.render(report, *durations.sample(args.dir)))
         if args.json:
             print(json.dumps(report, indent=None if args.watch else 1), flush=True)
         else:
@@ -70,6 +71,8 @@ def status(args: argparse.Namespace) -> int:
 
 
 def _status_text(report: dict[str, Any]) -> str:
+    from ..diagnose.status import old_code
+
     def cells(b: dict[str, Any]) -> list[object]:
         counts = [f"{b[key]:,}" for key in ("rows_in", "dropped", "bad_rows", "rows")]
         rate = f"{size_text(b['bytes_per_second'])}/s" if b["bytes_per_second"] else "-"
@@ -112,6 +115,8 @@ def _status_text(report: dict[str, Any]) -> str:
             lines.append(
                 printable(f"  bucket {row['bucket']}: {row['file']}, {row['position']}{key}: {row['error'][:300]}")
             )
+    if warning := old_code.warning(report):
+        lines.append(f"\n{warning}")
     if report["states"]["failed"] and report["job"]:
         lines.append("\n" + jobdir.recovery_hint(report["job"]))
     return "\n".join(lines)
@@ -119,15 +124,23 @@ def _status_text(report: dict[str, Any]) -> str:
 
 def resume(args: argparse.Namespace) -> None:
     """Let the Sisyphus manager go on with a job's failed buckets"""
-    from ..diagnose.resume import adopt, resume
+    from ..diagnose.resume import adopt, old_code_notes, redo_old_code, resume
 
     job = args.job.absolute()
     if args.cleared:
         print(f"Adopted the work of the buckets {adopt(job, args.cleared.absolute())}.")
-    failed = resume(job) if not args.cleared or (job / "info").exists() else []
+    is_set_up = not args.cleared or (job / "info").exists()
+    redone = redo_old_code(job) if args.redo_old_code else []
+    failed = resume(job) if is_set_up else []
     for task, task_id in failed:
         print(f"Cleared the error mark of {f'bucket {task_id - 1}' if task == 'run' else f'the task {task}'}.")
-    print("Start the manager, if it is not running." if failed or args.cleared else "No task is marked as failed.")
+    if redone:
+        print(f"The buckets {redone} will make their rows from other code again, and keep the others.")
+    else:
+        for note in old_code_notes(job):
+            print(note)
+    changed = failed or redone or args.cleared
+    print("Start the manager, if it is not running." if changed else "No task is marked as failed.")
 
 
 def verify(args: argparse.Namespace) -> int:
@@ -150,23 +163,32 @@ def verify(args: argparse.Namespace) -> int:
     return int(not report.ok)
 
 
-def peek(args: argparse.Namespace) -> None:
+def peek(args: argparse.Namespace) -> int | None:
     """Show one sample, with its place in the dataset and in the source"""
     if (args.shard is None) != (args.row is None):
         args.parser.error("--shard and --row go together")
     from ..diagnose.peek import peek, save
+    from ..diagnose.peek.absent import Absent
 
     keys = ("index", "shard", "row", "key", "split", "bucket", "context", "storage_options")
-    samples = peek(args.dir, **{key: getattr(args, key) for key in keys})
+    try:
+        samples = peek(args.dir, **{key: vars(args)[key] for key in keys})
+    except Absent as absent:
+        if args.json:
+            print_json({"key": args.key, "absent": list(map(dataclasses.asdict, absent.reasons))})
+        print("error:", "\n".join(map(printable, str(absent).split("\n"))), file=sys.stderr)
+        return 1
     for path in save(samples, args.save) if args.save else ():
         print(f"saved {path}", file=sys.stderr)
     if args.json:
         shown = [{n: {"value": f.value, "error": f.error} for n, f in sample.fields.items()} for sample in samples]
-        return print_json([{**vars(sample), "fields": fields} for sample, fields in zip(samples, shown)])
+        print_json([{**vars(sample), "fields": fields} for sample, fields in zip(samples, shown)])
+        return None
     for sample in samples:
         index = "unknown" if sample.index is None else sample.index
         lines = [f"global index {index} of {sample.split}: {sample.shard}, row {sample.row}"]
-        lines += [f"  {name}: {text}" for name in ("key", "source", "warning") if (text := getattr(sample, name))]
+        about = [("key", sample.key), *(("via", place) for place in sample.via), ("source", sample.source)]
+        lines += [f"  {name}: {text}" for name, text in [*about, ("warning", sample.warning)] if text]
         for name, field in sample.fields.items():
             text = json.dumps(field.value, ensure_ascii=False)
             lines.append(f"  [{name}] {text[:_SHOWN_CHARS]}{'...' if len(text) > _SHOWN_CHARS else ''}")

@@ -60,8 +60,9 @@ class Sample:
     row: int
     fields: dict[str, Field]
     key: str | None = None
-    source: str | None = None
+    source: str | None = None  # its first source file, with the member or line
     warning: str | None = None
     shard: str = ""
     index: int | None = None
     split: str | None = None
+    via: tuple[str, ...] = ()  # its places in earlier outputs, the latest first

@@ -5,27 +5,65 @@ from __future__ import annotations
 import os
 import re
 import shutil
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from .. import files, jobdir
+from ..engine import code
 from ..errors import OutputError, SpecError
 from ..plan.planfile import ADOPTED, Plan, difference, read_plan
 from ..sources.base import local_stamp
 from ..store import layout, progress
+from ..store.output import find_output
 from ..transport.source import is_remote
+from .status import old_code
+
+
+def _job_at(path: Path) -> Path:
+    job = path.parent if path.name == "output" else path
+    if not (job / "info").is_file():
+        raise SpecError(f"{job} is not a Sisyphus job's folder. Without Sisyphus, run the same command again")
+    return job
+
+
+def _refuse_running(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        if progress.state_of(folder, progress.read(folder)) == "running":
+            raise OutputError(f"{folder} is being written. Stop the manager and its tasks first")
 
 
 def resume(job: Path) -> list[tuple[str, int]]:
     """Clear the marks of the failed tasks, and return those tasks."""
-    job = job.parent if job.name == "output" else job
-    if not (job / "info").is_file():
-        raise SpecError(f"{job} is not a Sisyphus job's folder. Without Sisyphus, run the same command again")
-    failed, plan = jobdir.failed_tasks(job), read_plan(job / "output")
+    job = _job_at(job)
+    failed, plan = jobdir.resume(job), read_plan(job / "output")
     for task, task_id in failed:
         if plan and task == "run":
             progress.clear_error(plan.folder(task_id - 1))
-        jobdir.rearm(job, task, task_id)
     return failed
+
+
+def redo_old_code(job: Path) -> list[int]:
+    """Only a task knows the code as it is now, so each bucket with rows gets one that compares. Returns those."""
+    job = _job_at(job)
+    output = find_output(job)
+    buckets = list(old_code.made_rows(output)) if output else []
+    if output and buckets:
+        _refuse_running(output.buckets.values())
+        (output.root / code.REDO_MARK).touch()
+        (output.root / layout.STATS).unlink(missing_ok=True)
+        jobdir.reopen(job, buckets)
+    return buckets
+
+
+def old_code_notes(job: Path) -> Iterator[str]:
+    """What stays from other code: as of the latest run, and if the functions have been edited since."""
+    output = find_output(job)
+    old, made = (old_code.old_rows(output), old_code.made_rows(output)) if output else ({}, {})
+    if old:
+        yield f"As of the latest run, {old_code.sentence(old)}"
+    if made:
+        yield f"If you have changed the functions since they last ran, {old_code.sentence(made)}"
+        yield "Such rows stay, unless you add --redo-old-code."
 
 
 def adopt(job: Path, cleared: Path) -> list[int]:
@@ -38,9 +76,7 @@ def adopt(job: Path, cleared: Path) -> list[int]:
     new = read_plan(root)
     _check_same(old, new, job, cleared)
     pairs = {i: (old.folder(i), root / old.folder(i).name) for i in range(old.header.concurrent or 1)}
-    for folder in (folder for pair in pairs.values() for folder in pair):
-        if progress.state_of(folder, progress.read(folder)) == "running":
-            raise OutputError(f"{folder} is being written. Stop the manager and its tasks first")
+    _refuse_running(folder for pair in pairs.values() for folder in pair)
     root.mkdir(parents=True, exist_ok=True)
     _take_tables(old.root, root)
     if not new:

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import DataError, SpecError
-from ..findings import Sample
+from ..findings import UNFINISHED, Sample
 from ..shards import open_shards
 from ..shards.base import Entry, ShardSet
+from ..shards.own import OwnShards
+from .absent import Absent, Reason, reasons
 
 log = logging.getLogger("sis_datasets")
 
@@ -31,7 +33,7 @@ def peek(
 ) -> list[Sample]:
     with open_shards(out, thorough=False, storage_options=storage_options) as shards:
         if key is not None:
-            entry, row = _by_key(shards, [e for e in shards.entries if split in (None, e.split)], key)
+            entry, row = _by_key(shards, split, key)
         elif shard is not None:
             entry = _by_name(
                 [e for e in shards.entries if split in (None, e.split) and bucket in (None, e.bucket)], shard
@@ -94,14 +96,21 @@ def _by_name(entries: list[Entry], shard: str) -> Entry:
     return found[0]
 
 
-def _by_key(shards: ShardSet, entries: list[Entry], key: str) -> tuple[Entry, int]:
-    for entry in entries:
-        try:
-            for row in shards.find(entry, key):
-                return entry, row
-        except DataError as error:
-            log.warning("%s cannot be searched to its end: %s", entry.url, error)
-    raise DataError(f"no row has the key {key!r}")
+def _by_key(shards: ShardSet, split: str | None, key: str) -> tuple[Entry, int]:
+    if found := shards.search(shards.entries if split is None else _one_split(shards, split), key):
+        return found
+    everything, buckets = shards.entries, []
+    if isinstance(shards, OwnShards):
+        split = split or shards.split
+        everything = [entry for bucket in shards.buckets.values() for entry in bucket.entries]
+        buckets = [Path(bucket.location.base) for bucket in shards.buckets.values() if not bucket.location.remote]
+    message = f"no row{f' of {split}' if split else ''} has the key {key!r}"
+    if found := shards.search([entry for entry in everything if split not in (None, entry.split)], key):
+        entry, row = found
+        text = f"it is in {entry.split}: {entry.url}, row {row}"
+        raise Absent(message, [Reason(text, entry.location.base, entry.split)])
+    unfinished = [Reason(str(problem), problem.shard) for problem in shards.problems if problem.cause == UNFINISHED]
+    raise Absent(message, [*reasons(buckets, key), *unfinished[:5]])
 
 
 def _first_index(shards: ShardSet, entries: list[Entry], at: int) -> int | None:

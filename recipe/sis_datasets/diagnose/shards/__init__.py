@@ -22,6 +22,7 @@ from ...store.output import find_output
 from ...store.reader import ShardReader
 from ...transport.client import Client
 from ...transport.source import is_remote
+from ..ancestry import split_folder
 from .arrow import ArrowShards, open_saved
 from .base import Entry, ShardSet
 from .location import Location
@@ -80,6 +81,8 @@ def _tars(lister: Lister, patterns: list[str]) -> ShardSet:
 
 def _own(location: Location, thorough: bool) -> OwnShards | None:
     found = OwnShards("sis-datasets")
+    if not location.remote and (split := split_folder(location.base)):
+        found.split, location = split.name, Location(location.lister, str(split.parent))
     try:
         output = None if location.remote else find_output(location.base)
     except OutputError:  # a damaged plan

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -80,8 +80,11 @@ class ArrowShards(ShardSet):
             yield entry.problem(error.cause, str(error), slot.first_row, slot.first_row + slot.rows - 1)
             return
         decoded = [name for name, feature in reader.features.items() if holds(feature, ("Audio", "Json"))]
-        for row in range(slot.rows) if decoded and self.decode else ():
+        for row in self.to_decode(entry, slot) if decoded and self.decode else ():
             yield from undecodable(entry, self._sample(entry, reader, batch, slot, row, decoded))
+
+    def to_decode(self, entry: Entry, slot: Slot) -> Iterable[int]:
+        return range(slot.rows)
 
     def read(self, entry: Entry, start: int, stop: int) -> Iterator[Sample]:
         with self.open(entry) as reader:
@@ -94,34 +97,57 @@ class ArrowShards(ShardSet):
                         batch, warning = reader.batch(slot._replace(digest=None)), f"{error}, so a value may be wrong"
                     for row in range(max(start - slot.first_row, 0), min(stop - slot.first_row, slot.rows)):
                         sample = self._sample(entry, reader, batch, slot, row, batch.data.schema.names)
-                        sample.source, sample.warning = self.source_of(entry, batch, row), warning
-                        yield sample
+                        sample.warning = warning
+                        yield self.traced(sample, entry, batch, row)
                 if slot.first_row + slot.rows >= stop:
                     return
 
-    def source_of(self, entry: Entry, batch: Batch, row: int) -> str | None:
-        return None
+    def traced(self, sample: Sample, entry: Entry, batch: Batch, row: int) -> Sample:
+        """With its source, where the shards tell it. `row` counts in the batch."""
+        return sample
 
     def _sample(
         self, entry: Entry, reader: ShardReader, batch: Batch, slot: Slot, row: int, names: list[str]
     ) -> Sample:
         features, data = reader.features, batch.data
         found = {name: fields.of_value(data[name][row].as_py(), features[name]) for name in names}
-        key = next((data[name][row].as_py() for name in KEY_COLUMNS if name in features), None)
-        return Sample(slot.first_row + row, found, str(key) if isinstance(key, str | int) else None)
+        return Sample(slot.first_row + row, found, key_of(data, row))
 
     def find(self, entry: Entry, key: str) -> Iterator[int]:
-        # Mapped and unhashed, so that only the key columns are read.
         with self.open(entry, mapped=True) as reader:
-            for slot in reader.slots():
-                with suppress(Damage, ValueError, pa.ArrowException):
-                    batch = reader.batch(slot, check=False)
-                    columns = [batch.data[name] for name in KEY_COLUMNS if name in batch.data.schema.names]
-                    for column in columns:
-                        column.validate(full=True)
-                    keys = [*(column.to_pylist() for column in columns), (batch.lineage and batch.lineage.keys) or ()]
-                    rows = {row for values in keys for row, value in enumerate(values) if str(value) == key}
-                    yield from (slot.first_row + row for row in sorted(rows))
+            yield from rows_with_key(reader, key)
+
+
+def _key_columns(data: pa.RecordBatch) -> list[pa.Array]:
+    """Those of the usual names, then such fields of structs, as ``json.id`` and a clip's ``path``."""
+    inner = [
+        column.flatten()[column.type.get_field_index(name)]
+        for name in KEY_COLUMNS
+        for column in data.columns
+        if pa.types.is_struct(column.type) and column.type.get_field_index(name) >= 0
+    ]
+    columns = [*(data[name] for name in KEY_COLUMNS if name in data.schema.names), *inner]
+    return [
+        column for column in columns if pa.types.is_integer(column.type) or column.type in ("string", "large_string")
+    ]
+
+
+def key_of(data: pa.RecordBatch, row: int) -> str | None:
+    return next((str(column[row].as_py()) for column in _key_columns(data) if column[row].is_valid), None)
+
+
+def rows_with_key(reader: ShardReader, key: str) -> Iterator[int]:
+    """Nothing is hashed, so of a mapped file only the key columns are read."""
+    for slot in reader.slots():
+        with suppress(Damage, ValueError, pa.ArrowException):
+            batch = reader.batch(slot, check=False)
+            columns = _key_columns(batch.data)
+            for column in columns:
+                column.validate(full=True)
+            listed = [column.cast("string").to_pylist() for column in columns]
+            listed.append((batch.lineage and batch.lineage.keys) or [])
+            rows = {row for keys in listed if key in keys for row, found in enumerate(keys) if found == key}
+            yield from (slot.first_row + row for row in sorted(rows))
 
 
 def open_saved(location: Location) -> ShardSet:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...errors import DataError
+from ...errors import DataError, OutputError
 from ...transport.source import SourceFile
 from ..findings import BAD_SAMPLE, MISSING, NEWER, Problem, Sample
 from .location import Location
 
+log = logging.getLogger("sis_datasets")
 KEY_COLUMNS = ("__key__", "id", "key", "path", "name")
 _NEWER_BY_NS = 2 * 10**9
 
@@ -73,6 +75,20 @@ class ShardSet:
 
     def find(self, entry: Entry, key: str) -> Iterator[int]:
         raise NotImplementedError
+
+    def search(self, entries: list[Entry], key: str) -> tuple[Entry, int] | None:
+        """The first row with this key."""
+        for entry in entries:
+            try:
+                for row in self.find(entry, key):
+                    return entry, row
+            except (DataError, OutputError) as error:
+                log.warning("%s cannot be searched to its end: %s", entry.url, error)
+        return None
+
+    def beneath(self, decoding: bool) -> ShardSet | None:
+        """The shards that these refer to. :param decoding: their rows will be decoded"""
+        return None
 
 
 def undecodable(entry: Entry, sample: Sample) -> Iterator[Problem]:

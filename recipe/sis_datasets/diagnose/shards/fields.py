@@ -46,7 +46,7 @@ def summary(value: Any, feature: Feature) -> Any:
         return None
     if name == "Audio" and value.get("bytes") is not None:
         clip = codec.open_clip(value["bytes"])
-        seconds = round(len(codec.read(clip)) / clip.samplerate, 3)
+        seconds = round(sum(map(len, clip.blocks())) / clip.samplerate, 3)
         form = {"format": f"{clip.format} {clip.subtype}", "sampling_rate": clip.samplerate, "channels": clip.channels}
         return {"path": value.get("path"), **form, "seconds": seconds, "bytes": len(value["bytes"])}
     if name == "Json":

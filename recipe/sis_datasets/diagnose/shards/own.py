@@ -3,23 +3,36 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ...columns.rows import LOST, ROW_BITS, ROW_MASK
 from ...errors import DataError, OutputError
 from ...plan.planfile import Plan
-from ...sources.registry import source_of
+from ...sources.outputs.held import View, reference_column
 from ...store import layout, manifest
 from ...store.model import OUT, Cursor, Shard, State, Track
 from ...store.notes import Notes
 from ...store.output import Watcher
 from ...store.reader import Batch, Damage, ShardReader
 from ...transport.source import SourceFile
-from ..findings import BAD_HEADER, CHANGED, EDITED, MISSING, OVERWRITTEN, TRUNCATED, UNFINISHED, Problem
+from ..findings import (
+    BAD_HEADER,
+    CHANGED,
+    EDITED,
+    MISSING,
+    OVERWRITTEN,
+    TRUNCATED,
+    UNCHECKED,
+    UNFINISHED,
+    Problem,
+    Sample,
+)
+from . import trail, views
 from .arrow import ArrowShards, expected_names, read_index, shard_names, strays
 from .base import Entry
 from .location import Location
@@ -35,11 +48,18 @@ class OwnBucket:
     entries: list[Entry] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 
+    @cached_property
+    def view(self) -> View | None:
+        recorded = self.state and not self.location.remote and self.state.notes.view
+        return View.from_json(recorded, Path(self.location.base)) if recorded else None
+
 
 @dataclass
 class OwnShards(ArrowShards):
     plan: Plan | None = None
     buckets: dict[int, OwnBucket] = field(default_factory=dict)
+    split: str | None = None  # if one split's folder was named
+    _searches: dict[str, views.KeySearch] = field(default_factory=dict)
 
     def add(self, number: int, location: Location, *, thorough: bool) -> None:
         """:param thorough: also check the files that only `load_from_disk` reads"""
@@ -53,8 +73,13 @@ class OwnShards(ArrowShards):
             entry.after_gap = after_gap
         if bucket.state and thorough and not bucket.unfinished:
             self._check_index_files(bucket, bucket.state)
-        self.entries += bucket.entries
-        self.problems += bucket.problems
+        if bucket.state and bucket.state.notes.view and location.remote:
+            detail = "the shards under a view are checked on a local disk only"
+            bucket.problems.append(Problem(UNCHECKED, location.base, detail, bucket=number))
+        self.entries += [entry for entry in bucket.entries if self.split in (None, entry.split)]
+        self.problems += [
+            problem for problem in bucket.problems if problem.split is None or self.split in (None, problem.split)
+        ]
 
     def _read_state(self, bucket: OwnBucket) -> None:
         location, folder = bucket.location, Path(bucket.location.base)
@@ -127,7 +152,8 @@ class OwnShards(ArrowShards):
                 entry.split = split or "train"
             state.tracks[OUT + split] = track
         bucket.rebuilt = True
-        if whole:
+        # What a view's references mean stands in its manifest alone.
+        if whole and not any(reference_column(0) in (track.features or ()) for track in state.splits.values()):
             bucket.state = state
             return
         for entry, after in zip(entries, entries[1:]):  # a lost shard's rows follow from its neighbours
@@ -154,9 +180,7 @@ class OwnShards(ArrowShards):
         expected: dict[str, Any] = {}
         for split, track in state.splits.items():
             prefix, names = manifest.split_folder(state, split), [shard.file for shard in track.shards]
-            files = manifest.dataset_files(
-                split, track.features or {}, [n[len(prefix) :] for n in names], (s.digest for s in track.shards)
-            )
+            files = manifest.dataset_files(split, track.features or {}, *manifest.listed_files(state, split))
             expected |= {prefix + name: value for name, value in files.items()}
             bucket.problems += strays(location, prefix, names, split=split, bucket=bucket.number)
         if state.notes.is_dict:
@@ -252,31 +276,31 @@ class OwnShards(ArrowShards):
             )
         return entry.problem(CHANGED, f"its trailer is damaged, and it has {reader.size} bytes where {size} are listed")
 
-    def source_of(self, entry: Entry, batch: Batch, row: int) -> str | None:
-        try:
-            lineage = batch.lineage
-            if not lineage or lineage.spans[row] == LOST:
-                return "unknown: a transform or a batched function hides where this row came from"
-            place, span = int(lineage.places[row]), int(lineage.spans[row])
-            url = lineage.files[place >> ROW_BITS]
-        except (ValueError, LookupError, TypeError):
-            return "unknown: the batch's lineage is damaged"
-        notes = (self.buckets[entry.bucket or 0].state or State()).notes if entry.bucket in self.buckets else Notes()
-        origin = notes.origins.get(entry.split, entry.split)
-        url = next(
-            (f.url for f in self._files(entry.bucket or 0, origin) if f.number == place >> ROW_BITS and f.name == url),
-            url,
-        )
-        where = source_of(notes.builder or "").position(url, place & ROW_MASK)
-        if span:
-            return f"{url}, one of {where} to {(place & ROW_MASK) + span}: a batched function hides which"
-        key = (
-            lineage.keys[row]
-            if lineage.keys
-            else batch.data["__key__"][row].as_py()
-            if "__key__" in batch.data.schema.names
-            else None
-        )
-        return f"{url}, {where}" + (
-            f", members {key}.*" if key is not None and source_of(notes.builder or "").has_members else ""
-        )
+    def traced(self, sample: Sample, entry: Entry, batch: Batch, row: int) -> Sample:
+        bucket = self.buckets[entry.bucket or 0]
+        notes = (bucket.state or State()).notes
+        if bucket.view:
+            return views.resolved(sample, bucket.view.splits[entry.split], batch, row)
+        if reference_column(0) in sample.fields:
+            return replace(sample, warning="this is a view's reference. Its row needs the manifest, on a local disk")
+        folder = None if entry.location.remote else Path(entry.location.base)
+        index = (entry.listed.first_row if entry.listed else 0) + sample.row
+        source, via = trail.from_stored(trail.Home(folder, notes, entry.split), batch, row, index)
+        return replace(sample, source=source, via=via)
+
+    def find(self, entry: Entry, key: str) -> Iterator[int]:
+        yield from super().find(entry, key)
+        if view := self.buckets[entry.bucket or 0].view:
+            with self.open(entry) as reader:
+                yield from self._searches.setdefault(key, views.KeySearch(key)).rows(view.splits[entry.split], reader)
+
+    def beneath(self, decoding: bool) -> views.HeldShards | None:
+        found, decoding = views.HeldShards(self.kind), decoding and self.decode
+        for bucket in self.buckets.values():
+            if view := bucket.view:
+                for held in view.files:
+                    name = os.path.relpath(held.path, bucket.location.base)
+                    found.add(held, Entry(bucket.location, name, bucket=bucket.number))
+                for entry in (entry for entry in bucket.entries if decoding and self.split in (None, entry.split)):
+                    found.refer(view.splits[entry.split], partial(self.open, entry))
+        return found if found.entries else None

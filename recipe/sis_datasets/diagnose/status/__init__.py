@@ -12,16 +12,22 @@ from ...errors import OutputError
 from ...store import layout, progress, records, totals
 from ...store.manifest import read_manifest
 from ...store.model import BAD
-from ...store.output import Output, open_output
+from ...store.output import Output
+from ..ancestry import output_of, split_folder
+from . import old_code
 
 LISTED_BAD_ROWS = 200
 
 
 def status(out: str | os.PathLike[str], *, bad_rows: int = LISTED_BAD_ROWS) -> dict[str, Any]:
-    output = open_output(out)
+    output, folder = output_of(out), split_folder(out)
+    split = folder.name if folder else None
     job = jobdir.job_of(output.root)
-    marked = {task_id - 1 for task, task_id in jobdir.failed_tasks(job) if task == "run"} if job else set()
-    rows = [_bucket(output, number, folder, number in marked) for number, folder in output.buckets.items()]
+    marks = {}
+    for task, task_id in jobdir.failed_tasks(job) if job else ():
+        if job and task == "run":
+            marks[task_id - 1] = jobdir.log_of(job, task, task_id)
+    rows = [_bucket(output, number, folder, split, marks.get(number)) for number, folder in output.buckets.items()]
     listed: list[dict[str, Any]] = []
     for row in rows:
         if row["bad_rows"] and len(listed) < bad_rows:
@@ -36,6 +42,7 @@ def status(out: str | os.PathLike[str], *, bad_rows: int = LISTED_BAD_ROWS) -> d
     hours = [row["hours"] for row in rows if row["hours"] is not None]
     total |= {"hours": sum(hours) if hours else None, "fraction": sum(row["fraction"] for row in rows) / len(rows)}
     states = {state: sum(row["state"] == state for row in rows) for state in progress.STATES}
+    old = old_code.old_rows(output)
     return {
         "out": str(output.root),
         "job": job and str(job),
@@ -43,20 +50,21 @@ def status(out: str | os.PathLike[str], *, bad_rows: int = LISTED_BAD_ROWS) -> d
         "total": total,
         "buckets": rows,
         "bad_rows": listed,
+        "old_code": {"rows": sum(old.values()), "buckets": {str(b): rows for b, rows in old.items()}} if old else None,
     }
 
 
-def _bucket(output: Output, number: int, folder: Path, marked: bool) -> dict[str, Any]:
+def _bucket(output: Output, number: int, folder: Path, split: str | None, failed_log: Path | None) -> dict[str, Any]:
     beat = progress.read(folder)
     state = progress.state_of(folder, beat)
     files = output.header.buckets[number].files if output.header else None
     if state == "done":
         try:
-            beat = _from_manifest(folder, files)
+            beat = _from_manifest(folder, split, files)
         except OutputError as error:
             state, beat = "failed", {"error": str(error)}
-    elif marked and state != "failed":
-        state, beat = "failed", {**beat, "error": f"its task is marked as failed; see log.run.{number + 1}"}
+    elif failed_log and state != "failed":
+        state, beat = "failed", {**beat, "error": f"its task is marked as failed; see {failed_log.name}"}
     moving = state in ("running", "done")
     return {
         "bucket": number,
@@ -72,10 +80,11 @@ def _bucket(output: Output, number: int, folder: Path, marked: bool) -> dict[str
     }
 
 
-def _from_manifest(folder: Path, files: int | None) -> dict[str, Any]:
+def _from_manifest(folder: Path, split: str | None, files: int | None) -> dict[str, Any]:
     if not (state := read_manifest(folder)):
         raise OutputError(f"{folder / layout.MANIFEST} is missing. `sis-datasets repair` rebuilds it")
-    beat = {**state.notes.history, **totals.of_bucket(state), "fraction": 1.0, "files_done": files}
+    sums = totals.of_track(state.splits[split]) if split and split in state.splits else totals.of_bucket(state)
+    beat = {**state.notes.history, **sums, "fraction": 1.0, "files_done": files}
     seconds = beat.get("seconds") or float("inf")
     return {**beat, "rows_per_second": beat["rows"] / seconds, "bytes_per_second": beat["bytes"] / seconds}
 

@@ -3,40 +3,64 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
-from ...audio import codec
-from ...columns.features import kind
+import pyarrow as pa
+
+from ...audio.info import from_headers
+from ...columns import roles
 from ...errors import SisDatasetsError
-from ...store.output import Watcher, open_output
+from ...sources.outputs.held import View
+from ...sources.outputs.references import Resolver, references_in
+from ...store.model import Shard
+from ...store.output import Watcher
 from ...store.reader import ShardReader
+from ..ancestry import output_of
 
-_SHARDS, _BATCHES, _CLIPS_PER_BATCH = 40, 160, 200
+_SHARDS, _BATCHES, _CLIPS_PER_BATCH, _CLIPS_PER_VIEW = 40, 160, 200, 1000
 
 
 def sample(out: str | os.PathLike[str]) -> tuple[list[float], str]:
-    """The seconds that the headers of evenly spread clips state, and a line on how they were chosen."""
-    folders = list(open_output(out).buckets.values())
-    shards = []
+    """The seconds of evenly spread clips, and a line on how they were chosen."""
+    folders = list(output_of(out).buckets.values())
+    shards: list[tuple[Path, Shard, Resolver | None]] = []
     for folder in folders[:: max(len(folders) // _SHARDS, 1)]:
         with suppress(SisDatasetsError):
-            shards += [(folder, s) for track in Watcher(folder).state().splits.values() for s in track.shards if s.rows]
+            state = Watcher(folder).state()
+            views = View.from_json(state.notes.view, folder).splits if state.notes.view else {}
+            for split, track in state.splits.items():
+                resolver = Resolver(views[split].held, views[split].features) if views else None
+                shards += [(folder, shard, resolver) for shard in track.shards if shard.rows]
     shards = shards[:: max(len(shards) // _SHARDS, 1)]
-    seconds, column = [], None
-    for folder, shard in shards:
-        with (
-            suppress(OSError, SisDatasetsError),
-            ShardReader(folder / shard.file, shard.limit) as reader,
-        ):
-            if not (column := next((name for name, f in reader.features.items() if kind(f) == "Audio"), None)):
-                continue
-            slots = list(reader.slots())
-            for slot in slots[:: max(len(slots) * len(shards) // _BATCHES, 1)]:
-                for audio in reader.batch(slot).data[column][:_CLIPS_PER_BATCH].to_pylist():
-                    with suppress(SisDatasetsError, TypeError):
-                        clip = codec.open_clip(audio["bytes"])
-                        seconds.append(clip.frames / clip.samplerate)
-    return (
-        seconds,
-        f"A sample of {len(seconds):,} clips from the column {column}." if seconds else "No audio is committed.",
-    )
+    seconds: list[float] = []
+    column = None
+    for folder, shard, resolver in shards:
+        with suppress(OSError, SisDatasetsError), ShardReader(folder / shard.file, shard.limit) as reader:
+            for batch in _audio_in(reader, resolver, len(shards)):
+                column = batch.schema.names[0]
+                seconds += _seconds(batch[0])
+    if not seconds:
+        return [], "No audio is committed."
+    return seconds, f"A sample of {len(seconds):,} clips from the column {column}."
+
+
+def _audio_in(reader: ShardReader, resolver: Resolver | None, shards: int) -> Iterator[pa.RecordBatch]:
+    own, held = roles.find("audio", reader.features), resolver and roles.find("audio", resolver.features)
+    slots = list(reader.slots()) if own or held else []
+    slots = slots[:: max(len(slots) * shards // _BATCHES, 1)]
+    for slot in slots:
+        batch = reader.batch(slot).data
+        if own:
+            yield batch.select([own])[:_CLIPS_PER_BATCH]
+        elif resolver and held:
+            step = max(len(batch) * len(slots) * shards // _CLIPS_PER_VIEW, 1)
+            yield resolver.batch(references_in(batch)[:, ::step], [held])
+
+
+def _seconds(clips: pa.Array) -> Iterator[float]:
+    for clip in clips.to_pylist():
+        with suppress(SisDatasetsError, TypeError):
+            if info := from_headers(clip["bytes"]):
+                yield info.seconds

@@ -37,7 +37,9 @@ def report_on(shards: ShardSet, deep: bool) -> Report:
         for problems in pool.map(lambda entry: shards.check(entry, deep), shards.entries):
             found.append(problems)
             meter.add(1)
-    report = Report(shards.kind, list(shards.problems), shards=len(shards.entries))
+    report = Report(shards.kind, shards=len(shards.entries))
+    for problem in shards.problems:
+        (report.hints if problem.cause == UNCHECKED else report.problems).append(problem)
     firsts: dict[str, int | None] = {}
     for entry, problems in zip(shards.entries, found):
         first = None if entry.after_gap else firsts.get(entry.split, 0)
@@ -47,4 +49,7 @@ def report_on(shards: ShardSet, deep: bool) -> Report:
             (report.hints if problem.cause in (NEWER, UNCHECKED) else report.problems).append(problem)
         firsts[entry.split] = None if first is None or entry.rows is None else first + entry.rows
         report.rows += entry.rows or 0
+    if held := shards.beneath(deep):
+        report.problems += report_on(held, deep).problems
+        report.shards += len(held.entries)
     return report

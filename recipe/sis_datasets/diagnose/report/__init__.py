@@ -1,0 +1,84 @@
+"""What a corpus holds, what is wrong with it, and what was dropped on the way."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ... import files
+from ...errors import SpecError
+from ...sources.outputs.stored import buckets_of
+from . import figures, oddities, overlaps, page
+from .finding import KINDS
+from .funnel import funnel
+from .parts import Parts
+from .scan import scan
+
+
+def report(
+    dirs: Any,
+    *,
+    deep: bool = False,
+    html: str | os.PathLike[str] | None = None,
+    name_column: str | None = None,
+    text_column: str | None = None,
+    speaker_column: str | None = None,
+    duration_column: str | None = None,
+    audio_column: str | None = None,
+) -> dict[str, Any]:
+    """
+    Describe any finished output, and find the rows that would harm a training. The `*_column` options override the
+    usual names.
+
+    :param dirs: an output, a job's `out_dirs`, a list of these, or a dict of them by corpus
+    :param deep: also decode the audio, to find silent and clipped clips
+    :param html: where to write the page
+    :return: plain JSON with ``splits``, ``findings`` and ``funnel``
+    """
+    target = None if html is None else _writable(html)
+    buckets = _buckets(dirs)
+    given = {"name": name_column, "text": text_column, "speaker": speaker_column}
+    parts = Parts(buckets, given | {"duration": duration_column, "audio": audio_column})
+    facts = scan(parts, deep)
+    splits = {split: figures.of_split(parts, facts, split) for split in parts.splits}
+    findings = [*overlaps.findings(parts, facts), *oddities.findings(parts, facts)]
+    findings.sort(key=lambda finding: (KINDS.index(finding.kind), -finding.count))
+    stages = funnel(folder for _, folder in buckets)
+    if target:
+        files.replace(target, page.Page(parts, facts, deep).render(splits, findings, stages))
+
+    def named(record: dict[str, Any], key: str) -> dict[str, Any]:
+        numbers = record.pop("examples")
+        corpora = {name: named(corpus, key) for name, corpus in record.get("corpora", {}).items()}
+        return {**record, key: [parts.fetch(number).name for number in numbers]} | (corpora and {"corpora": corpora})
+
+    hours = [split.hours for split in splits.values() if split.hours is not None]
+    return {
+        "rows": parts.rows,
+        "hours": sum(hours) if hours else None,
+        "deep": deep,
+        "columns": parts.columns,
+        "splits": {name: named(asdict(split), "examples") for name, split in splits.items()},
+        "findings": [named(asdict(finding), "rows") for finding in findings],
+        "funnel": list(map(asdict, stages)),
+    }
+
+
+def _writable(html: str | os.PathLike[str]) -> Path:
+    """Checked first, since the reading may take hours."""
+    target = Path(os.path.expanduser(html))
+    if target.is_dir():
+        raise SpecError(f"{target} is a folder. Name the page's file, such as {target / 'report.html'}")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return target
+
+
+def _buckets(dirs: Any) -> list[tuple[str | None, Path]]:
+    by_corpus = dirs if isinstance(dirs, Mapping) and all(isinstance(key, str) for key in dirs) else {None: dirs}
+    buckets = [(corpus, folder) for corpus, each in by_corpus.items() for folder in buckets_of(each).values()]
+    if not buckets:
+        raise SpecError("there is nothing to report on")
+    return buckets
