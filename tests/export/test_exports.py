@@ -18,6 +18,7 @@ from sis_datasets.export.text import extract_text
 from sis_datasets.spec import make_spec
 from support import data, functions
 from support.damage import flip
+from support.exports import command, killed
 from support.training import OPTIONS, sequences
 
 NASTY = [
@@ -47,10 +48,6 @@ def assert_features(found, ids):
     assert sorted(found) == sorted(f"seq-{i}" for i in ids)
     for i in ids:
         np.testing.assert_array_equal(found[f"seq-{i}"][0], np.full((i % 5 + 1, 3), i))
-
-
-def command(*args, status=0):
-    assert main(list(map(str, args))) == status
 
 
 @pytest.fixture
@@ -94,7 +91,7 @@ def test_labels_and_audio_as_hdf(tmp_path, prepared, run):
     command("export-hdf", prepared, "--out", tmp_path / "labels", "--column", "x", status=1)
 
 
-def test_verify_finds_what_the_master_would_read_as_zeros(tmp_path, prepared):
+def test_verify_finds_what_the_master_cannot_read(tmp_path, prepared):
     command("export-hdf", prepared, "--out", tmp_path / "hdf", "--column", "x", "--bucket", 1, 2)
     (tmp_path / "hdf/bucket_1.hdf").unlink()
     flip(tmp_path / "hdf/bucket_2.hdf", (1 << 16) + 5)
@@ -218,3 +215,17 @@ def test_a_line_break_or_a_null_never_shifts_lines(tmp_path):
             extract_text(text_spec(files, column), tmp_path / f"{column}.gz", **options)
     extract_text(text_spec(files), tmp_path / "text.gz", nulls="empty", line_breaks="space")
     assert gzip.decompress((tmp_path / "text.gz").read_bytes()).decode() == "\nä b c\n\nd\n"
+
+
+def test_text_after_a_kill_is_of_the_files_and_the_column_as_they_are_now(tmp_path):
+    files, target = data.numbered_parquet(tmp_path / "in"), tmp_path / "text.gz"
+    for column in ("text", "other"):
+        killed(lambda: extract_text(text_spec(files), target), 2)
+        for number, file in enumerate(files):
+            data.write(
+                tmp_path / "in", {file: data.parquet_bytes({"text": [f"{column} {number}"] * 90, "other": ["o"] * 90})}
+            )
+        extract_text(text_spec(files, column), target)
+        expected = [f"text {n}" if column == "text" else "o" for n in range(4) for _ in range(90)]
+        assert gzip.decompress(target.read_bytes()).decode().splitlines() == expected
+        assert sorted(os.listdir(tmp_path)) == ["in", "text.gz"]

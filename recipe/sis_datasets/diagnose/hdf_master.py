@@ -1,4 +1,4 @@
-"""Checks an HDF5 master's sources. HDF5 itself reads a missing one as zeros."""
+"""Checks an HDF5 master's sources. HDF5 itself reads a missing one as the fill value."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import xxhash
 from .findings import CHANGED, MISSING, OVERWRITTEN, TRUNCATED, UNFINISHED, Problem, Report
 
 MASTER = "master.hdf"
+INPUTS, TARGETS = "inputs", "targets/data/"
 
 
 def find(path: Path) -> Path | None:
@@ -25,7 +26,8 @@ def verify(master: Path, deep: bool) -> Report:
     report = Report("HDF5")
     try:
         with h5py.File(master, "r", locking=False) as file:
-            own = {"file": master.name, "rows": len(file["seqTags"]), "digest": file.attrs.get("sis_digest")}
+            digest, *others = digests_of(file)
+            own = {"file": master.name, "rows": len(file["seqTags"]), "digest": digest, "targets": others}
             listed = json.loads(file.attrs.get("sis_sources", "null")) or {"sources": [own], "lacking": []}
     except (OSError, KeyError) as error:
         return Report(
@@ -35,13 +37,14 @@ def verify(master: Path, deep: bool) -> Report:
         path, cause, detail = master.resolve().parent / source["file"], None, ""
         try:
             with h5py.File(path, "r", locking=False) as file:
-                if file.attrs.get("sis_digest") != source["digest"]:
+                digests = [source["digest"], *source.get("targets", ())]
+                if digests_of(file) != digests:
                     cause, detail = OVERWRITTEN, "it is not the file that the master was made of"
-                elif deep and source["digest"] and digest_of(file["inputs"]) != source["digest"]:
+                elif deep and source["digest"] and [digest_of(file[name]) for name in paths_in(file)] != digests:
                     cause, detail = CHANGED, "its samples do not match their hash"
         except (OSError, KeyError) as error:
             cause = MISSING if not path.exists() else TRUNCATED if "truncated" in str(error) else "bad header"
-            detail = "the master reads its rows as zeros" if cause == MISSING else str(error)
+            detail = "the master reads its rows as its fill value" if cause == MISSING else str(error)
         if cause:
             spans = [(first, first + source["rows"] - 1) for first in (0, report.rows)]
             report.problems.append(Problem(cause, str(path), detail, spans[0], spans[1]))
@@ -49,6 +52,16 @@ def verify(master: Path, deep: bool) -> Report:
     if listed["lacking"]:
         report.problems.append(Problem(UNFINISHED, str(master), f"it lacks the buckets {listed['lacking']}"))
     return report
+
+
+def paths_in(file: Any) -> list[str]:
+    """The inputs and the targets, in the order of the columns of ``seqLengths``."""
+    return [INPUTS, *(TARGETS + name for name in sorted(file.get(TARGETS, ())))]
+
+
+def digests_of(file: Any) -> list[str | None]:
+    """As the file states them."""
+    return [(file if path == INPUTS else file[path]).attrs.get("sis_digest") for path in paths_in(file)]
 
 
 def digest_of(inputs: Any) -> str:

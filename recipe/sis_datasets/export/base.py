@@ -10,11 +10,13 @@ from typing import Any, BinaryIO, NamedTuple, Protocol
 import pyarrow as pa
 
 from ..describe import digest
-from ..errors import DataError
 from ..sources.outputs.stored import Stored
+from .names import Naming
 
 
 class Chunk(NamedTuple):
+    """Consecutive rows of one bucket."""
+
     first: int  # its first row's number in the bucket
     batch: pa.RecordBatch
     names: list[str]
@@ -22,11 +24,11 @@ class Chunk(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return len(self.names)
+        return self.batch.num_rows
 
 
 class Part(Protocol):
-    """One file, written in chunks. The same rows must always give the same bytes."""
+    """One file, written in chunks. The same rows must give the same bytes, and no byte is written twice."""
 
     identity: Any  # all that decides the bytes
     start: int = 0  # the offset of the first chunk's bytes
@@ -41,36 +43,58 @@ class Part(Protocol):
         """Write what follows the last chunk. The file ends where this leaves it."""
         return None
 
+    def changed(self) -> bool:
+        """Whether the input is no longer what `identity` stands for."""
+        return False
+
 
 class BucketPart(Part):
     """A part whose chunks are the named rows of one bucket."""
 
-    def __init__(self, source: Stored, name: str, columns: Sequence[str], *options: Any) -> None:
-        """:param name: the column of the rows' names. With `columns` and `options`, it decides the bytes"""
-        self.source, self.name, self.columns = source, name, [*columns, name]
-        self.identity = digest(json.dumps([source.fingerprint, *self.columns, *options]).encode())
+    audio: str | None = None  # the column whose rates and channel counts should be alike
+
+    def __init__(self, naming: Naming, columns: Sequence[str], *options: Any) -> None:
+        """:param options: all else that decides the bytes"""
+        self.naming, self.source, self.columns = naming, naming.source, [*columns, *naming.columns]
+        corpus = [naming.corpus] if naming.corpus else []
+        self.identity = digest(json.dumps([self.source.fingerprint, *self.columns, *corpus, *options]).encode())
 
     def chunks(self, start: int = 0, notes: Sequence[Any] = ()) -> Iterator[Chunk]:
         for first, batch in self.source.batches(start, self.columns):
-            names = self.source.names(first, batch, self.name)
-            for row, name in enumerate(names, first):
-                if type(name) not in (str, int):
-                    with self.source.at(row, name):
-                        raise DataError("a sequence's name must be text or a whole number")
-            yield Chunk(first, batch, list(map(str, names)), (first + len(names)) / self.source.rows)
+            yield Chunk(first, batch, self.naming.names(first, batch), (first + batch.num_rows) / self.source.rows)
+
+    def changed(self) -> bool:
+        return has_changed(self.source)
+
+    def discard(self) -> None:
+        """Remove what `write` has put beside the file, since another export has the folder."""
+
+
+def has_changed(source: Stored) -> bool:
+    return Stored(source.folder, None).fingerprint != source.fingerprint
 
 
 class Exporter(Protocol):
-    """A format with its options. It writes one bucket's chunks, and joins the finished parts."""
+    """
+    A format with its options. It writes one bucket's chunks, and joins the finished parts. Subclass this, and give it
+    to `driver.Export`.
+    """
 
-    suffix: str
+    # Parts that readers use are called ``bucket_N`` and this. Without it they are hidden, and removed once joined.
+    suffix: str | None = None
+    joined: str | None = None  # the name of the file that `join` writes, if any
 
-    def part(self, source: Stored, target: Path) -> BucketPart:
-        """How this bucket is written. Raises `SpecError` if a column is missing."""
+    def part(self, source: Stored, stem: Path) -> BucketPart:
+        """How this bucket is written. `stem` is ``OUT/bucket_N``. Raises `SpecError` if a column is missing."""
 
     def identity_of(self, path: Path) -> str | None:
-        """The `Part.identity` that a finished part holds."""
+        """With a `suffix`: the `Part.identity` that a finished part holds."""
+        return None
 
-    def join(self, out: Path, parts: dict[int, Path], lacking: list[int]) -> list[Path]:
-        """Write what spans all parts, and return what a reader is given."""
-        return list(parts.values())
+    def is_empty(self, path: Path) -> bool:
+        """Whether this is the part that release 0.1.0 wrote for a bucket without rows."""
+        return False
+
+    def join(self, out: Path, parts: list[Path], lacking: list[int]) -> Iterator[bytes] | None:
+        """The bytes of the file `joined`, or None if there is none while these buckets are `lacking`."""
+        return None

@@ -8,34 +8,39 @@ from __future__ import annotations
 
 import json
 import os
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-import pyarrow as pa
 import xxhash
 
-from .. import files
-from ..audio.value import AudioValue
-from ..columns import buffers
-from ..columns.features import Feature, kind, show
-from ..diagnose.hdf_master import MASTER
-from ..errors import DataError, SpecError
-from ..sources.outputs.stored import Stored
+from ..columns.features import kind
+from ..diagnose.hdf_master import INPUTS, MASTER, TARGETS
+from ..errors import DataError, OutputError, SpecError
+from ..sources.outputs.stored import Stored, buckets_of
+from ..spec import check_count
+from . import hdf_files
 from .base import BucketPart, Chunk, Exporter
+from .driver import Export
+from .hdf_files import DATA_AT, Array
+from .journal import draft_of
+from .names import Naming
+from .options import check_targets
+from .sequences import Form, check_numbers, sequence_of
 
-_DATA_AT = 1 << 16
 
-
-def _h5py() -> Any:
-    try:
-        import h5py
-    except ImportError:
-        raise SpecError("the HDF5 export needs h5py. Install sis-datasets with its [hdf] extra") from None
-    return h5py
+def export_hdf(
+    dirs: Any,
+    *,
+    out: str | os.PathLike[str],
+    split: str | None = None,
+    buckets: Sequence[int] | None = None,
+    **options: Any,
+) -> Path:
+    """Returns the master. The `options` are those of `ExportHdfJob`."""
+    return Export(Hdf(**options), buckets_of(dirs), Path(out).absolute(), split).run(buckets)[0]
 
 
 @dataclass
@@ -43,139 +48,141 @@ class Hdf(Exporter):
     column: str | None = None
     tag_column: str | None = None
     dim: int | None = None
-    suffix = ".hdf"
+    targets: Mapping[str, str] | None = None
+    target_dims: Mapping[str, int] | None = None
+    corpus_name: str | None = None
+    suffix, joined = ".hdf", MASTER
 
-    def part(self, source: Stored, target: Path) -> BucketPart:
-        return _Part(source, target, self)
+    def __post_init__(self) -> None:
+        check_count("dim", self.dim)
+        check_targets(self.targets, self.target_dims)
+        hdf_files.h5py()
+
+    def part(self, source: Stored, stem: Path) -> BucketPart:
+        return _Part(source, stem.with_suffix(".hdf"), self)
 
     def identity_of(self, path: Path) -> str | None:
-        with _h5py().File(path, "r", locking=False) as file:
+        with hdf_files.opened(path) as file:
             return file.attrs.get("sis_identity")
 
-    def join(self, out: Path, parts: dict[int, Path], lacking: list[int]) -> list[Path]:
-        _write_master(out, [path.name for path in parts.values()], lacking)
-        return [out / MASTER]
+    def is_empty(self, path: Path) -> bool:
+        with hdf_files.opened(path) as file:
+            return "sis_identity" in file.attrs and not len(file["seqTags"])
+
+    def join(self, out: Path, parts: list[Path], lacking: list[int]) -> Iterator[bytes]:
+        return iter([hdf_files.joined(out, parts, lacking)])
+
+
+@dataclass
+class _Column:
+    """A column that becomes the dataset at `path`."""
+
+    path: str
+    name: str
+    dim: int | None
 
 
 class _Part(BucketPart):
-    start = _DATA_AT
+    """A chunk's note has its tags, and the lengths, largest label and form of the inputs and of each target."""
+
+    start = DATA_AT
 
     def __init__(self, source: Stored, target: Path, options: Hdf) -> None:
-        self.column, self.dim, self.target = source.column("audio", "column", options.column), options.dim, target
-        super().__init__(source, source.column("name", "tag_column", options.tag_column), [self.column])
-        self.identity = json.dumps([source.fingerprint, self.column, self.name, self.dim])
+        self.target, dims = target, options.target_dims or {}
+        self.inputs = _Column(INPUTS, source.column("audio", "column", options.column), options.dim)
+        self.targets = [
+            _Column(TARGETS + name, source.column("text", f"targets[{name!r}]", column), dims.get(name))
+            for name, column in sorted((options.targets or {}).items())
+        ]
+        for column in (self.inputs, *self.targets):
+            check_numbers(column.name, source.feature(column.name), source.folder)
+        naming = Naming.of(source, options.tag_column, options.corpus_name, "tag_column")
+        super().__init__(naming, [column.name for column in (self.inputs, *self.targets)])
+        self.audio = self.inputs.name if kind(source.feature(self.inputs.name)) == "Audio" else None
+        # As release 0.1.0 has it, unless a newer option is set.
+        newer = [self.identity, [vars(column) for column in self.targets]] if self.targets or naming.corpus else []
+        self.identity = json.dumps([source.fingerprint, self.inputs.name, naming.column, options.dim, *newer])
 
     def write(self, chunk: Chunk, file: BinaryIO, notes: Sequence[Any]) -> Any:
-        form, lengths, top = notes[-1]["form"] if notes else None, [], 0
+        for row, tag in enumerate(chunk.names, chunk.first):
+            if "\0" in tag:
+                with self.source.at(row, tag):
+                    raise DataError("HDF5 cannot store a name with a NUL character")
+        before = notes[-1] if notes else {}
+        note = {"tags": chunk.names, **self._append(self.inputs, chunk, before.get("form"), file)}
+        for column in self.targets:  # only checked and measured, since they lie behind all inputs
+            note[column.path] = self._append(column, chunk, before.get(column.path, {}).get("form"), None)
+        return note
+
+    def _append(self, column: _Column, chunk: Chunk, form: Form | None, file: BinaryIO | None) -> dict[str, Any]:
+        lengths, top = [], 0
+        array, feature = chunk.batch[column.name], self.source.feature(column.name)
         for row, tag in enumerate(chunk.names):
             with self.source.at(chunk.first + row, tag):
-                if "\0" in tag:
-                    raise DataError("HDF5 cannot store a name with a NUL character")
-                values, rate = _sequence(chunk.batch[self.column], row, self.source.features[self.column])
-                own = [values.dtype.str, list(values.shape[1:]), rate]
+                values, own = sequence_of(array, row, feature, column.name)
                 if len(values) and own != (form := form or own):
-                    raise DataError(f"its type, shape and rate are {own}, and those of earlier rows {form}")
+                    raise DataError(f"type, shape and rate of its {column.name} are {own}, and earlier {form}")
                 if values.ndim == 1 and len(values):
-                    top = max(top, _top(values, self.dim))
-            file.write(values.tobytes())
+                    top = max(top, _top(values, column))
+            if file:
+                file.write(values.tobytes())
             lengths.append(len(values))
-        return {"tags": chunk.names, "lengths": lengths, "top": top, "form": form}
+        return {"lengths": lengths, "top": top, "form": form}
+
+    def _array(self, column: _Column, notes: Sequence[Any]) -> Array:
+        form = notes[-1]["form"]
+        if not form:  # all sequences are empty, so only the column's type tells
+            batch = self.source.between(0, 1, [column.name])
+            form = sequence_of(batch[column.name], 0, self.source.feature(column.name), column.name)[1]
+        lengths = np.array([length for note in notes for length in note["lengths"]], np.int64)
+        dim = form[1][0] if form[1] else column.dim or max(1, *(note["top"] for note in notes))
+        return Array(column.path, form, lengths, dim)
 
     def seal(self, file: BinaryIO, notes: Sequence[Any]) -> None:
-        _wrap(self, file, notes, notes[-1]["form"] or ["<f4", [1], None])
+        arrays = [self._array(self.inputs, notes)]
+        arrays += [self._array(column, [note[column.path] for note in notes]) for column in self.targets]
+        tags, frame = [tag for note in notes for tag in note["tags"]], draft_of(self.target)
+        try:
+            offsets = hdf_files.lay_out(frame, arrays, tags)
+            if arrays[0].size and offsets[0] != DATA_AT:
+                raise SpecError(f"this HDF5 release puts the data at byte {offsets[0]}, and not at {DATA_AT}")
+            for column, offset in zip(self.targets, offsets[1:]):
+                file.seek(offset)
+                for first, batch in self.source.batches(0, [column.name]):
+                    self._append(column, Chunk(first, batch, tags[first : first + len(batch)], 1), None, file)
+            spans = [(offset, offset + array.size) for offset, array in zip(offsets, arrays)]
+            for array, span in zip(arrays, spans):
+                array.digest = _digest(file, *span, self.target)
+            hdf_files.finish(frame, arrays, tags, self.identity)
+            _copy_around(frame, file, [span for span in spans if span[0] < span[1]])
+        finally:
+            frame.unlink(missing_ok=True)
 
 
-def _top(labels: np.ndarray, dim: int | None) -> int:
-    if labels.min() < 0 or (dim and labels.max() >= dim):
-        raise DataError(f"its labels run from {labels.min()} to {labels.max()}, outside 0 to dim={dim}")
-    return int(labels.max()) + 1
+def _top(labels: np.ndarray, column: _Column) -> int:
+    low, high = int(labels.min()), int(labels.max())
+    if low < 0 or (column.dim and high >= column.dim):
+        raise DataError(f"the labels of its {column.name} run from {low} to {high}, outside 0 to dim={column.dim}")
+    return high + 1
 
 
-def _sequence(column: pa.Array, row: int, feature: Feature) -> tuple[np.ndarray, int | None]:
-    """Floats as (time, dim), and a list of integers as sparse labels."""
-    if not column[row].is_valid:
-        raise DataError("its value is null")
-    if kind(feature) == "Audio":
-        audio = AudioValue.of(column[row].as_py(), feature)
-        return np.atleast_2d(audio["array"]).T, audio["sampling_rate"]
-    items = (column.storage if isinstance(column, pa.ExtensionArray) else column).slice(row, 1)
-    shape = []
-    while buffers.is_list(items.type) and not items.null_count:
-        lengths = set(np.diff(buffers.offsets_of(items)).tolist())
-        if len(lengths) > 1:
-            raise DataError("its inner lists differ in length")
-        shape.append(lengths.pop() if lengths else 0)
-        items = items.flatten()
-    if items.null_count:
-        raise DataError("it holds nulls")
-    if not shape or len(shape) > 2 or not (pa.types.is_integer(items.type) or pa.types.is_floating(items.type)):
-        raise SpecError(f"the column must hold audio, or numbers with one or two axes, not {show(feature)}")
-    values = buffers.values_of(items, items.type.to_pandas_dtype()).reshape(shape)
-    return (values[:, None] if values.ndim == 1 and values.dtype.kind == "f" else values), None
-
-
-def _describe(file: Any, tags: Sequence[Any], lengths: Any, dim: int) -> None:
-    # Without targets, RETURNN still expects a column of lengths for them.
-    file["seqLengths"] = np.stack([lengths, np.zeros_like(lengths)], axis=1).astype(np.int32)
-    file.create_dataset("seqTags", data=np.array(tags, object), shape=(len(tags),), dtype=_h5py().string_dtype())
-    file.attrs.update(inputPattSize=dim, numSeqs=len(tags), numTimesteps=int(np.sum(lengths)), numDims=1, numLabels=1)
-
-
-def _wrap(part: _Part, out: BinaryIO, notes: Sequence[Any], form: list[Any]) -> None:
-    h5py, end = _h5py(), out.tell()
-    lengths = np.array([length for step in notes for length in step["lengths"]], np.int64)
+def _digest(file: BinaryIO, start: int, stop: int, target: Path) -> str:
     digest = xxhash.xxh3_64()
-    out.seek(_DATA_AT)
-    while chunk := out.read(min(8 << 20, end - out.tell())):
-        digest.update(chunk)
-    with tempfile.NamedTemporaryFile(dir=part.target.parent, prefix=".frame") as frame:
-        with h5py.File(frame.name, "w", locking=False, meta_block_size=_DATA_AT) as file:
-            plist = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-            plist.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-            plist.set_fill_time(h5py.h5d.FILL_TIME_NEVER)  # so the frame stays a sparse file
-            plist.set_obj_track_times(False)
-            space = h5py.h5s.create_simple((int(lengths.sum()), *form[1]))
-            offset = h5py.h5d.create(
-                file.id, b"inputs", h5py.h5t.py_create(np.dtype(form[0])), space, plist
-            ).get_offset()
-        if end > _DATA_AT and offset != _DATA_AT:
-            raise SpecError(f"this HDF5 release puts the data at byte {offset}, and not at {_DATA_AT}")
-        with h5py.File(frame.name, "r+", locking=False) as file:
-            dim = form[1][0] if form[1] else part.dim or max(1, *(note["top"] for note in notes))
-            _describe(file, [tag for note in notes for tag in note["tags"]], lengths, dim)
-            file.attrs.update(sis_identity=part.identity, sis_digest=digest.hexdigest(), sis_form=json.dumps(form))
-        size = os.path.getsize(frame.name)
-        for start, stop in ((0, _DATA_AT), (end, size)):
-            frame.seek(start)
-            out.seek(start)
-            out.write(frame.read(max(stop - start, 0)))
-        out.seek(size)
+    file.seek(start)
+    while block := file.read(min(8 << 20, stop - file.tell())):
+        digest.update(block)
+    if file.tell() != stop:
+        raise OutputError(f"{target}: its draft was cut short meanwhile. Run this again")
+    return digest.hexdigest()
 
 
-def _write_master(out: Path, names: list[str], lacking: list[int]) -> None:
-    h5py = _h5py()
-    sources, tags, lengths, forms, dim = [], [], [np.empty(0, np.int64)], {}, 1
-    for name in names:
-        with h5py.File(out / name, "r", locking=False) as file:
-            rows, digest = len(file["seqTags"]), file.attrs["sis_digest"]
-            sources.append({"file": name, "rows": rows, "digest": digest, "shape": file["inputs"].shape})
-            tags += file["seqTags"][...].tolist()
-            lengths.append(file["seqLengths"][:, 0])
-            if len(file["inputs"]):
-                forms[file.attrs["sis_form"]], dim = name, max(dim, int(file.attrs["inputPattSize"]))
-    if len(forms) > 1:
-        raise DataError(f"{out}: the buckets differ in type, shape or rate: {forms}")
-    dtype, shape, _ = json.loads(next(iter(forms), '["<f4", [1], null]'))
-    whole, at = h5py.VirtualLayout((sum(source["shape"][0] for source in sources), *shape), dtype), 0
-    for source in sources:
-        if frames := source["shape"][0]:
-            whole[at : at + frames] = h5py.VirtualSource(source["file"], "inputs", source["shape"], dtype)
-            at += frames
-    draft = out / f".{MASTER}.{files.unique()}"
-    with h5py.File(draft, "w", locking=False) as file:
-        file.create_virtual_dataset("inputs", whole)
-        _describe(file, tags, np.concatenate(lengths), dim)
-        file.attrs["sis_sources"] = json.dumps({"sources": sources, "lacking": lacking})
-    files.sync(draft)
-    os.replace(draft, out / MASTER)
-    files.sync(out)
+def _copy_around(frame: Path, file: BinaryIO, spans: list[tuple[int, int]]) -> None:
+    """All of `frame` but these spans, which `file` holds already."""
+    size, at = frame.stat().st_size, 0
+    with open(frame, "rb") as source:
+        for start, stop in [*sorted(spans), (size, size)]:
+            source.seek(at)
+            file.seek(at)
+            file.write(source.read(start - at))
+            at = stop
+    file.seek(size)

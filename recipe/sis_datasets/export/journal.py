@@ -1,42 +1,52 @@
-"""A file that grows in steps which survive a kill.
+"""Files that appear whole: one that grows in steps which survive a kill, and one that is written in one go.
 
-Exports are deterministic, so two processes on one file write the same bytes at the same offsets.
+There is no lock. Exports are deterministic, so two processes on one draft write the same bytes at the same offsets.
+Whoever publishes a file removes all its drafts. A process that so loses its own gets `FileNotFoundError`, and looks
+again.
 """
 
 from __future__ import annotations
 
-import glob
+import errno
 import json
 import os
+import re
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from .. import files
 from ..describe import digest
+from ..errors import DataError
 
 FIRST_COMMIT_SECONDS, COMMIT_SECONDS = 0.5, 15.0
 
 
 class Journal:
-    """:param identity: all that decides the bytes. Work for another identity is not reused."""
+    """
+    The draft of `target`, and the record of its steps.
+
+    :param identity: all that decides the bytes. Work for another identity is not reused
+    """
 
     def __init__(self, target: Path, identity: Any, start: int = 0) -> None:
         self.target = target
         stem = f".{target.name}.{digest(json.dumps(identity).encode())}"
         self._part, self._log = target.with_name(f"{stem}.part"), target.with_name(f"{stem}.journal")
+        self.file = os.fdopen(os.open(self._part, os.O_RDWR | os.O_CREAT, 0o666), "r+b")
+        # Of the open file, since the record may be that of a draft which a twin has just published.
+        size = os.fstat(self.file.fileno()).st_size
         self.steps: list[Any] = []
         self.rows, end = 0, start
         with suppress(FileNotFoundError), open(self._log, "rb") as lines:
-            size = self._part.stat().st_size
             for line in lines:
                 with suppress(ValueError):  # a line that a kill has cut
                     record = json.loads(line)
                     if record["after"] == len(self.steps) and record["end"] <= max(size, start):
                         self.steps += record["steps"]
                         self.rows, end = record["rows"] if "rows" in record else _rows_in(self.steps), record["end"]
-        self.file = os.fdopen(os.open(self._part, os.O_RDWR | os.O_CREAT, 0o666), "r+b")
         self.file.seek(end)
         self._committed, self._interval = len(self.steps), FIRST_COMMIT_SECONDS
         self._due = time.monotonic() + self._interval
@@ -44,7 +54,10 @@ class Journal:
     def __enter__(self) -> Journal:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, DataError):  # these rows will never get further
+            self._part.unlink(missing_ok=True)
+            self._log.unlink(missing_ok=True)
         self.file.close()
 
     def step(self, note: Any, rows: int) -> None:
@@ -65,15 +78,15 @@ class Journal:
         self.file.flush()
         os.fsync(self.file.fileno())
 
-    def publish(self) -> None:
+    def publish(self, *, replace: bool) -> None:
+        """Without `replace`, a file that is there stays."""
         self.file.truncate()
         self._sync()
-        with suppress(FileNotFoundError):  # a twin process was first
-            os.replace(self._part, self.target)
+        if not os.path.samestat(os.fstat(self.file.fileno()), self._part.stat()):
+            raise FileNotFoundError(errno.ENOENT, "another export has removed this draft", str(self._part))
+        (os.replace if replace else name_once)(self._part, self.target)
         files.sync(self.target.parent)
-        for ending in ("journal", "part"):  # also those of other identities
-            for leftover in self.target.parent.glob(f".{glob.escape(self.target.name)}.*.{ending}"):
-                leftover.unlink(missing_ok=True)
+        sweep(self.target)
 
 
 def _rows_in(steps: list[Any]) -> int:
@@ -81,10 +94,50 @@ def _rows_in(steps: list[Any]) -> int:
     return sum(len(step["tags"] if isinstance(step, dict) else step) for step in steps)
 
 
+def name_once(draft: Path, target: Path) -> None:
+    """Unless another file has that name. Both lie in one folder, since some file systems link no further."""
+    try:
+        files.link(draft, target)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV):
+            raise
+        if not target.exists():  # a file system without any links
+            os.rename(draft, target)
+
+
+def draft_of(target: Path) -> Path:
+    return target.with_name(f".{target.name}.{files.unique()}")
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Gives a draft to write, which then becomes `target`."""
+    draft = draft_of(target)
+    try:
+        yield draft
+        files.sync(draft)
+        os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
+    files.sync(target.parent)
+    sweep(target)
+
+
+def sweep(target: Path) -> None:
+    """Remove all drafts of `target`, whoever wrote them."""
+    sweep_all(target.parent, re.escape(target.name))
+
+
+def sweep_all(folder: Path, pattern: str) -> None:
+    drafts = re.compile(rf"\.+{pattern}\.[0-9a-f]{{12,}}(\.(part|journal|piece)\b.*)?")
+    for name in filter(drafts.fullmatch, os.listdir(folder)):
+        (folder / name).unlink(missing_ok=True)
+
+
 def work_done(folder: Path) -> int:
-    """The bytes of all journals in a folder, which grow with each commit."""
+    """The bytes of all journals and hidden parts in a folder, which grow with each commit."""
     total = 0
-    for path in folder.glob(".*.journal"):
+    for path in (*folder.glob(".*.journal"), *folder.glob(".*.piece")):
         with suppress(FileNotFoundError):
             total += path.stat().st_size
     return total

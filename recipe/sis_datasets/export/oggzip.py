@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import os
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -12,14 +12,27 @@ from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ..audio import Transcode, codec
-from ..audio.value import AudioValue
-from ..columns.features import AUDIO, Feature, kind
-from ..errors import DataError
-from ..sources.outputs.stored import Stored
+from ..engine.workers import granted_cpus
+from ..errors import DataError, OutputError
+from ..sources.outputs.stored import Stored, buckets_of
 from .base import BucketPart, Chunk, Exporter
+from .clips import encoded, file_stem
+from .driver import Export
+from .names import Naming
+from .segments import decimal
 
-_TO_OGG = Transcode(format="ogg", duration_column="seconds")
+
+def export_oggzip(
+    dirs: Any,
+    *,
+    out: str | os.PathLike[str],
+    split: str | None = None,
+    buckets: Sequence[int] | None = None,
+    **options: Any,
+) -> list[Path]:
+    """Returns the zips. The `options` are those of `ExportOggZipJob`."""
+    exporter = OggZip(**{"threads": granted_cpus(), **options})
+    return Export(exporter, buckets_of(dirs), Path(out).absolute(), split).run(buckets)
 
 
 @dataclass
@@ -27,56 +40,56 @@ class OggZip(Exporter):
     audio_column: str | None = None
     text_column: str | None = None
     name_column: str | None = None
+    corpus_name: str | None = None
     threads: int = 1
     suffix = ".zip"
 
-    def part(self, source: Stored, target: Path) -> BucketPart:
-        return _Part(source, target.stem, self)
+    def part(self, source: Stored, stem: Path) -> BucketPart:
+        return _Part(source, stem.name, self)
 
     def identity_of(self, path: Path) -> str | None:
-        with zipfile.ZipFile(path) as archive:
-            return archive.comment.decode()
+        try:
+            with zipfile.ZipFile(path) as archive:
+                return archive.comment.decode(errors="replace")
+        except zipfile.BadZipFile as error:
+            raise OutputError(f"{path} is damaged ({error}). Remove it, and run this again") from None
 
 
 class _Part(BucketPart):
+    """A chunk's note has, for each clip, its entry in the list, its offset, its CRC and its size."""
+
+    audio: str
+
     def __init__(self, source: Stored, stem: str, options: OggZip) -> None:
         self.audio = source.column("audio", "audio_column", options.audio_column)
         self.text = source.column("text", "text_column", options.text_column)
-        super().__init__(source, source.column("name", "name_column", options.name_column), [self.audio, self.text])
+        super().__init__(Naming.of(source, options.name_column, options.corpus_name), [self.audio, self.text])
         self.stem, self.threads = stem, options.threads
 
-    def _clip(self, row: int, name: str, values: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
-        audio, text, feature = values[self.audio], values[self.text], self.source.features[self.audio]
+    def _clip(self, row: int, name: str, audio: Any, text: Any) -> tuple[dict[str, Any], bytes]:
         with self.source.at(row, name):
-            if audio is None or not isinstance(text, str):
-                raise DataError(f"it needs a text, not {text!r:.60}" if audio else "its audio is null")
-            data, seconds = _ogg(audio, feature if kind(feature) == "Audio" else AUDIO)
-        # The row's number keeps paths apart, so that the name can be cut down to harmless characters.
-        file = f"{row:08d}-{re.sub(r'[^A-Za-z0-9_-]', '_', name)[-80:]}.ogg"
-        return {"text": text, "duration": seconds, "file": file, "seq_name": name}, data
+            if not isinstance(text, str):
+                raise DataError(f"it needs a text, but its {self.text} is {text!r:.60}")
+            data, seconds = encoded(audio, self.source.feature(self.audio), ogg=True)
+        return {"text": text, "duration": seconds, "file": f"{file_stem(row, name)}.ogg", "seq_name": name}, data
 
     def write(self, chunk: Chunk, file: BinaryIO, notes: Sequence[Any]) -> Any:
+        audio, texts = chunk.batch[self.audio].to_pylist(), chunk.batch[self.text].to_pylist()
         with ThreadPoolExecutor(self.threads) as pool:
-            clips = pool.map(self._clip, count(chunk.first), chunk.names, chunk.batch.to_pylist())
+            clips = pool.map(self._clip, count(chunk.first), chunk.names, audio, texts)
             return [[entry, *_append(file, f"{self.stem}/{entry['file']}", data)] for entry, data in clips]
 
     def seal(self, file: BinaryIO, notes: Sequence[Any]) -> None:
         clips = [clip for note in notes for clip in note]
         members = [_member(f"{self.stem}/{entry['file']}", *place) for entry, *place in clips]
-        listing = "[\n" + "".join(f"{entry!r},\n" for entry, *_ in clips) + "]\n"
+        listing = "[\n" + "".join(_literal(**entry) for entry, *_ in clips) + "]\n"
         members.append(_member(f"{self.stem}.txt", *_append(file, f"{self.stem}.txt", listing.encode())))
         with zipfile.ZipFile(file, "w") as archive:
             archive.filelist, archive.comment = members, self.identity.encode()
 
 
-def _ogg(value: Any, feature: Feature) -> tuple[bytes, float]:
-    audio = AudioValue.of(value, feature)
-    clip = audio.clip()
-    as_cast = (feature.get("sampling_rate", clip.samplerate), feature.get("num_channels", clip.channels))
-    if codec.form_of(clip) in ("ogg", "opus") and as_cast == (clip.samplerate, clip.channels):
-        return audio.data(), clip.frames / clip.samplerate
-    result = _TO_OGG({"audio": audio})
-    return result["audio"]["bytes"], result["seconds"]
+def _literal(text: str, duration: float, file: str, seq_name: str) -> str:
+    return f"{{'text': {text!r}, 'duration': {decimal(duration)}, 'file': {file!r}, 'seq_name': {seq_name!r}}},\n"
 
 
 def _member(name: str, offset: int, crc: int, size: int) -> zipfile.ZipInfo:

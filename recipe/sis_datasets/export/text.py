@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -18,19 +19,24 @@ from ..columns import buffers
 from ..columns.cast import conform
 from ..columns.features import NULL, STRING, show, value
 from ..columns.rows import ROW_BITS, ROW_MASK
+from ..describe import digest
 from ..engine import job
 from ..engine.planning import client_for
 from ..errors import DataError, SpecError
-from ..sources.base import local_stamp
+from ..plan import planfile
+from ..plan.filelist import FileList
+from ..plan.planfile import Plan
+from ..sources.base import Stamp, local_stamp
 from ..sources.chunks import Chunker
 from ..sources.feed import SourceFeed
 from ..sources.shaping import Shape
 from ..sources.units import Unit
 from ..spec import Spec
+from ..store import layout
 from ..store.model import Cursor
 from ..transport.source import is_remote
 from .base import Part
-from .driver import write_part
+from .driver import guarded, write_part
 
 _LEVEL = 4
 
@@ -39,18 +45,38 @@ def extract_text(
     spec: Spec, target: Path, *, line_breaks: str = "error", nulls: str = "error", cpus: int | None = None
 ) -> None:
     """`spec` asks for one column. Line N of the result is row N."""
+    guarded(target, lambda: _extract(spec, target, line_breaks, nulls, cpus))
+
+
+def _extract(spec: Spec, target: Path, line_breaks: str, nulls: str, cpus: int | None) -> None:
     (column,) = spec.load_opts["columns"]
-    scratch = target.with_name(f".{target.name}.plan")
-    plan, threads = job.make_plan(spec, scratch), job.workers_for(spec, cpus=cpus).processes
+    scratch, threads = target.with_name(f".{target.name}.plan"), job.workers_for(spec, cpus=cpus).processes
+    own = scratch / digest(json.dumps(spec.identity).encode())
+    if (scratch / layout.PLAN).exists() and _fits(planfile.read_plan(scratch), spec):
+        own = scratch  # where release 0.1.0 has left it
+    elif not _fits(planfile.read_plan(own), spec):
+        files.discard(own)
+    plan = job.make_plan(spec, own)
     if len(plan.header.splits) != 1:
         raise SpecError(f"choose one of the splits {list(plan.header.splits)}")
     (sources,) = plan.files(0).values()
-    stamps = [local_stamp(file.url) for file in sources if not is_remote(file.url)]  # a mended file is read anew
-    identity = [plan.header.spec, plan.header.sources, stamps, line_breaks, nulls]
+    identity = [plan.header.spec, plan.header.sources, _stamps(sources), line_breaks, nulls]
     with client_for(spec) as client:
-        feed = SourceFeed(Chunker(Shape.of(spec, plan, threads), client, scratch / "spool", time.time_ns()), sources)
-        write_part(target, _Text(identity, feed, column, line_breaks, nulls, threads))
+        feed = SourceFeed(Chunker(Shape.of(spec, plan, threads), client, own / "spool", time.time_ns()), sources)
+        write_part(target, _Text(identity, feed, column, line_breaks, nulls, threads), replace=True)
     files.discard(scratch)
+
+
+def _stamps(sources: FileList) -> list[Stamp | None]:
+    return [local_stamp(file.url) for file in sources if not is_remote(file.url)]
+
+
+def _fits(plan: Plan | None, spec: Spec) -> bool:
+    """Whether a killed run's plan still holds. If a file was mended since, all is planned and read anew."""
+    if not plan or planfile.difference(plan.header.spec, spec.identity):
+        return not plan
+    local = [file for listed in plan.files(0).values() for file in listed if not is_remote(file.url)]
+    return all(local_stamp(file.url) == [file.size, file.stamp] for file in local if file.stamp)
 
 
 class _Packed(NamedTuple):
@@ -90,6 +116,9 @@ class _Text(Part):
     def seal(self, file: BinaryIO, notes: Sequence[Any]) -> None:
         file.write(b"" if notes else deflate.gzip_compress(b"", _LEVEL))
 
+    def changed(self) -> bool:
+        return _stamps(self.feed.items) != self.identity[2]
+
     def _packed(self, unit: Unit) -> _Packed:
         return _Packed(deflate.gzip_compress(self._lines(unit), _LEVEL), unit.end, len(unit.rows), unit.fraction)
 
@@ -104,7 +133,7 @@ class _Text(Part):
         if not len(rows):
             return b""
         if column not in unit.end.names:
-            raise self._error(rows.places[0], f"there is no column {column!r}")
+            raise self._error(rows.places[0], f"there is no column {column!r}, only {list(unit.end.names)}")
         if rows.features[column] not in (STRING, NULL, value("large_string")):
             raise self._error(rows.places[0], f"column {column!r} holds {show(rows.features[column])}, not text")
         texts = conform(buffers.one_chunk(rows.table[column]), STRING, column)

@@ -1,0 +1,149 @@
+"""A folder for the Hub: ``data/SPLIT-00000-of-N.parquet``, and a card with the configs, features and split sizes."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..columns import buffers
+from ..columns.cast import conform_table
+from ..columns.features import LISTS, MEDIA, Feature, Features, holds, kind, schema_of
+from ..columns.widen import Origins
+from ..errors import DataError
+from ..sources.outputs.stored import Stored, buckets_of
+from ..spec import RetryPolicy, byte_count
+from .names import Naming
+from .options import SHARD_SIZE
+from .places import place_of
+from .shards import Feed, Layout, Run, Shard, ShardExport, ShardExporter
+
+# The Hub's viewer reads a whole row group for a page of 100 rows, and refuses large ones.
+_GROUP_BYTES, _MEDIA_ROWS = 32 << 20, 100
+
+
+def export_parquet(
+    dirs: Any,
+    *,
+    out: str | os.PathLike[str],
+    split: str | None = None,
+    max_shard_size: int | str = SHARD_SIZE,
+    storage_options: Mapping[str, Any] | None = None,
+    retry: RetryPolicy | None = None,
+) -> str:
+    """`out` is a folder, or an ``s3://`` or ``gs://`` URL. It is returned."""
+    place = place_of(out, storage_options, retry or RetryPolicy())
+    ShardExport(Parquet(byte_count("max_shard_size", max_shard_size)), buckets_of(dirs), place, split).run()
+    return str(place)
+
+
+@dataclass
+class Parquet(ShardExporter):
+    """A file's name holds the number of all, so a run is cut beforehand, into shards of equally many rows."""
+
+    shard_bytes: int
+
+    def folder(self, split: str) -> str:
+        return "data"
+
+    def naming(self, source: Stored) -> Naming | None:
+        return None
+
+    def features(self, sources: Iterator[tuple[Path, Features]]) -> Features:
+        types = Origins()
+        for folder, features in sources:
+            types.add(features, lambda _: str(folder))  # noqa: B023
+        return types.features
+
+    def _count(self, run: Run) -> int:
+        return max(min(run.rows, -(-run.size // self.shard_bytes)), 1)
+
+    def name(self, layout: Layout, run: Run, number: int) -> str:
+        counts = {other.bucket: self._count(other) for other in layout.runs if other.split == run.split}
+        number += sum(count for bucket, count in counts.items() if bucket < run.bucket)
+        return f"data/{run.published}-{number:05d}-of-{sum(counts.values()):05d}.parquet"
+
+    def write(self, path: Path, feed: Feed, source: Stored, layout: Layout, run: Run, number: int) -> None:
+        features, stop = layout.features, run.rows * (number + 1) // self._count(run)
+        # Media are packed already, and copies of them in statistics or a dictionary would only cost time.
+        plain = [leaf for name, feature in features.items() for leaf in _leaves(name, feature)]
+        options = {"compression": dict.fromkeys(plain, "snappy") or "none", "write_page_index": True}
+        most = _MEDIA_ROWS if any(holds(feature, MEDIA) for feature in features.values()) else run.rows
+        try:
+            with (
+                pa.OSFile(str(path), "wb") as file,
+                pq.ParquetWriter(
+                    file, schema_of(features), use_dictionary=plain, write_statistics=plain, **options
+                ) as writer,
+            ):
+                while feed.row < stop:
+                    group = _group(feed, min(stop, feed.row + most))
+                    same = group.schema.equals(writer.schema)
+                    writer.write_table(group if same else conform_table(group, features))
+        except (pa.ArrowNotImplementedError, DataError) as error:
+            raise DataError(f"{source.folder}, up to row {feed.row}: cannot be written as Parquet: {error}") from None
+
+    def join(self, layout: Layout, splits: dict[str, list[Shard]]) -> tuple[dict[str, Any], dict[str, bytes]]:
+        sizes = [
+            {"name": name, "num_bytes": sum(s.data_size for s in shards), "num_examples": sum(s.rows for s in shards)}
+            for name, shards in splits.items()
+        ]
+        everything = [shard for shards in splits.values() for shard in shards]
+        info = {
+            "features": _fields(layout.features),
+            "splits": sizes,
+            "download_size": sum(shard.size for shard in everything),
+            "dataset_size": sum(shard.data_size for shard in everything),
+        }
+        data_files = [{"split": name, "path": f"data/{name}-*"} for name in splits]
+        return {"dataset_info": info, "configs": [{"config_name": "default", "data_files": data_files}]}, {}
+
+
+def _group(feed: Feed, stop: int) -> pa.Table:
+    batches, room = [], _GROUP_BYTES
+    while feed.row < stop and room > 0 and (chunk := feed.peek()):
+        batch = chunk.batch.slice(0, stop - feed.row)
+        if batch.nbytes > room:
+            batch = batch.slice(0, buffers.cuts(buffers.row_bytes(pa.Table.from_batches([batch])), room)[1])
+            room = 0
+        feed.take(batch.num_rows)
+        batches.append(batch)
+        room -= batch.nbytes
+    return pa.Table.from_batches(batches)
+
+
+def _leaves(path: str, feature: Feature) -> Iterator[str]:
+    """Parquet's paths of all that is not the bytes of media."""
+    name = kind(feature)
+    if name == "struct":
+        yield from (leaf for key, item in feature.items() for leaf in _leaves(f"{path}.{key}", item))
+    elif name in LISTS:
+        yield from _leaves(f"{path}.list.element", feature["feature"])
+    else:
+        yield f"{path}.path" if name in MEDIA else path
+
+
+def _fields(features: Features) -> list[dict[str, Any]]:
+    """As `datasets` writes them into a card. Its own function would cost the second that its import takes."""
+    return [{"name": name, **_described(feature)} for name, feature in features.items()]
+
+
+def _described(feature: Feature) -> dict[str, Any]:
+    name, details = kind(feature), {key: item for key, item in feature.items() if key != "_type"}
+    if name == "struct":
+        return {"struct": _fields(feature)}
+    if name == "Value":
+        return details
+    key = re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", name).lower()
+    if name in LISTS:
+        item = _described(details.pop("feature"))
+        return {key: next(iter(item.values())) if list(item) in (["dtype"], ["struct"]) else item, **details}
+    if name == "ClassLabel":
+        details["names"] = {str(number): label for number, label in enumerate(details["names"])}
+    return {"dtype": {key: details} if details else key}

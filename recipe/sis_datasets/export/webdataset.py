@@ -1,0 +1,215 @@
+"""WebDataset: ``SPLIT/SPLIT-BUCKET-NUMBER.tar``, and for each split an index of its tars' row counts.
+
+A sample is KEY.flac (or what else its audio is), KEY.txt, a member for each other column of bytes, and KEY.json.
+"""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import json
+import os
+import re
+import tarfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ..audio.value import AudioValue
+from ..columns import buffers
+from ..columns.features import MEDIA, kind
+from ..errors import DataError
+from ..sources.files.members import is_raw
+from ..sources.outputs.stored import Stored, buckets_of
+from ..spec import RetryPolicy, byte_count
+from .base import Chunk
+from .clips import extension
+from .names import Naming
+from .options import SHARD_SIZE
+from .places import place_of
+from .shards import Feed, Layout, Run, Shard, ShardExport, ShardExporter
+
+INDEX = "shardindex.json"
+_BLOCK = 512
+_END = bytes(2 * _BLOCK)
+# A dot would end the key. The rest would leave the folder of someone who unpacks the tar, or be skipped by readers.
+_UNSAFE = re.compile(r"[.%\\\x00-\x1f\x7f]|^/|/(?=/|\Z)|(?<![^/])_(?=_)")
+_USTAR = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)  # mode 644, and no owner or time
+_USTAR_SUM = sum(_USTAR[100:124]) + sum(_USTAR[136:148]) + 8 * ord(" ") + sum(_USTAR[156:])
+
+Data = bytes | memoryview
+Member = tuple[str, Data]  # the field and its bytes
+
+
+def export_webdataset(
+    dirs: Any,
+    *,
+    out: str | os.PathLike[str],
+    split: str | None = None,
+    max_shard_size: int | str = SHARD_SIZE,
+    storage_options: Mapping[str, Any] | None = None,
+    retry: RetryPolicy | None = None,
+    **options: Any,
+) -> str:
+    """`out` is a folder, or an ``s3://`` or ``gs://`` URL. The `options` are those of `ExportWebDatasetJob`."""
+    place = place_of(out, storage_options, retry or RetryPolicy())
+    exporter = WebDataset(byte_count("max_shard_size", max_shard_size), **options)
+    ShardExport(exporter, buckets_of(dirs), place, split).run()
+    return str(place)
+
+
+@dataclass
+class WebDataset(ShardExporter):
+    shard_bytes: int
+    audio_column: str | None = None
+    text_column: str | None = None
+    name_column: str | None = None
+
+    def folder(self, split: str) -> str:
+        return split
+
+    def naming(self, source: Stored) -> Naming | None:
+        self._roles(source)
+        return Naming.of(source, self.name_column) if self.name_column or source.find("name") else None
+
+    def _roles(self, source: Stored) -> list[str | None]:
+        chosen = {"audio": self.audio_column, "text": self.text_column}
+        return [
+            source.column(role, f"{role}_column", given) if given else source.find(role)
+            for role, given in chosen.items()
+        ]
+
+    def name(self, layout: Layout, run: Run, number: int) -> str:
+        return f"{run.published}/{run.published}-{run.bucket:05d}-{number:05d}.tar"
+
+    def write(self, path: Path, feed: Feed, source: Stored, layout: Layout, run: Run, number: int) -> None:
+        size = 0
+        with open(path, "wb", buffering=1 << 16) as file:
+            while chunk := feed.peek():
+                taken = 0
+                for blocks in self._samples(chunk, source, run.bucket):
+                    length = sum(map(len, blocks))
+                    if size and size + length + len(_END) > self.shard_bytes:
+                        break
+                    file.writelines(blocks)
+                    size, taken = size + length, taken + 1
+                feed.take(taken)
+                if taken < chunk.rows:
+                    break
+            file.write(_END)
+
+    def _samples(self, chunk: Chunk, source: Stored, bucket: int) -> Iterator[list[Data]]:
+        # In slices, since a small tar may take only the first rows of a large chunk.
+        for at in range(0, chunk.rows, 1024):
+            batch = chunk.batch.slice(at, 1024)
+            columns, rest = _columns(batch, source, *self._roles(source))
+            for index, (values, *members) in enumerate(zip(rest, *columns), at):
+                row = chunk.first + index
+                name = chunk.names[index] if chunk.names else f"{bucket:05d}-{row:09d}"
+                try:
+                    yield _sample(name, [member for member in members if member], values)
+                except DataError:
+                    with source.at(row, name):
+                        raise
+
+    def join(self, layout: Layout, splits: dict[str, list[Shard]]) -> tuple[dict[str, Any], dict[str, bytes]]:
+        data_files = [{"split": name, "path": f"{name}/*.tar"} for name in splits]
+        indexes = {f"{name}/{INDEX}": _index(name, shards) for name, shards in splits.items()}
+        return {"configs": [{"config_name": "default", "data_files": data_files}]}, indexes
+
+
+def _index(split: str, shards: list[Shard]) -> bytes:
+    """In the form of WebDataset's indexed reader, wids."""
+    listed = [{"url": s.name.rpartition("/")[2], "nsamples": s.rows, "filesize": s.size} for s in shards]
+    index = {"__kind__": "wids-shard-index-v1", "wids_version": 1, "name": split, "shardlist": listed}
+    return json.dumps(index, indent=1).encode() + b"\n"
+
+
+def _escaped(text: str) -> str:
+    """`urllib.parse.unquote` undoes it."""
+    return _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", text)
+
+
+def _columns(
+    batch: pa.RecordBatch, source: Stored, audio: str | None, text: str | None
+) -> tuple[list[list[Member | None]], list[dict[str, Any]]]:
+    """For each column that becomes members, each row's. And for each row, the values of the other columns."""
+    columns, others = [], []
+    for name, array in zip(batch.schema.names, batch.columns):
+        field = ".".join(map(_escaped, name.split("."))).replace("/", "%2F")
+        is_text = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
+        if kind(source.features[name]) in MEDIA or (name == audio and _is_file(array.type)):
+            columns.append(_media(array, None if name == audio else field))
+        elif buffers.is_bytes(array.type) and (name == text or not is_text):
+            field = "txt" if is_text else field if is_raw(field) else f"{field}.bin"
+            columns.append([None if data is None else (field, data) for data in _values(array)])
+        elif name != "__url__":
+            others.append(name)
+    return columns, batch.select(others).to_pylist() if others else [{} for _ in range(batch.num_rows)]
+
+
+def _is_file(dtype: pa.DataType) -> bool:
+    return pa.types.is_struct(dtype) and {field.name for field in dtype} == {"bytes", "path"}
+
+
+def _media(array: pa.Array, field: str | None) -> list[Member | None]:
+    children = dict(zip((child.name for child in array.type), array.flatten()))
+    members: list[Member | None] = []
+    for data, path in zip(_values(children["bytes"]), children["path"].to_pylist()):
+        if data is None and path:
+            data = AudioValue(None, path).data()
+        ending = "" if data is None else extension(data, path)
+        whole = ending if field is None else field if f".{field}".endswith(f".{ending}") else f"{field}.{ending}"
+        members.append(None if data is None else (whole, data))
+    return members
+
+
+def _values(array: pa.Array) -> list[Data | None]:
+    """Without a copy."""
+    data, offsets = memoryview(array.buffers()[2] or b"").cast("B"), buffers.offsets_of(array).tolist()
+    valid = buffers.valid_mask(array)
+    return [data[a:b] if valid is None or valid[i] else None for i, (a, b) in enumerate(zip(offsets, offsets[1:]))]
+
+
+def _sample(name: str, members: list[Member], values: dict[str, Any]) -> list[Data]:
+    if not name:
+        raise DataError("a sample's key cannot be empty")
+    key = _escaped(name)
+    if values.get("__key__") == key:
+        del values["__key__"]
+    inner = values.get("json")
+    if isinstance(inner, dict) and not inner.keys() & values.keys():  # of a tar, which so comes out as it went in
+        values = {**values.pop("json"), **values}
+    if values or not members:
+        members.append(("json", _JSON.encode(values).encode()))
+    if len({field.lower() for field, _ in members}) < len(members):
+        raise DataError(f"two of its columns would be one member: {[field for field, _ in members]}")
+    blocks: list[Data] = []
+    for field, data in members:
+        blocks += _header(f"{key}.{field}", len(data)), data, bytes(-len(data) % _BLOCK)
+    return blocks
+
+
+def _as_json(value: Any) -> str:
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, decimal.Decimal | datetime.timedelta):
+        return str(value)
+    raise DataError(f"JSON cannot hold the {type(value).__name__} inside one of its columns. Export Parquet instead")
+
+
+_JSON = json.JSONEncoder(ensure_ascii=False, default=_as_json)
+
+
+def _header(name: str, size: int) -> bytes:
+    """`tarfile` takes longer for the usual header than the disk does for a clip."""
+    if len(name) > 100 or not name.isascii():
+        info = tarfile.TarInfo(name)
+        info.size = size
+        return info.tobuf(tarfile.PAX_FORMAT, "utf-8")
+    named, sized = name.encode(), b"%011o\0" % size
+    checksum = b"%06o\0 " % (_USTAR_SUM + sum(named) + sum(sized))
+    return b"".join([named.ljust(100, b"\0"), _USTAR[100:124], sized, _USTAR[136:148], checksum, _USTAR[156:]])

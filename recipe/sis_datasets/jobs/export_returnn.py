@@ -1,0 +1,136 @@
+"""Jobs that write RETURNN's datasets."""
+
+from __future__ import annotations
+
+import pathlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from sisyphus.delayed_ops import DelayedBase
+
+from ..export.options import check_targets
+from ..spec import check_count
+from .arguments import as_buckets
+from .export_base import ExportJob
+
+if TYPE_CHECKING:
+    from ..export.base import Exporter
+
+
+class BucketFiles(DelayedBase):
+    """The buckets' files beside a master. Which buckets have rows is known only once the job has run."""
+
+    def get(self) -> list[str]:
+        found = pathlib.Path(self.a.get_path()).parent.glob("bucket_*.hdf")
+        return sorted(map(str, found), key=lambda path: (len(path), path))
+
+
+class ExportHdfJob(ExportJob):
+    """An audio or array column for RETURNN's `HDFDataset`: a file per bucket, and a master over all of them."""
+
+    __sis_hash_exclude__ = dict.fromkeys(
+        ("column", "tag_column", "split", "dim", "targets", "target_dims", "corpus_name")
+    )
+    # For a job that release 0.1.0 has pickled.
+    targets: Mapping[str, str] | None = None
+    target_dims: Mapping[str, int] | None = None
+    corpus_name: str | None = None
+
+    def __init__(
+        self,
+        dirs: Any,
+        *,
+        column: str | None = None,
+        tag_column: str | None = None,
+        split: str | None = None,
+        dim: int | None = None,
+        targets: Mapping[str, str] | None = None,
+        target_dims: Mapping[str, int] | None = None,
+        corpus_name: str | None = None,
+    ) -> None:
+        """
+        :param dirs: any output, such as a job's `out_dirs`
+        :param column: audio, or numbers with up to two axes; by default the audio column
+        :param tag_column: the sequence tags; by default ``id`` or ``__key__``
+        :param split: needed if the buckets hold several
+        :param dim: the number of classes, for a column of integer labels
+        :param targets: RETURNN's data keys, each with its column of labels or features
+        :param target_dims: the number of classes of such a key; by default one more than its largest label
+        :param corpus_name: makes the tags the full segment names of `ExportBlissJob` with this name
+        """
+        super().__init__()
+        check_count("dim", dim)
+        check_targets(targets, target_dims)
+        self.dirs = as_buckets(dirs)
+        self.column = column
+        self.tag_column = tag_column
+        self.split = split
+        self.dim = dim
+        self.targets = targets
+        self.target_dims = target_dims
+        self.corpus_name = corpus_name
+
+        self.rqmt = {"cpu": 1, "mem": 4, "time": 8}
+
+        self.out_hdfs = {i: self.output_path(f"bucket_{i}.hdf") for i in range(len(self.dirs))}
+        self.out_hdf = self.output_path("master.hdf")
+
+    def returnn_dataset(self, **options: Any) -> dict[str, Any]:
+        """The dict for a `ReturnnConfig`. It lists the buckets' own files, which a file cache may copy."""
+        return {"class": "HDFDataset", "files": BucketFiles(self.out_hdf), **options}
+
+    def _exporter(self) -> Exporter:
+        from ..export.hdf import Hdf
+
+        return Hdf(self.column, self.tag_column, self.dim, self.targets, self.target_dims, self.corpus_name)
+
+
+class ExportOggZipJob(ExportJob):
+    """A zip per bucket for RETURNN's `OggZipDataset`. `out_zips` is the list to hand to it, without empty buckets."""
+
+    __sis_hash_exclude__ = dict.fromkeys(("audio_column", "text_column", "name_column", "split", "corpus_name"))
+    corpus_name: str | None = None  # for a job that release 0.1.0 has pickled
+
+    def __init__(
+        self,
+        dirs: Any,
+        *,
+        audio_column: str | None = None,
+        text_column: str | None = None,
+        name_column: str | None = None,
+        split: str | None = None,
+        corpus_name: str | None = None,
+    ) -> None:
+        """
+        :param dirs: any output, such as a job's `out_dirs`
+        :param audio_column: by default the audio column. Ogg is copied, and other formats become Ogg Vorbis
+        :param text_column: by default ``text``, ``txt`` or ``sentence``
+        :param name_column: the sequence names; by default ``id`` or ``__key__``
+        :param split: needed if the buckets hold several
+        :param corpus_name: makes the tags the full segment names of `ExportBlissJob` with this name
+        """
+        super().__init__()
+        self.dirs = as_buckets(dirs)
+        self.audio_column = audio_column
+        self.text_column = text_column
+        self.name_column = name_column
+        self.split = split
+        self.corpus_name = corpus_name
+
+        self.rqmt = {"cpu": 2, "mem": 4, "time": 8}
+
+        self.out_zips = self.output_var("zips")
+
+    def returnn_dataset(self, **options: Any) -> dict[str, Any]:
+        """The dict for a `ReturnnConfig`: raw samples and no labels, unless `options` give `audio` and `targets`."""
+        plain = {"audio": {"features": "raw"}, "targets": None}
+        return {"class": "OggZipDataset", "path": self.out_zips, **plain, **options}
+
+    def _exporter(self) -> Exporter:
+        from ..export.oggzip import OggZip
+
+        columns = self.audio_column, self.text_column, self.name_column
+        return OggZip(*columns, self.corpus_name, self._granted("cpu") or 1)
+
+    def finish(self) -> None:
+        self.out_zips.set(list(map(str, super().finish())))

@@ -1,0 +1,87 @@
+"""Targets, and the cases that RETURNN's readers stumble over."""
+
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+
+from sis_datasets import DataError, SpecError, verify
+from sis_datasets.export.hdf import export_hdf
+from sis_datasets.export.oggzip import export_oggzip
+from support import data
+from support.damage import flip
+from support.exports import speech, stored
+from support.training import OPTIONS, init_dataset, sequences
+
+
+def row(i):
+    return {"id": f"s{i}", "x": [[i + 0.5, 1.0]] * (i + 1), "bpe": [i] * (i % 3), "who": i, "pitch": [i / 4] * 2}
+
+
+@pytest.fixture
+def labelled(tmp_path):
+    out = stored(tmp_path / "out", [row(0), row(3)], [], [row(1), row(2)], [row(7)])
+    return export_hdf(out, out=tmp_path / "hdf", column="x", targets={"f0": "pitch", "classes": "bpe", "a": "who"})
+
+
+def test_targets_are_in_the_buckets_files_and_in_the_master(labelled):
+    buckets = sorted(map(str, labelled.parent.glob("bucket_*")))
+    assert len(buckets) == 3
+    for files in ([str(labelled)], buckets):
+        found = sequences(OPTIONS["hdf"](files), "data", "classes", "a", "f0")
+        assert {tag: [array.tolist() for array in arrays] for tag, arrays in found.items()} == {
+            r["id"]: [r["x"], r["bpe"], [r["who"]], [[value] for value in r["pitch"]]]
+            for r in map(row, (0, 1, 2, 3, 7))
+        }
+        dataset = init_dataset(OPTIONS["hdf"](files))
+        assert [dataset.get_data_dim(key) for key in ("data", "classes", "a", "f0")] == [2, 8, 8, 1]
+        assert dataset.is_data_sparse("classes") and not dataset.is_data_sparse("f0")
+
+
+def test_verify_checks_the_targets_too(labelled):
+    assert verify(labelled, deep=True).ok
+    with h5py.File(labelled.with_name("bucket_2.hdf")) as file:
+        offset = file["targets/data/classes"].id.get_offset()
+    flip(labelled.with_name("bucket_2.hdf"), offset)
+    assert [(p.cause, p.indices) for p in verify(labelled, deep=True).problems] == [("changed bytes", (2, 3))]
+
+
+def test_a_master_without_its_buckets_reads_as_nothing_plausible(tmp_path, labelled):
+    with h5py.File(shutil.copy(labelled, tmp_path)) as file:
+        assert np.isnan(file["inputs"][...]).all() and (file["targets/data/classes"][...] < -(2**31)).all()
+
+
+def test_the_master_holds_no_time(labelled):
+    with h5py.File(labelled) as file:
+        assert [h5py.h5g.get_objinfo(file.id, name).mtime for name in (b"inputs", b"targets/data/a")] == [0, 0]
+
+
+def test_buckets_of_labels_get_one_number_of_classes(tmp_path):
+    out = stored(tmp_path / "out", [{"id": "a", "x": [0, 2]}], [{"id": "b", "x": [7]}], [{"id": "c", "x": []}])
+    export_hdf(out, out=tmp_path / "hdf", column="x")
+    dataset = init_dataset(OPTIONS["hdf"](sorted(map(str, tmp_path.glob("hdf/bucket_*")))))
+    assert (dataset.num_inputs, dataset.get_total_num_seqs()) == (8, 3)
+
+
+def test_wrong_targets_say_what_is_wrong(tmp_path):
+    out = stored(tmp_path / "out", [row(1), row(5)])
+    for options, message in [
+        ({"targets": {"classes": "BPE"}}, r"targets\['classes'\] must name one of the columns \['id', 'x'"),
+        ({"targets": {"classes": "id"}}, "numbers with up to two axes, not string"),
+        ({"targets": {"data": "bpe"}}, "not 'data'"),
+        ({"targets": {"../x": "bpe"}}, "one word"),
+        ({"targets": {"classes": "bpe"}, "target_dims": {"classes": 5}}, "row 1, name 's5'.* outside 0 to dim=5"),
+    ]:
+        with pytest.raises((SpecError, DataError), match=message):
+            export_hdf(out, out=tmp_path / "hdf", column="x", **options)
+    assert not list(tmp_path.glob("hdf/*"))
+
+
+def test_a_clip_of_one_sample_has_a_duration_that_returnn_parses(tmp_path):
+    rows = speech([0, 1])
+    rows[0]["audio"]["bytes"] = data.clip(1 / 16_000, 16_000)
+    rows[1]["audio"]["bytes"] = data.clip(0.1, 16_000)
+    zips = export_oggzip(stored(tmp_path / "out", rows), out=tmp_path / "zips")
+    found = sequences(OPTIONS["ogg_zip"](list(map(str, zips))), "data")
+    assert {tag: len(samples) for tag, (samples,) in found.items()} == {"u00": 1, "u01": 1600}
