@@ -13,11 +13,13 @@ from .spec import RetryPolicy
 from .steps.filter import Filter
 
 if TYPE_CHECKING:
+    from .diagnose.report import report
     from .diagnose.verify import verify
     from .hf.hub_patch import patch_hf_hub_transient_retries
     from .transport.stream import open_stream
     from .views.dataset import open_dataset
     from .views.follow import follow
+    from .views.select import select
 
 __all__ = [
     "DataError",
@@ -35,6 +37,7 @@ __all__ = [
     "open_stream",
     "patch_hf_hub_transient_retries",
     "prepare",
+    "report",
     "select",
     "verify",
 ]

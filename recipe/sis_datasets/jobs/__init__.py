@@ -16,8 +16,17 @@ except ImportError as error:
 
 from ..hf.hub_patch import patch_hf_hub_transient_retries
 from .adding import AddColumnsJob
-from .exports import ExportHdfJob, ExportOggZipJob, ExtractTextFromHuggingFaceDatasetJob
+from .exports import (
+    ExportBlissJob,
+    ExportHdfJob,
+    ExportOggZipJob,
+    ExportParquetJob,
+    ExportTranscriptsJob,
+    ExportWebDatasetJob,
+    ExtractTextFromHuggingFaceDatasetJob,
+)
 from .preparing import DownloadAndPrepareHuggingFaceDatasetJob, TransformAndMapHuggingFaceDatasetJob
+from .reporting import ReportJob
 from .selecting import SelectJob
 from .views import CombineBucketsJob, VerifyDatasetJob
 
@@ -25,9 +34,14 @@ __all__ = [
     "AddColumnsJob",
     "CombineBucketsJob",
     "DownloadAndPrepareHuggingFaceDatasetJob",
+    "ExportBlissJob",
     "ExportHdfJob",
     "ExportOggZipJob",
+    "ExportParquetJob",
+    "ExportTranscriptsJob",
+    "ExportWebDatasetJob",
     "ExtractTextFromHuggingFaceDatasetJob",
+    "ReportJob",
     "SelectJob",
     "TransformAndMapHuggingFaceDatasetJob",
     "VerifyDatasetJob",
@@ -46,19 +60,3 @@ def load_hf_dataset(path: Any, **opts: Any) -> Any:
     from ..hf.loading import load_hf_dataset
 
     return load_hf_dataset(path, **opts)
-
-
-_LAZY = {
-    **dict.fromkeys(("ExportBlissJob", "ExportTranscriptsJob", "ExportParquetJob", "ExportWebDatasetJob"), ".exports"),
-    "ReportJob": ".reporting",
-}
-
-
-def __getattr__(name: str) -> Any:
-    from importlib import import_module
-
-    if name not in _LAZY:
-        raise AttributeError(name)
-    found = getattr(import_module(_LAZY[name], __name__), name)
-    found.__module__ = __name__
-    return found

@@ -14,7 +14,3 @@ __all__ = [
     "ExportWebDatasetJob",
     "ExtractTextFromHuggingFaceDatasetJob",
 ]
-
-# A job's id holds its module's path, so the private layout must not show.
-for _name in __all__:
-    globals()[_name].__module__ = __package__
