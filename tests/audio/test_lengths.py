@@ -173,7 +173,7 @@ def test_what_soundfile_cannot_read_goes_through_pyav(kind):
 def test_without_pyav_the_error_names_the_extra(monkeypatch):
     data = codecs.encoded(NOISE, RATE, *codecs.KINDS["m4a"])
     monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(DataError, match=r"sis-datasets\[av\]"):
+    with pytest.raises(DataError, match=r"sis-datasets with its \[av\] extra"):
         transcoded(data)
 
 

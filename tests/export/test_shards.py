@@ -143,9 +143,19 @@ def s3(tmp_path):
             (tmp_path / "s3/b").mkdir(parents=True)
             with socket.create_server(("127.0.0.1", 0)) as probe:
                 address = "{}:{}".format(*probe.getsockname())
-            serving = ["rclone", "serve", "s3", "--addr", address, "--auth-key", "k,s", "--config", os.devnull]
+            serving = [
+                "rclone",
+                "serve",
+                "s3",
+                "--addr",
+                address,
+                "--auth-key",
+                "tester,opensesame",
+                "--config",
+                os.devnull,
+            ]
             with subprocess.Popen([*serving, tmp_path / "s3"]) as server:
-                yield json.dumps({"key": "k", "secret": "s", "endpoint_url": f"http://{address}"})
+                yield json.dumps({"key": "tester", "secret": "opensesame", "endpoint_url": f"http://{address}"})
                 server.kill()
             return
     pytest.skip("needs rclone 1.65 or later")

@@ -187,7 +187,7 @@ class Ffmpeg(Decoder):
         try:
             import av
         except ImportError:
-            raise BadValue(f"{self.format} audio needs PyAV: pip install 'sis-datasets[av]'") from None
+            raise BadValue(f"{self.format} audio needs PyAV. Install sis-datasets with its [av] extra") from None
         try:
             file = self._data.open(self._part.pieces)
             with av.open(file, "r", format=self._container, metadata_errors="ignore") as container:
