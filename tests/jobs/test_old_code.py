@@ -31,24 +31,29 @@ def test_rows_from_old_code_are_counted_and_redone_on_request(tmp_path, capsys):
         assert main(list(map(str, words))) == 0
         return capsys.readouterr().out
 
+    def edit(text):
+        data.write(setup.folder, {"recipe/mine/__init__.py": "", "recipe/mine/labels.py": text})
+
     def run_version(version, **env):
-        data.write(
-            setup.folder, {"recipe/mine/__init__.py": "", "recipe/mine/labels.py": FUNCTION.format(version=version)}
-        )
+        edit(FUNCTION.format(version=version))
         setup.run(**env)
 
     data.speech_tars(tmp_path / "tars", 2)
     setup = Setup(tmp_path / "setup", CONFIG.format(source=str(tmp_path / "tars")))
     run_version("old", PILL="01_000")
     job = setup.job()
-    assert "since they last ran, 10 rows came from other code: 10 in bucket 0." in said("resume", job)
+    counts, sentence = {"rows": 10, "buckets": {"0": 10}}, "10 rows came from other code: 10 in bucket 0."
+    assert "other code" not in said("resume", job)
+    edit("def label(:")
+    assert f"since they last ran, {sentence}" in said("resume", job)
+    edit(FUNCTION.format(version="corrected"))
+    assert said("resume", job).startswith(sentence)
 
     run_version("corrected")
-    counts, sentence = {"rows": 10, "buckets": {"0": 10}}, "10 rows came from other code: 10 in bucket 0."
     assert json.loads(setup.output("stats").read_text())["old_code"] == counts
     assert json.loads(said("status", job, "--json"))["old_code"] == counts
     assert sentence in said("status", job, "--html", tmp_path / "page") and sentence in (tmp_path / "page").read_text()
-    assert f"As of the latest run, {sentence}" in said("resume", job)
+    assert said("resume", job).startswith(sentence)
 
     said("resume", job, "--redo-old-code")
     run_version("corrected", CALLS=tmp_path / "calls")

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from .. import files, jobdir
-from ..engine import code
+from ..engine import code, current
 from ..errors import OutputError, SpecError
 from ..plan.planfile import ADOPTED, Plan, difference, read_plan
 from ..sources.base import local_stamp
@@ -56,13 +56,19 @@ def redo_old_code(job: Path) -> list[int]:
 
 
 def old_code_notes(job: Path) -> Iterator[str]:
-    """What stays from other code: as of the latest run, and if the functions have been edited since."""
+    """Which rows came from other code than the job has now."""
     output = find_output(job)
-    old, made = (old_code.old_rows(output), old_code.made_rows(output)) if output else ({}, {})
+    made = old_code.made_rows(output) if output else {}
+    if not output or not made:
+        return
+    failure = current.refresh(_job_at(job))
+    old = old_code.old_rows(output)
     if old:
-        yield f"As of the latest run, {old_code.sentence(old)}"
-    if made:
-        yield f"If you have changed the functions since they last ran, {old_code.sentence(made)}"
+        yield f"{'As of the latest run, ' if failure else ''}{old_code.sentence(old)}"
+    if failure:
+        yield f"The job's functions cannot be loaded here ({failure})."
+        yield f"If you have changed them since they last ran, {old_code.sentence(made)}"
+    if old or failure:
         yield "Such rows stay, unless you add --redo-old-code."
 
 

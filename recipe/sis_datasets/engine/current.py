@@ -15,9 +15,10 @@ SETUP = "setup.json"  # in the output: where the job's tasks have found their co
 _SECONDS = 300
 
 
-def note_setup(root: Path) -> None:
+def note_setup(root: Path, folder: str) -> None:
+    """:param folder: the Sisyphus setup's, which holds `settings.py` and the recipes"""
     sisyphus = os.path.dirname(os.path.dirname(sys.modules["sisyphus"].__file__ or ""))
-    setup = {"folder": os.getcwd(), "python": sys.executable, "path": [*map(os.path.abspath, sys.path), sisyphus]}
+    setup = {"folder": folder, "python": sys.executable, "path": [*map(os.path.abspath, sys.path), sisyphus]}
     if files.read_json(root / SETUP) is None:
         files.replace_json(root / SETUP, setup)
 

@@ -6,7 +6,7 @@ import pathlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from sisyphus import Path, Task
+from sisyphus import Path, Task, gs
 
 from ..hf.hub_patch import patch_hf_hub_transient_retries
 from ..spec import (
@@ -75,7 +75,7 @@ class BucketJob(BaseJob):
             spec = self._spec()
             job.make_plan(spec, self._output)
             if spec.code:
-                current.note_setup(self._output)
+                current.note_setup(self._output, gs.BASE_DIR)
 
     def run(self, bucket: int = 0) -> None:
         from ..engine import job, planning
