@@ -66,7 +66,7 @@ def test_every_public_name_is_in_the_reference():
     flags = {flag for command in commands for flag in re.findall(r"--[a-z-]+", data.cli(command, "--help"))} - {
         "--help"
     }
-    assert len(commands) >= 10 and [flag for flag in flags if flag not in reference] == []
+    assert len(commands) >= 17 and [flag for flag in flags if flag not in reference] == []
 
 
 def test_help_and_a_plain_run_stay_clear_of_slow_imports(tmp_path):

@@ -29,7 +29,7 @@ PINNED = [
     "ExportParquetJob.vSjKhzv5fHqA",
     "ExportWebDatasetJob.vSjKhzv5fHqA",
     "ExtractTextFromHuggingFaceDatasetJob.PnbLpta3EKFN",
-    "bOxCMhcJE4u9",
+    "RWsIQBa1Pp7s",
 ]
 
 

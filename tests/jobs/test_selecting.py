@@ -8,10 +8,11 @@ from support.views import ids_of, rows_of
 pytestmark = needs_sisyphus
 
 PINNED = ["SelectJob.w9XNwTbqZaeR", "SelectJob.Rf928mOprNZI", "CombineBucketsJob.KHCJgVI37YZ5"]
+PINNED += ["AddColumnsJob.KJAkoFxeJ2ul", "AddColumnsJob.ii6xcb0DRRys"]
 HEAD = """
 from sis_datasets import Filter, SpecError
 from sis_datasets.choose import *
-from sis_datasets.jobs import CombineBucketsJob, SelectJob, TransformAndMapHuggingFaceDatasetJob
+from sis_datasets.jobs import AddColumnsJob, CombineBucketsJob, SelectJob, TransformAndMapHuggingFaceDatasetJob
 from support import functions
 """
 
@@ -25,6 +26,9 @@ steps = [Filter([("duration", "<=", 20)]), Unique("text"), Without(b.out_dirs, o
          Mix({"a": 2.5}), Sort("id"), Shuffle(1), functions.even_ids]
 jobs = [SelectJob({"a": a.out_dirs, "b": b.out_dirs}, steps, split="train", concurrent=50), SelectJob(a.out_dirs, [])]
 jobs += [CombineBucketsJob(a.out_dirs, split="dev")]
+jobs += [AddColumnsJob(a.out_dirs, map_func=functions.logged)]
+jobs += [AddColumnsJob(a.out_dirs[0], map_func=functions.slow_batch, map_opts={"batched": True})]
+assert jobs[3] is AddColumnsJob(a.out_dirs, map_func=[functions.logged], map_opts={}, on_error="skip")
 print(*(job.job_id().rpartition("/")[2] for job in jobs))
 pickle.dumps(jobs)
 assert not {"datasets", "pyarrow", "numpy"} & set(sys.modules)
@@ -45,7 +49,7 @@ for wrong in (lambda dataset: dataset, Filter(lambda row: True), Shuffle, "shuff
         continue
     raise AssertionError(wrong)
 """
-    assert Setup(tmp_path).python(HEAD + code).split()[:3] == PINNED
+    assert Setup(tmp_path).python(HEAD + code).split()[:5] == PINNED
 
 
 def test_a_chain_through_views_under_the_manager(tmp_path):

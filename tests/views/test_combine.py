@@ -17,7 +17,7 @@ def test_one_split_becomes_a_dataset_with_its_bad_rows(tmp_path):
     files = data.write(tmp_path, {f"{name}.jsonl": '{"duration": 1800}\n{oops\n' for name in "abc"})
     splits = {"train": files[:2], "dev": files[2:]}
     out = prepared(tmp_path / "out", splits, "json", concurrent=2, on_error="skip", max_bad_rows=5)
-    combine(out, tmp_path / "all", "train")
+    data.cli("combine", out, "--out", tmp_path / "all", "--split", "train")
     assert len(datasets.load_from_disk(tmp_path / "all")["duration"]) == 2
     at = manifest.read_manifest(tmp_path / "all").splits["train"].at
     assert (at.rows_in, at.bad, at.microseconds) == (4, 2, 3_600_000_000)

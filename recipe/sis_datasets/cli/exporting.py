@@ -24,6 +24,7 @@ def add_commands(commands: Any) -> None:
     joining = command(commands, "combine", combine)
     joining.add_argument("dir", nargs="+", metavar="DIR", help="an output folder, a job's folder, or buckets")
     joining.add_argument("--out", type=Path, required=True, metavar="DIR")
+    joining.add_argument("--split", metavar="S", help="only this one, as a Dataset")
 
     hdf = _command(commands, "hdf", export_hdf, "DIR")
     hdf.add_argument("--column", metavar="C", help="audio, or numbers with up to two axes (default: the audio)")
@@ -90,7 +91,7 @@ def combine(args: argparse.Namespace) -> None:
     """Link all buckets into one load_from_disk folder"""
     from ..views.combine import combine
 
-    print(combine(args.dir, args.out))
+    print(combine(args.dir, args.out, args.split))
 
 
 def export_hdf(args: argparse.Namespace) -> None:

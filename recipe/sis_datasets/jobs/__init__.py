@@ -16,6 +16,7 @@ except ImportError as error:
 
 from ..hf.hub_patch import patch_hf_hub_transient_retries
 from .adding import AddColumnsJob
+from .export_returnn import BucketFiles
 from .exports import (
     ExportBlissJob,
     ExportHdfJob,
@@ -53,6 +54,7 @@ __all__ = [
 for _name in __all__:
     if _name.endswith("Job"):
         globals()[_name].__module__ = __name__
+BucketFiles.__module__ = __name__  # a training's id holds it, through `returnn_dataset`
 
 
 def load_hf_dataset(path: Any, **opts: Any) -> Any:
