@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import pickle
 import resource
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 
 from sis_datasets import DataError, FunctionError, OutputError, SourceError, SpecError, open_dataset, prepare, verify
 from sis_datasets.store import progress
+from sis_datasets.store.output import Watcher
 from support import data, functions
 
 
@@ -76,30 +78,48 @@ def commits(out, name="dataset"):
     return progress.read(out / name).get("commits", 0)
 
 
+def held_at(key, tmp_path, arguments, **options):
+    """A run whose workers wait from that key on. Returns once it has committed, and one of them waits."""
+    calls, before = tmp_path / "calls", commits(tmp_path / "out")
+    (tmp_path / "gate").touch()
+    calls.write_text("")
+    process = data.start_cli(*arguments, env={"CALLS": calls, "HOLD": key, "GATE": tmp_path / "gate"}, **options)
+    data.wait_for(lambda: max(data.lines_in(calls), default="") >= key and commits(tmp_path / "out") > before)
+    return process
+
+
 def test_kill_9_repeats_only_the_work_in_flight_and_takes_the_workers_along(tmp_path):
     files, calls = data.speech_tars(tmp_path, 2, 100), tmp_path / "calls"
     maps = "--map", "support.functions:logged", "support.functions:to_ogg"
     data.cli(*command(files, tmp_path / "unbroken", *maps))
     # All 200 rows are one unit, so only the checkpoints of its slices can save work.
-    for _ in range(3):
-        before = commits(tmp_path / "out")
-        process = data.start_cli(*command(files, tmp_path / "out", *maps), env={"CALLS": calls, "DELAY": 0.05})
-        data.wait_for(lambda before=before: commits(tmp_path / "out") > before)
+    arguments, keys, saved = command(files, tmp_path / "out", *maps), set(data.keys_of([0, 1], 100)), set()
+    for key in ("00_050", "01_000", "01_050"):
+        process = held_at(key, tmp_path, arguments)
         workers = psutil.Process(process.pid).children(recursive=True)
         process.kill()
         process.wait()
         data.wait_for(lambda workers=workers: not any(w.is_running() and w.status() != "zombie" for w in workers))
-        assert workers
-    done = len(data.lines_in(calls))
-    data.cli(*command(files, tmp_path / "out", *maps), env={"CALLS": calls})
+        assert workers and not saved & set(data.lines_in(calls))
+        saved = set(sorted(keys)[: checkpointed_rows(tmp_path / "out")])
+    calls.write_text("")
+    data.cli(*arguments, env={"CALLS": calls})
     assert data.shards_of(tmp_path / "out") == data.shards_of(tmp_path / "unbroken")
-    assert len(data.lines_in(calls)) - done < 200 and len(data.lines_in(calls)) <= 200 + 3 * 16
+    assert saved and set(data.lines_in(calls)) <= keys - saved
+
+
+def checkpointed_rows(out):
+    """How many of the first rows the committed checkpoint covers without a gap."""
+    file = out / "dataset" / Watcher(out / "dataset").state().notes.partial
+    (((slices,),), rows) = pickle.loads(file.read_bytes())[2].values(), 0
+    while rows in slices:
+        rows = slices[rows].stop
+    return rows
 
 
 def test_a_time_limit_is_an_interruption_and_not_an_error(tmp_path):
     arguments = command(data.speech_tars(tmp_path), tmp_path / "out", "--map", "support.functions:logged")
-    process = data.start_cli(*arguments, env={"DELAY": 0.2}, start_new_session=True)
-    data.wait_for(lambda: commits(tmp_path / "out"))
+    process = held_at("02", tmp_path, arguments, start_new_session=True)
     os.killpg(process.pid, signal.SIGTERM)
     assert process.wait() == -signal.SIGTERM
     assert json.loads(data.cli("status", tmp_path / "out", "--json"))["buckets"][0]["state"] == "interrupted"
@@ -126,43 +146,38 @@ def test_eight_processes_on_one_folder_with_two_on_one_bucket(tmp_path, serve):
 def test_a_writer_that_is_stopped_replaced_and_woken_does_no_harm(tmp_path, woken):
     files, out = data.speech_tars(tmp_path, 4, 20), tmp_path / "out"
     more = "--map", "support.functions:logged", "--max-shard-size", "30kB"
-    sleeper = data.start_cli(*command(files, out, *more), env={"DELAY": 0.08})
-    data.wait_for(lambda: commits(out))
+    sleeper = held_at("02", tmp_path, command(files, out, *more))
     sleeper.send_signal(signal.SIGSTOP)
     try:
-        successor = data.start_cli(*command(files, out, *more), env={"DELAY": 0.08})
-        data.wait_for(
-            lambda: (
-                successor.poll() is not None
-                or (woken == "meanwhile" and progress.read(out / "dataset").get("pid") == successor.pid)
-            )
-        )
+        if woken == "meanwhile":
+            successor = held_at("03", tmp_path, command(files, out, *more))
+            data.wait_for(lambda: progress.read(out / "dataset").get("pid") == successor.pid)
+        else:
+            (successor := data.start_cli(*command(files, out, *more))).wait(100)
     finally:
         sleeper.send_signal(signal.SIGCONT)
+        (tmp_path / "gate").unlink()
     assert (sleeper.wait(100), successor.wait(100)) == (0, 0)
     data.cli(*command(files, tmp_path / "alone", *more))
     assert data.shards_of(out) == data.shards_of(tmp_path / "alone") and verify(out, deep=True).ok
     assert not (out / "dataset" / ".store").exists()
 
 
-def failed_run(run, monkeypatch, files, out, pill, **arguments):
-    monkeypatch.setenv("PILL", pill)
-    with pytest.raises(FunctionError) as error:
-        run("parquet", files, out=out, map_func=functions.logged, max_shard_size=3000, **arguments)
-    monkeypatch.delenv("PILL")
-    return str(error.value)
+def test_an_unseeded_shuffle_neither_loses_nor_repeats_a_row(tmp_path, run):
+    files, out, calls = data.numbered_parquet(tmp_path), tmp_path / "out", tmp_path / "calls"
 
+    def failing_once(row):
+        with open(calls, "a") as file:
+            file.write("\n")
+        if len(data.lines_in(calls)) == 80:  # wherever the shuffle has put its rows
+            raise ValueError
 
-def test_an_unseeded_shuffle_neither_loses_nor_repeats_a_row(tmp_path, run, monkeypatch):
-    files, out = data.numbered_parquet(tmp_path), tmp_path / "out"
-    failed_run(run, monkeypatch, files, out, "50", transform=functions.shuffled)
-    before = list(open_dataset(out, missing="skip").to_dict().get("id", []))
-    ids = list(
-        open_dataset(
-            run("parquet", files, out=out, map_func=functions.logged, max_shard_size=3000, transform=functions.shuffled)
-        )["id"]
-    )
-    assert sorted(ids) == list(range(100)) != ids and ids[: len(before)] == before
+    arguments = {"transform": functions.shuffled, "map_func": failing_once, "max_shard_size": 1500, "num_proc": 1}
+    with pytest.raises(FunctionError):
+        run("parquet", files, out=out, **arguments)
+    before = list(open_dataset(out, missing="skip")["id"])
+    ids = list(open_dataset(run("parquet", files, out=out, **arguments))["id"])
+    assert sorted(ids) == list(range(100)) != ids and before and ids[: len(before)] == before
 
 
 def test_another_spec_is_refused_by_name_until_a_restart(tmp_path, run):

@@ -10,13 +10,15 @@ to_ogg = Transcode(column="wav", sampling_rate=16_000, format="ogg", duration_co
 
 
 def logged(row):
-    """Notes each call, takes DELAY seconds, and fails on the key PILL."""
+    """Notes each call, takes DELAY seconds, fails on the key PILL, and waits at keys from HOLD on while GATE exists."""
     key = str(row.get("__key__", row.get("id")))
     if log := os.environ.get("CALLS"):
         with open(log, "a") as file:
             file.write(f"{key}\n")
     if key == os.environ.get("PILL"):
         raise ValueError("a poison pill")
+    while "HOLD" in os.environ and key >= os.environ["HOLD"] and os.path.exists(os.environ["GATE"]):
+        time.sleep(0.02)
     time.sleep(float(os.environ.get("DELAY", 0)))
     return {"tag": key.upper()}
 
