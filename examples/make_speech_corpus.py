@@ -1,23 +1,29 @@
-"""Makes three recordings of tones, with a Bliss corpus and a Kaldi folder: python make_speech_corpus.py FOLDER"""
+"""Makes three recordings of tones, with a Bliss corpus and a Kaldi folder: python make_speech_corpus.py FOLDER
+
+The folder's name names the corpus and its speakers, and decides what they say.
+"""
 
 import sys
 from pathlib import Path
+from xml.sax.saxutils import quoteattr
 
 import numpy as np
 import soundfile
 
 WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-SPEAKERS = {"speaker0": "female", "speaker1": "male", "speaker2": "female"}
+GENDERS = ("female", "male", "female")
+BPE_CODES = ("n e</w>", "o ne</w>", "t h", "v e", "e e</w>", "r ee</w>")
 RATE, SEGMENTS = 48_000, 8
 
 
 def make_speech_corpus(folder: Path) -> None:
     for name in ("audio", "data/train"):
         (folder / name).mkdir(parents=True, exist_ok=True)
-    bliss = ['<?xml version="1.0" encoding="utf-8"?>', '<corpus name="tones">']
+    bliss = ['<?xml version="1.0" encoding="utf-8"?>', f"<corpus name={quoteattr(folder.name)}>"]
     kaldi: dict[str, list[str]] = {name: [] for name in ("wav.scp", "segments", "text", "utt2spk", "spk2gender")}
-    for number, (speaker, gender) in enumerate(SPEAKERS.items()):
-        recording, digits = f"talk{number}", np.random.default_rng(number).integers(10, size=(SEGMENTS, 4))
+    rng, prefix = np.random.default_rng(list(folder.name.encode())), "".join(filter(str.isalnum, folder.name))
+    for number, gender in enumerate(GENDERS):
+        speaker, recording, digits = f"{prefix}{number}", f"talk{number}", rng.integers(10, size=(SEGMENTS, 4))
         pitch = np.repeat(200 + 40 * digits.ravel(), RATE // 4)  # a second for each segment
         soundfile.write(folder / f"audio/{recording}.flac", 0.3 * np.sin(2 * np.pi * np.cumsum(pitch) / RATE), RATE)
         bliss += [
@@ -34,7 +40,8 @@ def make_speech_corpus(folder: Path) -> None:
             kaldi["text"].append(f"{utterance} {text}")
             kaldi["utt2spk"].append(f"{utterance} {speaker}")
         bliss.append("  </recording>")
-    files = {"corpus.xml": [*bliss, "</corpus>"]} | {f"data/train/{name}": lines for name, lines in kaldi.items()}
+    files = {"corpus.xml": [*bliss, "</corpus>"], "bpe.codes": ["#version: 0.2", *BPE_CODES]}
+    files |= {f"data/train/{name}": lines for name, lines in kaldi.items()}
     for name, lines in files.items():
         (folder / name).write_text("\n".join(lines) + "\n", encoding="utf-8")
 

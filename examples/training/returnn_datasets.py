@@ -27,7 +27,7 @@ def distributed(folder: str, data_format: dict, partition_epoch: int) -> dict:
 
 
 def hdf(files: list[str]) -> dict:
-    """The master alone, or the buckets' files. Never give the master to a file cache: a copy reads as zeros."""
+    """The master alone, or the buckets' files. Never give the master to a file cache: a copy holds no samples."""
     return {"class": "HDFDataset", "files": files, "seq_ordering": "random"}
 
 

@@ -1,7 +1,8 @@
-"""The example configs for Bliss and Kaldi as they stand, under the real Sisyphus."""
+"""The example configs for speech manifests as they stand, under the real Sisyphus."""
 
 import ast
 import json
+import re
 import runpy
 import shutil
 import zipfile
@@ -9,18 +10,25 @@ from pathlib import Path
 
 import pytest
 
+from sis_datasets import open_dataset
 from support import data
 from support.sis import Setup, needs_sisyphus
+from support.training import sequences
 
 EXAMPLES = data.ROOT / "examples"
 
 
+def example_setup(folder, *corpora):
+    ignore = shutil.ignore_patterns("work", "output", "corpus", "tones", "voice")
+    shutil.copytree(EXAMPLES / "sisyphus", folder, dirs_exist_ok=True, ignore=ignore)
+    for name in corpora:
+        runpy.run_path(str(EXAMPLES / "make_speech_corpus.py"))["make_speech_corpus"](folder / name)
+    return Setup(folder, settings=(folder / "settings.py").read_text())
+
+
 @needs_sisyphus
 def test_bliss_and_kaldi_give_the_same_corpus(tmp_path):
-    ignore = shutil.ignore_patterns("work", "output", "corpus", "tones")
-    shutil.copytree(EXAMPLES / "sisyphus", tmp_path, dirs_exist_ok=True, ignore=ignore)
-    runpy.run_path(str(EXAMPLES / "make_speech_corpus.py"))["make_speech_corpus"](tmp_path / "tones")
-    setup = Setup(tmp_path, settings=(tmp_path / "settings.py").read_text())
+    setup = example_setup(tmp_path, "tones")
     setup.run("config/kaldi.py", "config/bliss.py")
     rows = data.table_of(setup.output("kaldi/dataset")).to_pylist()
     assert {(len(samples), rate) for samples, rate in (data.samples_of(r["audio"]["bytes"]) for r in rows)} == {
@@ -34,3 +42,25 @@ def test_bliss_and_kaldi_give_the_same_corpus(tmp_path):
     }
     for name in ("bliss", "kaldi"):
         assert json.loads(setup.output(f"{name}/stats.json").read_text())["hours"] == pytest.approx(24 / 3600)
+
+
+@needs_sisyphus
+def test_two_corpora_become_a_training_set_and_references_with_the_audio_written_once(tmp_path):
+    setup = example_setup(tmp_path, "tones", "voice")
+    setup.run("config/two_corpora.py")
+    parts = open_dataset(setup.job("AddColumns")).remove_columns("audio")
+    assert {split: len(rows) for split, rows in parts.items()} == {"train": 32, "dev": 8, "test": 8}
+    speakers = [set(rows["speaker"]) for rows in parts.values()]
+    assert sum(map(len, speakers)) == len(set.union(*speakers)) == 6
+    train = parts["train"].to_list()
+    assert all(row["bpe"].replace("@@ ", "") == row["text"] == row["text"].lower() for row in train)
+    assert {"one", "th@@ ree"} <= {word for row in train for word in re.split("(?<!@@) ", row["bpe"])}
+
+    options = {"class": "OggZipDataset", "audio": None, "targets": {"class": "Utf8ByteTargets"}}
+    found = sequences({**options, "path": ast.literal_eval(setup.output("two/zips").read_text())}, "classes")
+    texts = {tag: bytes(labels.tolist()).decode() for tag, (labels,) in found.items()}
+    assert texts == {f"{row['corpus']}/{row['id']}": row["bpe"] for row in train}
+    lines = [line.split(maxsplit=6) for line in data.lines_in(setup.output("two/dev.stm")) if line[0] != ";"]
+    assert sorted((line[2], line[6]) for line in lines) == sorted(zip(parts["dev"]["speaker"], parts["dev"]["text"]))
+    with_audio = {path.stat().st_ino for path in tmp_path.glob("work/**/*.arrow") if b"OggS" in path.read_bytes()}
+    assert with_audio == {path.stat().st_ino for path in tmp_path.glob("work/*/*/Transform*/output/*/*.arrow")}
