@@ -4,6 +4,7 @@ BIN = $(VENV)/bin
 # A second environment holds the oldest supported Hugging Face libraries, torch and MosaicML's library.
 PEERS = $(VENV)-peers
 BENCH = $(VENV)-bench
+SCRIPT ?= run
 TORCH ?= torch==2.13.0
 
 .PHONY: demo test test-slurm lint benchmark
@@ -27,7 +28,7 @@ lint: $(VENV)/.tests
 	$(BIN)/mypy
 
 benchmark: $(BENCH)/.ready
-	$(BENCH)/bin/python benchmarks/run.py $(ARGS)
+	$(BENCH)/bin/python benchmarks/$(SCRIPT).py $(ARGS)
 
 $(VENV)/.product: setup.py
 	$(PYTHON) -m venv $(VENV)
@@ -51,5 +52,5 @@ $(VENV)/.rclone: | $(VENV)/.product
 
 $(BENCH)/.ready: setup.py benchmarks/requirements.txt
 	$(PYTHON) -m venv $(BENCH)
-	$(BENCH)/bin/pip install -q -e . -r benchmarks/requirements.txt
+	$(BENCH)/bin/pip install -q -e . '$(TORCH)' -r benchmarks/requirements.txt
 	touch $@

@@ -69,11 +69,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=400, help="of the large tar; 0 leaves it out")
     parser.add_argument("--files", type=int, default=300, help="the small files; each costs `datasets` 0.2 s")
-    parser.add_argument("--release", metavar="PYTHON", help="also run the sis-datasets that this Python has")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="also run our side from its recipe/ folder")
     args = parser.parse_args()
     run = ["-m", "sis_datasets", "run", REPO, "--split", "train", "--out"]
     ours = {"sis-datasets": [sys.executable, *run]}
-    release = {"the other release": [args.release, *run]} if args.release else {}
+    other = ["env", f"PYTHONPATH={args.against}/recipe", sys.executable, *run]
+    release = {"the other checkout": other} if args.against else {}
     print("| Input and link | Tool | Seconds | Times ours |\n|---|---|---|---|")
     if args.megabytes:
         folder = tars("link", 1, args.megabytes * 10, 100_000)

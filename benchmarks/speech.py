@@ -2,12 +2,9 @@
 Recordings with segments to FLAC, beside lhotse's Shar export and a bare loop over the codec.
 
     python benchmarks/speech.py [--rounds N] [--segments N] [shar] [lossy] [plan]
-
-LHOTSE_PYTHON names the interpreter that has lhotse, if this one does not.
 """
 
 import argparse
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -19,8 +16,7 @@ STEPS = HERE / "speech_steps.py"
 
 
 def step(name: str, *arguments: object) -> list:
-    python = os.environ.get("LHOTSE_PYTHON", sys.executable) if name == "lhotse" else sys.executable
-    return [python, STEPS, name, *arguments]
+    return [sys.executable, STEPS, name, *arguments]
 
 
 def corpus(kind: str, *arguments: object) -> Path:

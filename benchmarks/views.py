@@ -95,7 +95,9 @@ def datasets_shuffle(folder: str, out: str) -> None:
 def datasets_add(folder: str, out: str) -> None:
     import datasets
 
-    datasets.load_from_disk(f"{folder}/combined").map(upper, cache_file_name=f"{out}/cache.arrow").save_to_disk(out)
+    mapped = datasets.load_from_disk(f"{folder}/combined").map(upper, cache_file_name=f"{out}.arrow")
+    mapped.save_to_disk(out)
+    Path(f"{out}.arrow").unlink()
 
 
 def digest(out: str) -> None:
