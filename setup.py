@@ -20,6 +20,7 @@ setup(
         "fsspec",
         "httpx>=0.27",
         "huggingface_hub>=1.16",
+        "isal>=1.6",
         "msgpack",
         "numpy>=1.24",
         "pyarrow>=21",

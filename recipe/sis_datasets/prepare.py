@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import SpecError
+from .garbage import without_collection
 from .spec import Spec, check_count, make_spec
 
 
@@ -53,9 +54,10 @@ def run_here(
     if wrong := [bucket for bucket in chosen or () if bucket not in range(spec.buckets)]:
         raise SpecError(f"there is no bucket {wrong[0]!r}: they run from 0 to {spec.buckets - 1}")
 
-    from .engine import job, planning
-    from .engine.bucket import disk_errors
-    from .store import layout
+    with without_collection():
+        from .engine import job, planning
+        from .engine.bucket import disk_errors
+        from .store import layout
 
     root = Path(os.path.abspath(os.path.expanduser(out)))
     if restart:

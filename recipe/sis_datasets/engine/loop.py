@@ -19,6 +19,7 @@ from .checkpoints import Checkpoints
 from .flow import Flow, Passage
 from .ledger import Ledger
 from .names import Names
+from .readers import readers
 from .task import Pass, Setback, Task
 
 
@@ -31,6 +32,7 @@ def run_pass(task: Task, one: Pass) -> Setback | None:
             outcome.count_earlier_hours(task, track)
             checkpoints, names, ledger = Checkpoints(task, one, writer), Names(task, one), Ledger(task, one)
             with (
+                readers(task, one),
                 task.crew(one.steps) as crew,
                 Flow(ledger.units(track.at.cursor), crew, track.at.rows_mapped, checkpoints.saved, names.gate) as flow,
             ):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import logging
 import os
@@ -16,6 +15,7 @@ from pathlib import Path
 from .. import files
 from ..console import Meter
 from ..errors import OutputError, SisDatasetsError, SpecError
+from ..garbage import without_collection
 from ..plan.found import Found
 from ..plan.listing import Lister
 from ..plan.patterns import spelled_sources
@@ -36,25 +36,13 @@ log = logging.getLogger("sis_datasets")
 _BEAT_SECONDS, _STALE_SECONDS = 2, 30
 
 
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """The garbage collector would scan the growing list of files again and again, which doubles the time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
 def client_for(spec: Spec) -> Client:
     return Client(spec.access, spelled_sources(spec.path, spec.load_opts.get("data_files")))
 
 
 @contextmanager
 def _planning(spec: Spec, counted: Callable[[int], object], out: Path | None) -> Iterator[Planning]:
-    with client_for(spec) as client, tempfile.TemporaryDirectory() as scratch, _without_collection():
+    with client_for(spec) as client, tempfile.TemporaryDirectory() as scratch, without_collection():
         lister = Lister(client, spec.load_opts.get("revision"), counted, str(out) if out else None)
         yield Planning(spec, lister, Spool(client, Path(scratch)), (out or Path(scratch)) / layout.TABLES)
 
@@ -66,7 +54,7 @@ def find_sources(spec: Spec, counted: Callable[[int], object], out: Path | None 
 
 
 def _listed(spec: Spec, root: Path) -> tuple[Found, list[bytes]]:
-    with Meter("listing", counts="files") as meter, _without_collection():
+    with Meter("listing", counts="files") as meter, without_collection():
         found, retries = find_sources(spec, meter.add, root)
         return found, encode(spec, found, retries)
 
@@ -77,7 +65,7 @@ def ensure_plan(spec: Spec, root: Path) -> Plan:
         _refuse_foreign(root)
     root.mkdir(parents=True, exist_ok=True)
     while not (plan := read_plan(root)):
-        with _turn_to_plan(root) as ours:
+        with _turn_to_plan(root) as ours, without_collection():
             if ours and not read_plan(root):
                 files.publish_once(root / layout.PLAN, _listed(spec, root)[1], root)
     validity.check_options(plan, spec)

@@ -18,6 +18,8 @@ class Config(NamedTuple):
 
 
 def read_config(text: str | None, name: str | None, where: str) -> Config:
+    if text is None and name is None:
+        return Config()
     import yaml
 
     found = re.match(r"\s*---[ \t]*\r?\n(.*?)\r?\n---", text or "", re.DOTALL)

@@ -36,6 +36,9 @@ class FileList:
         extras = self._columns.extras
         return [(extra or {}).get("weight", size) for size, extra in zip(self.sizes, extras)] if extras else self.sizes
 
+    def are_local(self) -> bool:
+        return self._columns.prefix.startswith("/")
+
     def __len__(self) -> int:
         return len(self.numbers)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import tee
@@ -11,21 +12,26 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from ..columns import buffers
 from ..columns.features import Features
 from ..columns.rows import ROW_BITS, ROW_MASK, Rows
 from ..columns.sift import PIECE_BYTES
 from ..errors import DataError, SourceError
+from ..plan.filelist import FileList
 from ..plan.found import Item
 from ..store.model import Cursor
 from ..transport.client import Client
 from ..transport.source import Arriving
 from ..transport.spool import Fetched, Spool
 from . import small_files
+from .apart import Packed, groups_of
 from .base import LOAD, WEIGHT, Reading, Stamp
+from .files import parquet
 from .files.base import Held, reuse_memory
-from .files.formats import Files, Folder
+from .files.formats import Files, Folder, Parquet
+from .files.parallel import MAX_PARSERS, in_order
 from .items import read_item
 from .shaping import Shape
 from .units import Chunk, subdivided
@@ -33,6 +39,7 @@ from .units import Chunk, subdivided
 log = logging.getLogger("sis_datasets")
 _NO_ROWS = Rows.empty()
 _GROUP_FILES = 256
+_TINY_BYTES, _MANY_FILES = 64 << 10, 1000
 
 
 class Arrival(NamedTuple):
@@ -56,12 +63,47 @@ class Chunker:
         self.stamps: dict[str, Stamp] = {}  # local files that differ from the plan, as they were read
         self.arriving: dict[int, Arriving] = {}  # files whose rows came before their checksum, by number
         self.early = False  # whether the caller can take such rows back
+        self.reader: Callable[[list[Item]], Packed | None] | None = None  # has another process call `packed`
         self._shared: dict[object, object] = {}
         reuse_memory()
         self._reads_together = isinstance(self._source, Folder) and not shape.slices and "filters" not in shape.options
 
     def chunks(self, items: Iterable[Item], at: Cursor, *, lazy: bool = False) -> Iterator[Chunk]:
         """With `lazy`, no file is fetched before its rows are asked for."""
+        reader = self.reader
+        if lazy or not reader:
+            yield from self._read_here(items, at, lazy=lazy)
+            return
+
+        def read(group: list[Item]) -> tuple[list[Item], Packed | None]:
+            return group, reader(group) if len(group) > 1 else None
+
+        for group, packed in in_order(read, groups_of(items), min(self.shape.threads, MAX_PARSERS) + 1):
+            for chunk in (packed and packed.chunks(group, at)) or self._read_here(group, at):
+                yield chunk
+                at = chunk.end
+
+    def gains_by_readers(self, items: FileList) -> bool:
+        if self.shape.slices or not isinstance(self._source, Files) or isinstance(self._source, Folder):
+            return False
+        tiny = sum(size is not None and size < _TINY_BYTES for size in items.sizes)
+        return tiny >= max(_MANY_FILES, len(items) // 2) and items.are_local()
+
+    def packed(self, items: list[Item]) -> Packed | None:
+        """A reader's work. A file that is not as the plan lists it is left to the task, which must note that."""
+        loaded = list(small_files.ahead(items))
+        if not all(loaded):
+            return None
+        if isinstance(self._source, Parquet) and not self.shape.columns and "filters" not in self.shape.options:
+            reading = self._reading(items[0], Fetched(""), Cursor(), {})
+            with suppress(pa.ArrowException, OSError):
+                read = parquet.read_small(reading, (small.data for small in loaded if small))
+                if read and (packed := Packed.of_tables(items, *read, self.shape)):
+                    return packed
+        arrivals = (Arrival(item, partial(Fetched, item.url), small) for item, small in zip(items, loaded))
+        return Packed.of(self._of_arrivals(([one] for one in arrivals), Cursor(items[0].number)))
+
+    def _read_here(self, items: Iterable[Item], at: Cursor, *, lazy: bool = False) -> Iterator[Chunk]:
         shape = self.shape
         items, coming, small = tee(items, 3)
         wanted = (self._source.file_of(item) or item._replace(url="") for item in coming)
@@ -72,10 +114,15 @@ class Chunker:
             fetching = self.spool.ahead(wanted, early=self.early and self._source.reads_early and not at.row)
             loading = small_files.ahead(small)
         loaded = loading if isinstance(self._source, Files) else (None for _ in small)
-        spellings = {name.lower(): name for name in (*at.names, *(shape.features or ()), *(shape.columns or ()))}
         arrivals = (Arrival(item, fetch, data) for item, (_, fetch), data in zip(items, fetching, loaded))
-        for group in _in_groups(arrivals) if self._reads_together and not lazy else ([one] for one in arrivals):
-            if chunks := self._together(group, at):
+        groups = _in_groups(arrivals) if self._reads_together and not lazy else ([one] for one in arrivals)
+        yield from self._of_arrivals(groups, at)
+
+    def _of_arrivals(self, groups: Iterable[list[Arrival]], at: Cursor) -> Iterator[Chunk]:
+        shape = self.shape
+        spellings = {name.lower(): name for name in (*at.names, *(shape.features or ()), *(shape.columns or ()))}
+        for group in groups:
+            if len(group) > 1 and (chunks := self._together(group, at)):
                 yield from chunks
                 at = chunks[-1].end
                 continue

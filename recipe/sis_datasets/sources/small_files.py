@@ -23,9 +23,14 @@ class Small(NamedTuple):
     seconds: float  # that it took to open
 
 
+def is_small(item: Item) -> bool:
+    whole = not (item.extra and "range" in item.extra)
+    return item.size is not None and item.size <= SMALL_BYTES and whole and not is_remote(item.url)
+
+
 def load(item: Item) -> Small | None:
     """None for any other item, and wherever something is amiss: the usual way then tells what."""
-    if item.size is None or item.size > SMALL_BYTES or is_remote(item.url) or (item.extra and "range" in item.extra):
+    if item.size is None or not is_small(item):
         return None
     try:
         began = time.perf_counter()

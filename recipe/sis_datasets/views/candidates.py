@@ -145,7 +145,7 @@ def hashes_of(array: pa.Array, feature: Any) -> np.ndarray:
 
 
 def _repeats(array: pa.Array) -> bool:
-    return len(array.slice(0, 1024).unique()) < 1000
+    return len(set(array.slice(0, 1024).to_pylist())) < 1000  # `unique` would import pyarrow.compute
 
 
 def _valid(array: pa.Array) -> np.ndarray:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SpecError
+from ..garbage import without_collection
 from ..spec import check_count
 from .choosing import steps_of
 
@@ -37,10 +38,11 @@ def select(
     if split is not None and not isinstance(split, str):
         raise SpecError(f"split must name one split, not {split!r}")
 
-    from . import publishing
-    from .pool import inputs_of, pools_of
-    from .selection import chosen
-    from .writing import draft_in
+    with without_collection():
+        from . import publishing
+        from .pool import inputs_of, pools_of
+        from .selection import chosen
+        from .writing import draft_in
 
     root, inputs = Path(os.path.realpath(os.path.expanduser(out))), inputs_of(dirs)
     publishing.check_place(root, [folder for _, folder in inputs])

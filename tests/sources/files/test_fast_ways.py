@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import re
+import zlib
 from contextlib import suppress
 
 import pyarrow as pa
@@ -12,7 +14,17 @@ from hypothesis import strategies as st
 from sis_datasets import DataError, SisDatasetsError
 from sis_datasets.plan.local import describe
 from sis_datasets.sources.base import Reading
-from sis_datasets.sources.files import blocks, csv_cells, csv_layout, csv_survey, json_arrow, jsonl, notes, runs
+from sis_datasets.sources.files import (
+    blocks,
+    csv_cells,
+    csv_layout,
+    csv_numbers,
+    csv_survey,
+    json_arrow,
+    jsonl,
+    notes,
+    runs,
+)
 from sis_datasets.sources.items import read_item
 from sis_datasets.sources.registry import SOURCES
 from support import data
@@ -168,3 +180,18 @@ def test_any_bytes_give_rows_or_an_error_of_ours(file, kind, edits):
         for rows in read_item(SOURCES.get(kind, SOURCES["json"]), Reading(str(file), describe(str(file)))):
             rows.table.validate(full=True)
             assert isinstance(rows.table, pa.Table) and rows.table.num_rows in (0, len(rows))
+
+
+@settings(max_examples=300)
+@given(st.lists(st.from_regex(r"[0-9]{1,4}(\.[0-9]{1,3})?|[01.]{1,17}", fullmatch=True), min_size=1, max_size=3))
+def test_plain_numbers_fit_the_patterns_that_match_them(cells):
+    matching = {name for name, pattern in csv_numbers.PATTERNS.items() if all(re.fullmatch(pattern, c) for c in cells)}
+    assert csv_numbers.Column.of("a", {}).fits(pa.array(["x", *cells])[1:], csv_numbers.PATTERNS) == matching
+
+
+@pytest.mark.parametrize("damage", [lambda z: z[: len(z) // 2], lambda z: z[:-4], lambda z: z + b"junk"])
+def test_a_damaged_gzip_gives_all_that_zlib_can_unpack(file, damage):
+    file.write_bytes(damage(gzip.compress(b"".join(b"line %d\n" % n for n in range(100_000)))))
+    pieces, bad = pieces_of("text", file)
+    assert sum(len(places) for places, _, _ in pieces) == zlib.decompressobj(31).decompress(file.read_bytes()).count(10)
+    assert len(bad[-1]) == 1

@@ -10,6 +10,7 @@ import os
 import re
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, BinaryIO, cast
 
@@ -105,7 +106,7 @@ def _size(reading: Reading) -> int:
 
 def unpacking(stream: Any, codec: str) -> Any:
     if codec == "gzip":
-        return gzip.GzipFile(fileobj=stream)
+        return _Gzip(stream)
     if codec == "bz2":
         return bz2.BZ2File(stream)
     if codec == "xz":
@@ -128,6 +129,30 @@ def unpack_member(data: bytes) -> bytes:
         if (size := size + len(part)) > MAX_UNPACKED_MEMBER:
             raise BadValue(f"it unpacks to more than the limit of {MAX_UNPACKED_MEMBER >> 20} MiB")
     return b"".join(parts)
+
+
+class _Gzip:
+    """ISA-L unpacks three times as fast as zlib, but drops what precedes any damage. So zlib reads a damaged file."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        from isal import igzip, isal_zlib
+
+        self._stream, self._at, self._damage = stream, 0, (EOFError, gzip.BadGzipFile, isal_zlib.error)
+        self._fast: gzip.GzipFile | None = igzip.IGzipFile(fileobj=stream, mode="rb")
+        self._exact = gzip.GzipFile(fileobj=stream, mode="rb")
+
+    def read1(self, size: int) -> bytes:
+        if self._fast:
+            with suppress(*self._damage):
+                data = self._fast.read1(size)
+                self._at += len(data)
+                return data
+            self._fast = None
+            self._stream.seek(0)
+            self._exact.seek(self._at)
+        return self._exact.read1(size)
+
+    read = read1
 
 
 class _Bounded(io.RawIOBase):

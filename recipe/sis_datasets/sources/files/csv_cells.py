@@ -46,8 +46,9 @@ class Cells:
 
         if self.characters is not None:
             return self.characters + _ROW_SIZE
-        sizes, narrow = np.full(len(self.places), _ROW_SIZE), self.block.raw.isascii()
+        sizes = np.full(len(self.places), _ROW_SIZE)
         for column in self.columns.values():
+            narrow = np.frombuffer(column.buffers()[2] or b"", np.uint8).max(initial=0) < 128
             sizes += lengths(column) if narrow else buffers.values_of(pc.utf8_length(column), np.int32)
         return sizes
 

@@ -79,16 +79,16 @@ class Column:
         """Those of the `patterns` that all of these filled cells match."""
         import pyarrow.compute as pc
 
-        # One match over all cells is several times as fast as one for each.
         numbers = self.ungrouped(cells).view(pa.binary())
+        if plain := _plain_numbers(numbers):
+            return plain & set(patterns)
+        # One match over all cells is several times as fast as one for each.
         text = pc.binary_join(buffers.lists(pa.list_(pa.binary()), [len(cells)], numbers), _BETWEEN)
 
         def all_match(pattern: str) -> bool:
             return pc.match_substring_regex(text, rf"^ *({pattern}) *(\xff *({pattern}) *)*$")[0].as_py()
 
         data = _bytes_of(text)
-        if not data.translate(None, b"0123456789\xff") and (plain := _plain_digits(numbers)):
-            return plain & set(patterns)
         return {name for name in patterns if _may_match(name, data) and all_match(self._pattern(name))}
 
     def _pattern(self, name: str) -> str:
@@ -129,12 +129,22 @@ def _may_match(name: str, data: bytes) -> bool:
     return not (name in ("int", "comma") and b"." in data) and not (name in ("int", "point") and b"," in data)
 
 
-def _plain_digits(cells: pa.Array) -> set[str] | None:
-    """The patterns for cells of nothing but digits, if all are short whole numbers."""
+def _plain_numbers(cells: pa.Array) -> set[str] | None:
+    """The patterns for cells that are all short and like 12 or 0.5. None if any is not."""
     sizes = lengths(cells)
-    if sizes.min() < 1 or sizes.max() > 15:
+    if sizes.min() < 1 or sizes.max() > 15 or (data := _bytes_of(cells)).translate(None, b"0123456789."):
         return None
-    firsts = np.frombuffer(cells.buffers()[2], np.uint8).take(buffers.offsets_of(cells)[:-1])
-    if ((firsts == ord("0")) & (sizes > 1)).any():
+    codes, offsets = np.frombuffer(data, np.uint8), buffers.offsets_of(cells)
+    starts, points = offsets[:-1] - offsets[0], np.flatnonzero(codes == ord("."))
+    owners = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[points] if len(points) else points
+    digits = sizes.copy()
+    digits[owners] = points - starts[owners]  # before the point
+    decimals = offsets[1:][owners] - offsets[0] - points - 1
+    if not (digits.all() and decimals.all() and np.diff(owners).all()):
         return None
-    return {"int", "point", "comma", *(name for name in PATTERNS if name.startswith("grouped") and sizes.max() <= 3)}
+    if ((codes.take(starts) == ord("0")) & (digits > 1)).any():
+        return None
+    found = {"point"} if len(points) else {"int", "point", "comma"}
+    if digits.max() <= 3:
+        found |= {"grouped by ,", "grouped by space", *(["grouped by ."] if (decimals == 3).all() else [])}
+    return found

@@ -63,7 +63,8 @@ def _parsed(lines: Lines, schema: pa.Schema | None) -> pa.Table | None:
     )
     try:
         table = pyarrow.json.read_json(pa.BufferReader(lines.data), whole, types)
-        table.validate(full=True)
+        # The bytes are UTF-8, so only an escape can spoil a text.
+        table.validate(full=b"\\" in lines.data or any(pa.types.is_nested(column.type) for column in table.schema))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeError):
         return None
     return table if table.num_rows == len(lines) else None

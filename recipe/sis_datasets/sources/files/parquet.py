@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -64,19 +64,36 @@ class Selection(NamedTuple):
         return Rows(conform_table(table, self.features) if self.has_maps else table, self.features, places)
 
 
-def read(reading: Reading) -> Iterator[Rows]:
+def _opened(stream: Any) -> Any:
     import pyarrow.parquet as pq
 
+    file, size = pq.ParquetReader(), 0 if isinstance(stream, pa.BufferReader) else 1 << 20
+    file.open(
+        stream, page_checksum_verification=True, buffer_size=size, pre_buffer=False, arrow_extensions_enabled=True
+    )
+    return file
+
+
+def read_small(reading: Reading, contents: Iterable[bytes]) -> tuple[list[pa.Table], Features] | None:
+    """What `read` gives of files that are one piece each and have one schema, in half its time. None for others."""
+    tables: list[pa.Table] = []
+    for data in contents:
+        file = _opened(pa.BufferReader(data))
+        metadata = file.metadata
+        if metadata.num_row_groups != 1 or not 0 < metadata.num_rows <= _PROBE_ROWS:
+            return None
+        if not tables:
+            schema, selection = file.schema_arrow, Selection.of(file.schema_arrow, reading)
+        table = next(_tables(file, 0, None))
+        if table.num_rows != metadata.num_rows or not table.schema.equals(schema, check_metadata=True):
+            return None
+        tables.append(table)
+    return None if selection.has_maps else (tables, selection.features)
+
+
+def read(reading: Reading) -> Iterator[Rows]:
     with seekable(reading) as stream:
-        file = pq.ParquetReader()
-        buffer_size = 0 if isinstance(stream, pa.BufferReader) else 1 << 20
-        file.open(
-            stream,
-            page_checksum_verification=True,
-            buffer_size=buffer_size,
-            pre_buffer=False,
-            arrow_extensions_enabled=True,
-        )
+        file = _opened(stream)
         metadata, selection = file.metadata, Selection.of(file.schema_arrow, reading)
         leaves = None
         if reading.columns is not None:
