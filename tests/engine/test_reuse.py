@@ -1,6 +1,8 @@
 import json
 import logging
+import zipfile
 
+import datasets
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -137,3 +139,43 @@ def test_a_damaged_earlier_shard_is_made_afresh(tmp_path, run, caplog):
     expected, (shard,) = data.shards_of(old), old.glob("dataset/*.arrow")
     shard.write_bytes(shard.read_bytes().replace(b"row 7", b"raw 7"))
     assert data.shards_of(run("parquet", files, map_func=derived, reuse=old)) == expected and "damaged" in caplog.text
+
+
+def reused_in(out):
+    return stats_of(out)["reused_rows"]
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_clips_keep_their_rows_when_the_metadata_gains_and_changes_others(tmp_path, run, zipped):
+    def add_clip(name):
+        if not zipped:
+            return data.write(tmp_path, {f"in/{name}.wav": data.clip(seed=ord(name))})
+        with zipfile.ZipFile(tmp_path / f"in/{name}.zip", "w") as archive:
+            archive.writestr(f"{name}.wav", data.clip(seed=ord(name)))
+
+    data.write(tmp_path, {"in/metadata.csv": "file_name,id\nb.wav,one\nc.wav,two\nd.wav,three\n"})
+    for name in "bcd":
+        add_clip(name)
+    first = run(tmp_path / "in", map_func=functions.logged)
+    add_clip("a")
+    data.write(tmp_path, {"in/metadata.csv": "file_name,id\na.wav,new\nb.wav,one\nc.wav,other\nd.wav,three\n"})
+    second = run(tmp_path / "in", map_func=functions.logged, reuse=first)
+    assert reused_in(second) == 2
+    assert data.shards_of(second) == data.shards_of(run(tmp_path / "in", map_func=functions.logged))
+
+
+@pytest.mark.parametrize("cell, reused", [("3", 2), ("word", 0)])
+def test_csv_files_are_reused_unless_a_new_one_changes_a_type(tmp_path, run, cell, reused):
+    first = run("csv", data.write(tmp_path, {"a.csv": "id\n1\n", "b.csv": "id\n2\n"}))
+    data.write(tmp_path, {"c.csv": f"id\n{cell}\n"})
+    second = run("csv", str(tmp_path / "*.csv"), reuse=first)
+    assert reused_in(second) == reused and data.shards_of(second) == data.shards_of(run("csv", str(tmp_path / "*.csv")))
+
+
+def test_a_clip_that_a_table_names_by_path_is_read_again(tmp_path, run):
+    _, table = data.write(tmp_path, {"a.wav": data.clip(), "a.jsonl": json.dumps({"audio": f"{tmp_path}/a.wav"})})
+    options = {"features": datasets.Features(audio=datasets.Audio())}
+    first = run("json", table, opts=options)
+    data.write(tmp_path, {"a.wav": data.clip(seed=1)})
+    (row,) = data.table_of(run("json", table, opts=options, reuse=first) / "dataset").to_pylist()
+    assert row["audio"]["bytes"] == data.clip(seed=1)

@@ -19,7 +19,7 @@ from .. import files
 from ..columns import buffers
 from ..columns.build import strings
 from ..columns.cast import conform_table
-from ..columns.features import LISTS, NULL, STRING, Feature, Features, kind, same
+from ..columns.features import LISTS, MEDIA, NULL, STRING, Feature, Features, holds, kind, same
 from ..columns.rows import LOST, ROW_BITS, Rows
 from ..errors import DataError, OutputError, SpecError
 from ..plan.found import Item
@@ -140,6 +140,7 @@ class Reuse:
         self._known: dict[Cursor, _Known] = {}
         self._reading: tuple[int, Iterator[list[Chunk]]] | None = None
         self._afresh: Counter[str] = Counter()
+        self._restated: set[int] = set()
         self._rows_of = lru_cache(4)(self._unit_rows)
         self._earlier: dict[tuple[Path, str], EarlierSplit] = {}
         self._candidates: dict[object, list[tuple[Plan, Path, str, Item]]] = {}
@@ -162,6 +163,7 @@ class Reuse:
         for plan, folder, split, old in reversed(self._candidates.get(self._key(item), ())):
             content = content or self._source.content(item, self._task.job.plan.header.options, shape.tables)
             if self._source.content(old, plan.header.options, plan.root / layout.TABLES) != content:
+                self._restated.add(item.number)
                 continue
             if (folder, split) not in self._earlier:
                 self._earlier[folder, split] = EarlierSplit(folder, Watcher(folder).state(), split)
@@ -171,6 +173,7 @@ class Reuse:
             replaced = str(old.number) in earlier.state.notes.stamps.get(split, {})
             groups = earlier.groups_of(old.number) if whole and not replaced else None
             if groups and all(group.features is not None for group, _ in groups):
+                self._restated.discard(item.number)
                 return [_Known(item, old, earlier, group, unit) for group, unit in groups]
         return None
 
@@ -242,6 +245,8 @@ class Reuse:
             return "they came from other code"
         if bad and not self._task.spec.skip_bad_rows:
             return "some were bad rows"
+        if self._has_paths(group.features or {}):
+            return "their media are files of their own, which may have changed"
         if steps and group.rows and not same(unit.context, context):
             return "their neighbours now give the functions other columns"
         if len({name.lower() for name in context}) < len(context):
@@ -267,12 +272,20 @@ class Reuse:
         result = replace(moved, places=moved.places + shift, bad=bad)
         return Recalled(result, drops, group.end is None, unit.mixed, unit.picked_url)
 
+    def _has_paths(self, features: Features) -> bool:
+        """Only a source with a loader knows whether the files behind its rows have changed."""
+        media = self._task.spec.path_columns or any(holds(feature, MEDIA) for feature in features.values())
+        return bool(media) and WEIGHT in features and LOAD not in features
+
     def _unit_rows(self, folder: Path, split: str, span: tuple[int, int]) -> Rows:
         return self._earlier[folder, split].rows_between(*span)
 
     def tell(self) -> None:
+        if self._restated:
+            message = "bucket %d: %d unchanged files were read afresh, since their metadata, types or ranges differ"
+            log.warning(message, self._task.bucket, len(self._restated))
         for reason, rows in self._afresh.items():
-            log.info(
+            log.warning(
                 "bucket %d: %d rows of unchanged items were made afresh, since %s", self._task.bucket, rows, reason
             )
 

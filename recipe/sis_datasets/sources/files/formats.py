@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ...columns.features import declared
@@ -23,6 +24,7 @@ from . import (
     folder_plan,
     jsonl,
     mds,
+    metadata,
     options,
     parquet,
     parquet_ranges,
@@ -103,6 +105,10 @@ class Csv(Files):
             if not features:
                 super().settle(found, planning)
 
+    def content(self, item: Item, options: Mapping[str, Any], tables: Path) -> Any:
+        """A file's survey follows from its bytes, while their table changes with any other file."""
+        return item.extra, {key: value for key, value in options.items() if key != "surveys"}
+
 
 class Parquet(Files):
     def count(self, item: Item, found: Found, planning: Planning) -> int | None:
@@ -142,6 +148,17 @@ class Folder(Files):
 
     def pieces(self, item: Item, weight: int, found: Found, planning: Planning) -> list[Item]:
         return super().pieces(item, weight, found, planning) if (item.extra or {}).get("members") else [item]
+
+    def content(self, item: Item, options: Mapping[str, Any], tables: Path) -> Any:
+        """Its own rows of the metadata count, and neither their numbers nor the others."""
+        extra = dict(item.extra or {})
+        members = extra.pop("members", None)
+        files = metadata.kept_table(tables / members).to_pylist() if members else [extra]
+        for file in (file for file in files if file.get("metadata") is not None):
+            table = metadata.kept_table(tables / options["metadata_tables"][file["metadata"]])
+            file["row"] = table.schema.metadata, repr(table.slice(file["row"], 1).to_pylist())
+        extra.pop("metadata", None)
+        return extra, files, {key: value for key, value in options.items() if not key.startswith("metadata")}
 
     def file_of(self, item: Item) -> SourceFile | None:
         """An item without a size is a row of the metadata whose file is missing, or that names several."""

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 
@@ -47,12 +50,18 @@ def keep(rows: Rows, planning: Planning) -> str:
 
 
 def kept(reading: Reading, name: str) -> Rows:
-    path = reading.tables / name
+    table = _opened(reading.tables / name)
+    return Rows(table, features_of(table.schema), np.arange(table.num_rows))
+
+
+def _opened(path: Path) -> pa.Table:
     try:
-        table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+        return pa.ipc.open_file(pa.memory_map(str(path))).read_all()
     except (OSError, pa.ArrowInvalid) as error:
         raise OutputError(f"{path}: this table of the plan cannot be read ({error}). Restart to plan anew") from None
-    return Rows(table, features_of(table.schema), np.arange(table.num_rows))
+
+
+kept_table = lru_cache(8)(_opened)  # a table's name follows from its bytes
 
 
 def of_folder(reading: Reading, index: int) -> Rows:
