@@ -1,7 +1,5 @@
 """Views beside `datasets`: python views.py [shuffle add copy scale]"""
 
-import argparse
-import compileall
 import json
 import shutil
 import subprocess
@@ -189,6 +187,9 @@ def scale(rounds: int) -> Iterator[Line]:
 
 
 def main() -> None:
+    import argparse  # here, so that no contender pays for these
+    import compileall
+
     works = {work.__name__: work for work in (shuffle, add, copy, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("works", nargs="*", default=list(works), help=" ".join(works))

@@ -52,7 +52,7 @@ def test_the_bytes_and_bad_rows_are_the_same(tmp_path, run, unpacked, builder, a
     alone = run(builder, files, num_proc=1, **arguments)
     assert not unpacked
     shared = run(builder, files, **arguments)
-    assert len(unpacked) >= 16 and 35 not in unpacked and data.shards_of(shared) == data.shards_of(alone)
+    assert len(unpacked) >= 8 and 35 not in unpacked and data.shards_of(shared) == data.shards_of(alone)
     for name in ("stats.json", "dataset_shard_1/bad_rows.jsonl"):
         assert (shared / name).read_text() == (alone / name).read_text()
 
@@ -70,7 +70,7 @@ def test_a_reader_that_is_killed_changes_no_byte(tmp_path, run, monkeypatch):
     files, real = data.numbered_parquet(tmp_path, 30, 2), chunks.Chunker.packed
 
     def dying(self, items):
-        return os.kill(os.getpid(), signal.SIGKILL) if items[0].number == 8 else real(self, items)
+        return os.kill(os.getpid(), signal.SIGKILL) if items[0].number == 12 else real(self, items)
 
     monkeypatch.setattr(chunks.Chunker, "packed", dying)
     assert data.shards_of(run("parquet", files)) == data.shards_of(run("parquet", files, num_proc=1))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Callable
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from ..errors import SourceError
 from ..transport.source import SourceFile
@@ -57,15 +57,23 @@ class _Walk:
         # Neither a loop of links, nor our own output where it lies among the sources.
         if above and any(os.path.samestat(here, other) for other in (*above, *self._avoid)):
             return
-        before, folders, matches, make = len(found), [], glob.matches, tuple.__new__
-        with os.scandir(path) as entries:
-            for entry in entries:
+        start, matches, make = os.path.join(path, ""), glob.matches, tuple.__new__
+        before, folders = len(found), []
+        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)  # so that no stat walks the whole path again
+        try:
+            # In order, so that all later passes over the list go straight through memory.
+            for entry in sorted(os.scandir(descriptor), key=attrgetter("name")):
+                name = entry.name
                 if entry.is_dir():
-                    folders.append(entry)
-                elif matches(prefix + entry.name):
+                    folders.append(name)
+                elif matches(prefix + name):
                     info = entry.stat()
-                    found.append(make(SourceFile, (entry.path, info.st_size, str(info.st_mtime_ns), 0, None)))
+                    found.append(make(SourceFile, (start + name, info.st_size, f"{info.st_mtime_ns}", 0, None)))
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, start + str(error.filename or "")) from None
+        finally:
+            os.close(descriptor)
         self._counted(len(found) - before)
-        for entry in folders if glob.depth is None or len(above) < glob.depth else ():
-            if glob.names_hidden or not entry.name.startswith((".", "__")):
-                self.folder(entry.path, f"{prefix}{entry.name}/", (*above, here))
+        for name in folders if glob.depth is None or len(above) < glob.depth else ():
+            if glob.names_hidden or not name.startswith((".", "__")):
+                self.folder(start + name, f"{prefix}{name}/", (*above, here))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 
 import xxhash
@@ -45,12 +46,13 @@ def encode(spec: Spec, found: Found, retries: int) -> list[bytes]:
     buckets: list[dict[str, Columns]] = [{} for _ in range(spec.buckets)]
     splits = {}
     for split, items in found.splits.items():
-        weights = list(map(weight_of, items))
+        plain = not any(map(itemgetter(4), items))  # without extras, which is quicker
+        weights = list(map(itemgetter(1) if plain else weight_of, items))
         for bucket, numbers in zip(buckets, assign(weights, spec.buckets, spec.balance)):
             bucket[split] = Columns.of(items, numbers)
         first = Columns.of(items, range(min(len(items), _FIRST_FILES)))
         splits[split] = SplitPlan(len(items), sum(filter(None, weights)), list(first))
-    lines = [json.dumps(bucket, separators=(",", ":")).encode() + b"\n" for bucket in buckets]
+    lines = [json.dumps(bucket, separators=(",", ":"), check_circular=False).encode() + b"\n" for bucket in buckets]
     header = Header(
         format=layout.FORMAT_VERSION,
         spec=spec.identity,

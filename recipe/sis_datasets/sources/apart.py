@@ -17,7 +17,7 @@ from .shaping import Shape
 from .small_files import is_small
 from .units import CALL_BYTES, Chunk
 
-_GROUP_FILES = 256
+FEW_FILES, _GROUP_FILES = 4, 256
 
 
 class Packed(NamedTuple):
@@ -64,14 +64,14 @@ class Packed(NamedTuple):
 
 
 def groups_of(items: Iterable[Item]) -> Iterator[list[Item]]:
-    """Small files in groups, and each other item alone."""
+    """Small files in groups, and each other item alone. The first groups are short, so that rows come at once."""
     group: list[Item] = []
-    size = 0
+    size, most = 0, FEW_FILES
     for item in items:
         weight = (item.size or 0) if is_small(item) else PIECE_BYTES
-        if group and (size + weight > PIECE_BYTES or weight == PIECE_BYTES or len(group) == _GROUP_FILES):
+        if group and (size + weight > PIECE_BYTES or weight == PIECE_BYTES or len(group) == most):
             yield group
-            group, size = [], 0
+            group, size, most = [], 0, min(2 * most, _GROUP_FILES)
         group.append(item)
         size += weight or 1
     if group:

@@ -26,7 +26,7 @@ from ..transport.client import Client
 from ..transport.source import Arriving
 from ..transport.spool import Fetched, Spool
 from . import small_files
-from .apart import Packed, groups_of
+from .apart import FEW_FILES, Packed, groups_of
 from .base import LOAD, WEIGHT, Reading, Stamp
 from .files import parquet
 from .files.base import Held, reuse_memory
@@ -76,7 +76,7 @@ class Chunker:
             return
 
         def read(group: list[Item]) -> tuple[list[Item], Packed | None]:
-            return group, reader(group) if len(group) > 1 else None
+            return group, reader(group) if len(group) > FEW_FILES else None
 
         for group, packed in in_order(read, groups_of(items), min(self.shape.threads, MAX_PARSERS) + 1):
             for chunk in (packed and packed.chunks(group, at)) or self._read_here(group, at):
