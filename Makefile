@@ -3,8 +3,10 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 # A second environment holds the oldest supported Hugging Face libraries, torch and MosaicML's library.
 PEERS = $(VENV)-peers
-BENCH = $(VENV)-bench
 SCRIPT ?= run
+# lhotse needs torch, whose import would slow other peers down. So its benchmark has an environment of its own.
+WITH_LHOTSE = $(filter speech,$(SCRIPT))
+BENCH = $(VENV)-bench$(if $(WITH_LHOTSE),-lhotse)
 TORCH ?= torch==2.13.0
 
 .PHONY: demo test test-slurm lint benchmark
@@ -14,8 +16,8 @@ demo: $(VENV)/.product
 	$(BIN)/sis-datasets status demo-output/prepared
 	$(BIN)/sis-datasets peek demo-output/prepared --index 42
 
-test: $(VENV)/.tests $(PEERS)/.ready $(VENV)/.rclone
-	PATH="$(abspath $(VENV))/rclone/bin:$$PATH" $(BIN)/pytest -n 4 --ignore tests/peers
+test: $(VENV)/.tests $(PEERS)/.ready $(VENV)/.programs
+	PATH="$(abspath $(VENV))/programs/bin:$$PATH" $(BIN)/pytest -n 4 --ignore tests/peers
 	$(PEERS)/bin/pytest -n 2 tests/peers tests/hf
 
 # Needs root, and installs Debian's Slurm packages if they are missing.
@@ -45,12 +47,12 @@ $(PEERS)/.ready: setup.py tests/peers/requirements.txt
 	$(PEERS)/bin/pip install -q --no-deps mosaicml-streaming
 	touch $@
 
-# The S3 test needs `rclone serve s3`, which Debian 12's rclone lacks. Without micromamba or such an rclone it skips.
-$(VENV)/.rclone: | $(VENV)/.product
-	if command -v micromamba >/dev/null; then micromamba create -qy -p $(abspath $(VENV))/rclone -c conda-forge rclone; fi
+# Some tests need sclite, or `rclone serve s3`, which Debian 12's rclone lacks. Without micromamba or these they skip.
+$(VENV)/.programs: | $(VENV)/.product
+	if command -v micromamba >/dev/null; then micromamba create -qy -p $(abspath $(VENV))/programs -c conda-forge rclone sctk; fi
 	touch $@
 
 $(BENCH)/.ready: setup.py benchmarks/requirements.txt
 	$(PYTHON) -m venv $(BENCH)
-	$(BENCH)/bin/pip install -q -e . '$(TORCH)' -r benchmarks/requirements.txt
+	$(BENCH)/bin/pip install -q -e . $(if $(WITH_LHOTSE),'$(TORCH)' lhotse,-r benchmarks/requirements.txt)
 	touch $@

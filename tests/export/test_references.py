@@ -140,7 +140,7 @@ def test_any_name_stays_text_and_no_clip_leaves_the_folder(tmp_path):
         assert segment.findtext("orth") == "two lines"
 
 
-@pytest.mark.skipif(not shutil.which("sctk"), reason="needs sclite, from Debian's sctk")
+@pytest.mark.skipif(not shutil.which("sclite"), reason="needs sclite; `make test` installs it with micromamba")
 def test_sclite_scores_words_at_the_times_of_the_corpus_against_the_stm(tmp_path, segmented):
     lines = []
     for recording, segment in segments_in(export_bliss(segmented, out=tmp_path, audio=False)).values():
@@ -149,7 +149,7 @@ def test_sclite_scores_words_at_the_times_of_the_corpus_against_the_stm(tmp_path
             lines.append(f"{recording.get('name')} {int(segment.get('track', 0)) + 1} {start:.2f} 0.01 {word}\n")
     (tmp_path / "ctm").write_text("".join(lines))
     stm = export_transcripts(segmented, out=tmp_path / "stm", format="stm")
-    call = ["sctk", "sclite", "-r", stm, "stm", "-h", tmp_path / "ctm", "ctm", "-o", "rsum", "stdout"]
+    call = ["sclite", "-r", stm, "stm", "-h", tmp_path / "ctm", "ctm", "-o", "rsum", "stdout"]
     (total,) = [line for line in subprocess.check_output(call, text=True).splitlines() if "| Sum " in line]
     assert total.replace("|", " ").split()[1:] == ["5", *[str(len(lines))] * 2, *"00000"]
 

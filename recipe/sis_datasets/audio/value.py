@@ -7,15 +7,16 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..columns.build import Media
 from ..columns.features import AUDIO, Feature
 from ..errors import BadValue
-from . import codec
-from .clip import Clip
+
+if TYPE_CHECKING:  # the codecs are imported on first use, so that a run without audio never waits for them
+    from .clip import Clip
 
 _MARGIN_SECONDS = 0.1  # of context for the resampler's filter
 
@@ -62,6 +63,8 @@ class AudioValue(Media):
         return AudioValue, (self["bytes"], self["path"], self.feature), None, None, iter(self.items())
 
     def __missing__(self, key: str) -> Any:
+        from . import codec
+
         if key == "sampling_rate":
             return self.feature.get("sampling_rate") or self.clip().samplerate
         if key != "array":
@@ -90,17 +93,23 @@ class AudioValue(Media):
             raise BadValue(f"the audio has no bytes, and its path {self['path']!r} is not a file") from None
 
     def clip(self) -> Clip:
+        from . import codec
+
         if self._open is None or self._open[0] is not self["bytes"]:
             self._open, self._array = (self["bytes"], codec.open_clip(self.data())), None
         return self._open[1]
 
     def _shaped(self, samples: np.ndarray, rate: int) -> np.ndarray:
+        from . import codec
+
         channels = self.feature.get("num_channels", 1)
         samples = codec.resample(codec.with_channels(samples, channels), rate, self.feature.get("sampling_rate"))
         return np.ascontiguousarray(samples[:, 0] if channels == 1 else samples.T, np.float32)
 
     def read(self, start: float = 0, end: float | None = None) -> np.ndarray:
         """The part of ``array`` from `start` to `end` seconds. Lossless formats decode that part only."""
+        from . import codec
+
         if start < 0 or (end is not None and end < start):
             raise BadValue(f"cannot read audio from {start} s to {end} s")
         rate = self["sampling_rate"]
@@ -135,6 +144,8 @@ class AudioValue(Media):
 
     def sound(self) -> Sound:
         """The samples as they are, before any cast."""
+        from . import codec
+
         if assigned := self.assigned():
             samples, rate = assigned
             return Sound(lambda dtype: [samples], rate, samples.shape[1], codec.exact_depth(samples))
@@ -144,6 +155,8 @@ class AudioValue(Media):
         return Sound(blocks, clip.samplerate, clip.channels, clip.subtype, form, encoded=not clip.mended)
 
     def stored(self) -> dict[str, Any]:
+        from . import codec
+
         if not (assigned := self.assigned()):
             return super().stored()
         samples, rate = assigned

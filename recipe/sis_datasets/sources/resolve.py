@@ -47,7 +47,8 @@ def resolve(planning: Planning) -> Found:
     if "revision" in spec.load_opts and not planning.lister.used_hub:
         raise SpecError(f"revision applies to Hub repos only, and {spec.path} names none")
     source.complete(found, planning)
-    found.splits = {name: items[: spec.max_files] for name, items in found.splits.items()}
+    if spec.max_files:
+        found.splits = {name: items[: spec.max_files] for name, items in found.splits.items()}
     planning.lister.check_downloaded(item for items in found.splits.values() for item in items)
     if split:
         selection.select(found, split, partial(_count, found, planning))

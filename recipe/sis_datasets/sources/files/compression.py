@@ -137,7 +137,8 @@ class _Gzip:
     def __init__(self, stream: BinaryIO) -> None:
         from isal import igzip, isal_zlib
 
-        self._stream, self._at, self._damage = stream, 0, (EOFError, gzip.BadGzipFile, isal_zlib.error)
+        self._stream, self._at = stream, 0
+        self._damage: tuple[Any, ...] = EOFError, gzip.BadGzipFile, isal_zlib.error
         self._fast: gzip.GzipFile | None = igzip.IGzipFile(fileobj=stream, mode="rb")
         self._exact = gzip.GzipFile(fileobj=stream, mode="rb")
 

@@ -53,8 +53,9 @@ _FITS: dict[str, Callable[[bytes], bool]] = {
 
 def check_format(found: Found, options: Mapping[str, Any], planning: Planning) -> None:
     """Where bad rows are skipped, one file of another kind is only damaged, and several are a wrong builder."""
-    files = [file for items in found.splits.values() for file in items[: planning.spec.max_files]]
-    tried = files[:: max(len(files) // _TRIED_UNDER_SKIP, 1)] if planning.spec.skip_bad_rows else files[:1]
+    listed = (file for items in found.splits.values() for file in islice(items, planning.spec.max_files))
+    files = list(listed if planning.spec.skip_bad_rows else islice(listed, 1))
+    tried = files[:: max(len(files) // _TRIED_UNDER_SKIP, 1)]
     heads = []
     for file in tried if found.builder in _FITS and "encoding" not in options else ():
         heads.append(_head(file, found.builder, planning))
