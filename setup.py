@@ -4,8 +4,8 @@ from setuptools import find_packages, setup
 
 setup(
     name="sis-datasets",
-    version="0.1.0",
-    description="Sisyphus jobs that prepare large Hugging Face datasets in resumable, concurrent buckets",
+    version="0.2.0",
+    description="Sisyphus jobs that take large speech and text corpora to a training, in resumable buckets",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     python_requires=">=3.10",
