@@ -8,15 +8,20 @@ SCRIPT ?= run
 WITH_LHOTSE = $(filter speech,$(SCRIPT))
 BENCH = $(VENV)-bench$(if $(WITH_LHOTSE),-lhotse)
 TORCH ?= torch==2.13.0
+# Only what is imported gets compiled, and that once, though the tests start a thousand processes.
+INSTALL = pip install -q --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slurm lint benchmark
+.PHONY: demo environments test test-slurm lint benchmark
 
 demo: $(VENV)/.product
 	$(BIN)/python examples/demo.py demo-output
 	$(BIN)/sis-datasets status demo-output/prepared
 	$(BIN)/sis-datasets peek demo-output/prepared --index 42
 
-test: $(VENV)/.tests $(PEERS)/.ready $(VENV)/.programs
+environments: $(VENV)/.tests $(PEERS)/.ready $(VENV)/.programs
+
+test: environments
 	PATH="$(abspath $(VENV))/programs/bin:$$PATH" $(BIN)/pytest -n 4 --ignore tests/peers
 	$(PEERS)/bin/pytest -n 2 tests/peers tests/hf
 
@@ -34,17 +39,18 @@ benchmark: $(BENCH)/.ready
 
 $(VENV)/.product: setup.py
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -e .
+	$(BIN)/$(INSTALL) -e .
 	touch $@
 
 $(VENV)/.tests: $(VENV)/.product
-	$(BIN)/pip install -q -e '.[test,lint]'
+	$(BIN)/$(INSTALL) -e '.[test,lint]'
 	touch $@
 
-$(PEERS)/.ready: setup.py tests/peers/requirements.txt
+# After the first environment, since both write recipe/*.egg-info.
+$(PEERS)/.ready: setup.py tests/peers/requirements.txt | $(VENV)/.tests
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/pip install -q -e . '$(TORCH)' -r tests/peers/requirements.txt
-	$(PEERS)/bin/pip install -q --no-deps mosaicml-streaming
+	$(PEERS)/bin/$(INSTALL) -e . '$(TORCH)' -r tests/peers/requirements.txt
+	$(PEERS)/bin/$(INSTALL) --no-deps mosaicml-streaming
 	touch $@
 
 # Some tests need sclite, or `rclone serve s3`, which Debian 12's rclone lacks. Without micromamba or these they skip.

@@ -1,3 +1,4 @@
+import faulthandler
 import os
 import signal
 import threading
@@ -13,6 +14,7 @@ from support import data, functions
 def test_a_call_that_fails_only_as_a_whole_is_not_replaced_by_its_halves(tmp_path, run, fault):
     def size(batch):
         if len(batch["id"]) > 20:
+            faulthandler.disable()  # pytest's, which would print each crash
             raise fault() if fault is RuntimeError else os.kill(os.getpid(), fault)
         return {"size": [len(batch["id"])] * len(batch["id"])}
 

@@ -29,7 +29,7 @@ PINNED = [
     "ExportParquetJob.vSjKhzv5fHqA",
     "ExportWebDatasetJob.vSjKhzv5fHqA",
     "ExtractTextFromHuggingFaceDatasetJob.PnbLpta3EKFN",
-    "RWsIQBa1Pp7s",
+    "Lm91hpmOWU5R",
 ]
 
 
@@ -41,9 +41,9 @@ jobs = [hdf, zips, ExportBlissJob(dirs), ExportTranscriptsJob(dirs, format="stm"
         ExportWebDatasetJob(dirs), ExtractTextFromHuggingFaceDatasetJob(dirs)]
 assert all({path.creator for path in extract_paths(job.returnn_dataset())} == {job} for job in (hdf, zips))
 assert not {"numpy", "pyarrow"} & set(sys.modules)
-pickle.loads(pickle.dumps(jobs))
 ids = [job.job_id().removeprefix("sis_datasets/jobs/") for job in jobs]
 print(json.dumps([*ids, short_hash(hdf.returnn_dataset())]))
+pickle.loads(pickle.dumps(jobs))  # last, since it makes the jobs' paths absolute
 """
     assert json.loads(Setup(tmp_path).python(HEAD + code).splitlines()[0]) == PINNED
 

@@ -143,10 +143,17 @@ def test_a_429_halves_the_connections_and_successes_bring_them_back(monkeypatch)
     assert admitted(gate) == 8
 
 
-def test_no_request_is_sent_during_the_pause_that_a_429_asks_for(tmp_path, hub, spool_of):
+def test_no_request_is_sent_during_the_pause_that_a_429_asks_for(hub, spool_of, monkeypatch):
+    slow_down, unaware = pace.Gate.slow_down, []
+
+    def noted(*args, **kwargs):
+        slow_down(*args, **kwargs)
+        unaware.append(hub.counts["too early"])
+
+    monkeypatch.setattr(pace.Gate, "slow_down", noted)
     hub.scripts["a.bin"] = [None, "retry-after"]
     assert bytes_of(spool_of(2).fetch(listed())) == CONTENT
-    assert hub.counts["too early"] <= 1  # the other connection's may have been on its way
+    assert hub.counts["too early"] <= unaware[0] + 1  # the other connection's may have been on its way
 
 
 def test_a_file_is_read_while_it_arrives_and_checked_only_at_its_end(hub, spool_of):
@@ -172,7 +179,7 @@ def test_wrong_bytes_that_were_handed_out_are_withdrawn(hub, spool_of):
     assert not arriving.checked and bytes_of(spool_of().fetch(listed())) == CONTENT
 
 
-def test_an_abandoned_download_leaves_no_thread_and_the_next_goes_on_with_it(tmp_path, hub, spool_of):
+def test_an_abandoned_download_leaves_no_thread_and_the_next_goes_on_with_it(tmp_path, hub, serve, spool_of):
     hub.held_from = 8 * PIECE
     with closing(spool_of().ahead([listed(), SourceFile("/local")], early=True)) as fetching:
         next(fetching)[1]().arriving.read_at(0, 8 * PIECE)
@@ -181,7 +188,7 @@ def test_an_abandoned_download_leaves_no_thread_and_the_next_goes_on_with_it(tmp
     (part,) = tmp_path.glob("spool/*/*.part")
     with open(part, "r+b") as file:  # as if a crash of the node had lost this block
         file.write(bytes(10))
-    hub.held_from, hub.asked = None, []
+    hub = serve(tmp_path / "repo")  # the first may still be noting an abandoned request
     assert bytes_of(spool_of(turn=1).fetch(listed())) == CONTENT
     assert len(hub.asked) == 1 + 8 and not list(tmp_path.glob("spool/*/*.part"))
 

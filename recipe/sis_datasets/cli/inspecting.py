@@ -136,7 +136,7 @@ def resume(args: argparse.Namespace) -> None:
         print(f"Cleared the error mark of {f'bucket {task_id - 1}' if task == 'run' else f'the task {task}'}.")
     if redone:
         print(f"The buckets {redone} will make their rows from other code again, and keep the others.")
-    else:
+    elif is_set_up:
         for note in old_code_notes(job):
             print(note)
     changed = failed or redone or args.cleared

@@ -58,12 +58,16 @@ class _Line:
         except (ImportError, ValueError, httpx.InvalidURL) as error:
             raise SourceError(f"the proxy cannot be used: {redact(str(error)).rstrip('.')}. {_PROXY_HINT}") from None
         self._sockets: WeakSet[socket.socket] = WeakSet()
+        self._is_cut = False
 
     def trace(self, event: str, details: Mapping[str, Any]) -> None:
         if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
             self._sockets.add(details["return_value"].get_extra_info("socket"))
+            if self._is_cut:  # while it was connecting
+                self.cut()
 
     def cut(self) -> None:
+        self._is_cut = True
         for connection in list(self._sockets):
             with suppress(OSError):
                 socket.socket.shutdown(connection, socket.SHUT_RDWR)  # TLS's own would pull its state from the reader

@@ -63,7 +63,7 @@ def test_large_parquet_rows_after_null_ones_come_in_small_pieces(tmp_path, blob)
 
 DAMAGED = {
     "json": lambda good: b"[" + good.replace(b"\n", b",")[:-9] + b"oops" + good,
-    "csv": lambda good: gzip.compress(b"n\n" + good.replace(b'"', b"")) + b"\x1f\x8b\x08" + os.urandom(100_000),
+    "csv": lambda good: gzip.compress(b"n\n" + good.replace(b'"', b"")) + b"\x1f\x8b\x08\0" + b"\xff" * 100_000,
     "webdataset": lambda good: data.tar_bytes([("a.bin", good), ("b.bin", "")])[: 512 + len(good) + 1024] + good,
 }
 
