@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -100,7 +101,7 @@ def by_python(reading: Reading, lines: Lines) -> Rows:
                 raise ValueError(f"a line must hold an object, not {line.strip()[:40]}")
         except ValueError as error:
             cause = f"{error.msg} at column {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
-            bad.append(BadRow(number, f"not valid JSON: {cause}"))
+            bad.append(BadRow(number, sys.intern(f"not valid JSON: {cause}")))  # a block may hold 100,000 alike
         else:
             records.append(record)
             places.append(number)
