@@ -15,7 +15,7 @@ from support.sis import HOME
 SOURCE = data.ROOT / "recipe/sis_datasets"
 # A part imports only from lines above it, and parts on one line know nothing of each other.
 LAYERS = [
-    "errors redact files console environment garbage",
+    "errors redact files console environment garbage traits",
     "describe",
     "spec",
     "columns",

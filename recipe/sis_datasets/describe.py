@@ -10,19 +10,13 @@ import re
 import types
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 from .redact import public_name
+from .traits import Versioned
 
 _DEPTH = 12
 _SHOWN = 300
-
-
-@runtime_checkable
-class Versioned(Protocol):
-    """A callable whose results also depend on something outside it, as those of a `Lookup` on its table."""
-
-    def _version(self) -> Any: ...
 
 
 class Description:

@@ -12,6 +12,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from .describe import Description, digest, is_features
 from .errors import SpecError
+from .traits import Selects
 
 DEFAULT_SHARD_BYTES = 500_000_000
 DEFAULT_BAD_FRACTION = 0.01
@@ -95,13 +96,6 @@ class MapOptions:
     def exact_batches(self) -> bool:
         """Whether batches must run across files, which takes staging."""
         return self.batched and (self.batch_size is None or self.drop_last_batch)
-
-
-@runtime_checkable
-class Selects(Protocol):
-    """A `Filter`, to which the options of a map do not apply."""
-
-    def keeps(self, row: Mapping[str, Any]) -> bool: ...
 
 
 @runtime_checkable

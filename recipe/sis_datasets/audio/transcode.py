@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import BadValue, SpecError
 from ..spec import check_choice, check_count
+from ..traits import StatesTypes
 
 if TYPE_CHECKING:
     from .value import AudioValue
 
 
 @dataclass(frozen=True, kw_only=True)
-class Transcode:
+class Transcode(StatesTypes):
     """
     A `map_func` that brings an audio column to one rate, channel count and format. It gives the same bytes on
     every call, and passes audio that already has that form through untouched.

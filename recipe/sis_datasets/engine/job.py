@@ -6,14 +6,14 @@ import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
 
 from .. import files
 from ..console import size_text
 from ..errors import OutputError
 from ..plan.planfile import Plan
-from ..spec import Access, Spec
+from ..spec import Spec
 from ..store import layout, manifest, totals
+from ..traits import Prepares
 from ..transport.pace import stagger
 from . import code, planning, validity
 from .bucket import disk_errors, run_bucket
@@ -25,13 +25,6 @@ from .task import Job
 from .workers import granted_cpus
 
 log = logging.getLogger("sis_datasets")
-
-
-@runtime_checkable
-class Prepares(Protocol):
-    """A function such as `Lookup`, which builds something once for all buckets before the workers are forked."""
-
-    def _get_ready(self, shared: Path, access: Access) -> Any: ...
 
 
 def make_plan(spec: Spec, root: Path, *, redo_old_code: bool = False) -> Plan:

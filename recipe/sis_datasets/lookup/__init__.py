@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from ..errors import DataError, SpecError
 from ..spec import Access, canonical_load_opts, check_choice
+from ..traits import Prepares, StatesTypes, Versioned
 
 if TYPE_CHECKING:
     from .index import Index
@@ -26,7 +27,7 @@ class _Delayed(Protocol):
 
 
 @dataclass(frozen=True)
-class Lookup:
+class Lookup(Prepares, StatesTypes, Versioned):
     """
     A `map_func` that adds to each row the columns of the `table` row whose `key` equals the row's `on`.
     Keys are compared as text. The table is indexed once per job, and all workers map that index.

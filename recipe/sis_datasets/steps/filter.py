@@ -10,6 +10,7 @@ from typing import Any
 
 from ..describe import name_of
 from ..errors import SpecError
+from ..traits import Selects
 
 _TESTS: dict[str, Callable[[Any, Any], Any]] = {
     "=": operator.eq,
@@ -26,7 +27,7 @@ Condition = tuple[str, str, Any]
 
 
 @dataclass(frozen=True)
-class Filter:
+class Filter(Selects):
     """
     A step of `map_func` or of `choose` that keeps some rows. The others count as dropped.
 

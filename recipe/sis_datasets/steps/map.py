@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from ..columns.rows import BadRow, Rows, concat
 from ..describe import name_of
 from ..errors import BadValue, SpecError, TypeConflict
 from ..spec import MapOptions
+from ..traits import StatesTypes
 from . import dropping, results
 from .base import SLICE_SECONDS, Reply, Request, Step
 from .failures import RowFailure, conflict_in, failure_of
@@ -28,13 +29,6 @@ from .values import Lazy, to_python
 REMOVED, DECLARED, MIXED, PICKED = "remove_columns", "map_features", "mixed", "picked"
 SILENT, ANSWERED = "returned None", "returned a dict"
 _ALL_ROWS = 1 << 62
-
-
-@runtime_checkable
-class StatesTypes(Protocol):
-    """A function of ours, which knows the types of what it adds."""
-
-    def _column_types(self) -> Features: ...
 
 
 class MapStep(Step):
