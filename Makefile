@@ -5,6 +5,7 @@ BIN = $(VENV)/bin
 PEERS = $(VENV)-peers
 SCRIPT ?= run
 # lhotse needs torch, whose import would slow other peers down. So its benchmark has an environment of its own.
+# It also imports urllib3 without asking for it.
 WITH_LHOTSE = $(filter speech,$(SCRIPT))
 BENCH = $(VENV)-bench$(if $(WITH_LHOTSE),-lhotse)
 TORCH ?= torch==2.13.0
@@ -60,5 +61,5 @@ $(VENV)/.programs: | $(VENV)/.product
 
 $(BENCH)/.ready: setup.py benchmarks/requirements.txt
 	$(PYTHON) -m venv $(BENCH)
-	$(BENCH)/bin/pip install -q -e . $(if $(WITH_LHOTSE),'$(TORCH)' lhotse,-r benchmarks/requirements.txt)
+	$(BENCH)/bin/pip install -q -e . $(if $(WITH_LHOTSE),'$(TORCH)' lhotse urllib3,-r benchmarks/requirements.txt)
 	touch $@
