@@ -77,7 +77,7 @@ def compare(work: str, rounds: int, only: list[str] | None, against: Path | None
 def plot(results: dict, path: str) -> None:
     import matplotlib.pyplot as plt
 
-    figure, axes = plt.subplots(rows := -(-len(results) // 3), 3, figsize=(11, 2.3 * rows), layout="constrained")
+    figure, axes = plt.subplots(rows := -(-len(results) // 5), 5, figsize=(14, 2.3 * rows), layout="constrained")
     for axis, (work, found) in zip(axes.flat, results.items()):
         colours = ["#2f6fc4" if name == "ours" else "#cfd5dc" if name in WITHOUT_ROWS else "#8792a0" for name in found]
         axis.bar_label(
@@ -86,6 +86,8 @@ def plot(results: dict, path: str) -> None:
         axis.set(title=work, xticks=[], xmargin=0.25)
         axis.invert_yaxis()
         axis.spines[["top", "right", "bottom"]].set_visible(False)
+    for axis in axes.flat[len(results) :]:
+        axis.remove()
     figure.savefig(path, dpi=90)
 
 
@@ -112,7 +114,7 @@ def main() -> None:
             )
             kept.write_text(json.dumps(results))
     if args.plot:
-        plot({work: results[work] for work in WORKS if work in results}, args.plot)
+        plot({work: results[work] for work in WORKS if len(results.get(work, ())) > 1}, args.plot)
     fresh()
 
 

@@ -33,9 +33,7 @@ def test_a_table_of_audio_paths(tmp_path):
 def test_bad_rows(tmp_path):
     files = data.write(tmp_path, {f"{count}.jsonl": '{"n": 1}\n{oops\n' * count for count in (30_000, 300_000)})
     (small, _, _), (large, rows, bad) = (peak_rows_and_bad_rows("json", file) for file in files)
-    assert (
-        rows == bad == 300_000 and large - small < 100
-    )  # MB, for blocks that the small file never fills
+    assert rows == bad == 300_000 and large - small < 100  # MB, for blocks that the small file never fills
 
 
 def test_json_rows_with_fields_of_their_own(tmp_path):
