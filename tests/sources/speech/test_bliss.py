@@ -45,6 +45,13 @@ def test_a_corpus_gives_its_segments_with_inherited_speakers(tmp_path, corpus):
     assert rows[2]["audio"]["bytes"] == (tmp_path / "parts/mono.flac").read_bytes()
 
 
+@pytest.mark.parametrize(("name", "pack"), [("c [1].xml", bytes), ("C.XML.gz", gzip.compress)])
+def test_a_corpus_file_is_recognised_as_path(tmp_path, run, name, pack):
+    record(tmp_path / "mono.flac", 2)
+    (file,) = data.write(tmp_path, {name: pack(PART.encode())})
+    assert data.table_of(run(file) / "dataset")["id"].to_pylist() == ["sub/m/all", "sub/deep/m/1"]
+
+
 def test_a_bad_segment_names_its_line(tmp_path, corpus):
     record(tmp_path / "a.wav")
     segments = ['name="a" end="1"', 'name="a" end="2"', 'name="b" end="x"', 'name="c" end="3"']

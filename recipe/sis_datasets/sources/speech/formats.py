@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import gzip
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -149,10 +150,23 @@ class Bliss(Manifest):
     name = "bliss"
     rules = Rules(labels_mono=True)
 
+    def patterns(self, spec: Spec) -> dict[str, list[str]] | None:
+        if not spec.load_opts.keys() & {"data_files", "data_dir"} and _is_corpus_file(spec.path):
+            return {"train": [join(os.getcwd(), spec.path)]}
+        return super().patterns(spec)
+
     def parse(self, files: list[SourceFile], into: Collector) -> None:
         from . import bliss
 
         bliss.parse(files, into)
+
+
+def _is_corpus_file(path: str) -> bool:
+    if not path.lower().endswith((".xml", ".xml.gz", ".corpus", ".corpus.gz")) or not os.path.isfile(path):
+        return False
+    with suppress(OSError, EOFError), (gzip.open if path.lower().endswith(".gz") else open)(path, "rb") as file:
+        return b"<corpus" in file.read(1 << 14)
+    return False
 
 
 class Lhotse(Manifest):
