@@ -20,7 +20,10 @@ _SHOWN = 300
 
 
 class Description:
-    """Describes values, and notes the functions and callable objects that it meets inside them."""
+    """
+    Describes values, and notes the functions and callable objects that it meets inside them. It asks a value's class
+    what it can do, since a config object may answer to any name.
+    """
 
     def __init__(self) -> None:
         self.code: dict[str, str] = {}
@@ -38,7 +41,7 @@ class Description:
     def _plain(self, value: Any) -> Any:
         if value is None or type(value) in (bool, int, float):
             return value
-        if isinstance(value, str | os.PathLike) or getattr(value, "_sis_path", None) is True:
+        if isinstance(value, str | os.PathLike) or getattr(type(value), "_sis_path", None) is True:
             return public_name(value.get_path() if hasattr(value, "get_path") else _masked(os.fspath(value)))
         if id(value) in self._open or len(self._open) > _DEPTH:
             return "..."
@@ -68,7 +71,7 @@ class Description:
             return name_of(value)
         if isinstance(value, bytes):
             return digest(value)
-        if hasattr(value, "tobytes"):
+        if hasattr(type(value), "tobytes"):
             return digest(value.tobytes())
         return self._instance(value)
 
@@ -124,7 +127,7 @@ class Description:
                         self._note_helper(member)
             if isinstance(value, Versioned):
                 self.versioned.append(value)
-        if hasattr(value, "__sis_state__"):
+        if hasattr(kind, "__sis_state__"):
             state = value.__sis_state__()
         elif slots := getattr(kind, "__slots__", None):
             state = {slot: getattr(value, slot, None) for slot in slots}
@@ -159,7 +162,7 @@ def _is_constant(value: Any) -> bool:
 
 def is_features(value: Any) -> bool:
     """Whether `value` is a `datasets.Features`, without importing `datasets`."""
-    return isinstance(value, dict) and hasattr(value, "arrow_schema")
+    return isinstance(value, dict) and hasattr(type(value), "arrow_schema")
 
 
 def name_of(function: Any) -> str:

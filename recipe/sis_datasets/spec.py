@@ -145,7 +145,8 @@ class Spec:
     @cached_property
     def path_columns(self) -> list[str]:
         """The columns that a function will open as files if they hold text."""
-        return [function.column for function in self.callables if isinstance(function, ReadsAudio)]
+        named = (function.column for function in self.callables if isinstance(function, ReadsAudio))
+        return [name for name in named if isinstance(name, str)]
 
     @cached_property
     def _described(self) -> tuple[dict[str, str], Description]:

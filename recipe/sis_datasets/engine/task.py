@@ -43,7 +43,7 @@ class Job:
     def duration_columns(self) -> list[str]:
         """Those to prefer to the shared rule's: what a function makes, then what the source knows."""
         made = [function.duration_column for function in self.spec.callables if isinstance(function, ReadsAudio)]
-        return [name for name in (*made, self.plan.header.duration_column) if name]
+        return [name for name in (*made, self.plan.header.duration_column) if name and isinstance(name, str)]
 
     def is_news(self, warning: str) -> bool:
         news = warning not in self.said

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -37,7 +37,6 @@ class Reply(NamedTuple):
     seen: Seen = frozenset()
 
 
-@runtime_checkable
 class Step(Protocol):
     """Rows in, rows out. Subclass this and write `__call__`; an instance can stand in a `map_func` list."""
 

@@ -31,7 +31,7 @@ def map_steps(
     def stands_alone(function: Any) -> bool:
         if isinstance(function, Filter):
             return by_calls or only_filters or options.with_indices  # indices count the rows that get through
-        return isinstance(function, Step) or (by_calls and isinstance(function, Loading))
+        return Step in type(function).__mro__ or (by_calls and isinstance(function, Loading))
 
     runs = [(alone, list(run)) for alone, run in groupby(functions, stands_alone)]
     shaping = bool(options.remove_columns or options.features)
