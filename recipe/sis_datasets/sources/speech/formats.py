@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...columns.rows import Rows
-from ...errors import DataError, SpecError
+from ...errors import DataError, SourceError, SpecError
 from ...plan import selection
 from ...plan.found import Found, Item
 from ...plan.listing import join
@@ -18,6 +17,8 @@ from ...plan.patterns import by_split
 from ...spec import Spec
 from ...transport.source import SourceFile, is_remote
 from ..base import Loader, Planning, Reading, Source
+from ..files.compression import open_plain
+from ..items import as_damage
 from . import parts
 from .entries import Rules
 
@@ -164,7 +165,7 @@ class Bliss(Manifest):
 def _is_corpus_file(path: str) -> bool:
     if not path.lower().endswith((".xml", ".xml.gz", ".corpus", ".corpus.gz")) or not os.path.isfile(path):
         return False
-    with suppress(OSError, EOFError), (gzip.open if path.lower().endswith(".gz") else open)(path, "rb") as file:
+    with suppress(DataError, SourceError), as_damage(path), open_plain(path) as file:
         return b"<corpus" in file.read(1 << 14)
     return False
 
