@@ -145,8 +145,17 @@ class Spec:
     @cached_property
     def path_columns(self) -> list[str]:
         """The columns that a function will open as files if they hold text."""
-        named = (function.column for function in self.callables if isinstance(function, ReadsAudio))
-        return [name for name in named if isinstance(name, str)]
+        return self._columns_named(lambda function: function.column)
+
+    @cached_property
+    def duration_columns(self) -> list[str]:
+        """The columns of seconds that a function makes."""
+        return self._columns_named(lambda function: function.duration_column)
+
+    def _columns_named(self, by: Callable[[ReadsAudio], object]) -> list[str]:
+        """A user's object may have these attributes with another meaning."""
+        names = (by(function) for function in self.callables if isinstance(function, ReadsAudio))
+        return [name for name in names if isinstance(name, str)]
 
     @cached_property
     def _described(self) -> tuple[dict[str, str], Description]:

@@ -15,7 +15,7 @@ from ..plan.planfile import Plan
 from ..sources.chunks import Chunker
 from ..sources.feed import SourceFeed
 from ..sources.shaping import Shape
-from ..spec import ReadsAudio, Spec
+from ..spec import Spec
 from ..steps.base import Step
 from ..store.log import Attempt
 from ..store.model import Position, State
@@ -42,8 +42,7 @@ class Job:
     @property
     def duration_columns(self) -> list[str]:
         """Those to prefer to the shared rule's: what a function makes, then what the source knows."""
-        made = [function.duration_column for function in self.spec.callables if isinstance(function, ReadsAudio)]
-        return [name for name in (*made, self.plan.header.duration_column) if name and isinstance(name, str)]
+        return [name for name in (*self.spec.duration_columns, self.plan.header.duration_column) if name]
 
     def is_news(self, warning: str) -> bool:
         news = warning not in self.said
