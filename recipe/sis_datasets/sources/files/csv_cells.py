@@ -152,11 +152,7 @@ def _blank(cells: Cells) -> np.ndarray | None:
 
     blank = np.ones(len(cells.places), bool)
     for column in cells.columns.values():
-        empty, codes = lengths(column) == 0, np.frombuffer(column.buffers()[2] or b" ", np.int8)
-        # No space begins with a visible ASCII character.
-        blank &= empty | (codes.take(buffers.offsets_of(column)[:-1], mode="clip") <= ord(" "))
-        if blank.any():
-            blank &= empty | buffers.unpack(pc.utf8_is_space(column), 1)
+        blank &= (lengths(column) == 0) | buffers.unpack(pc.utf8_is_space(column), 1)
         if not blank.any():
             return None
     return blank

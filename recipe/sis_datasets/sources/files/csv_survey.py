@@ -19,7 +19,7 @@ from .csv_numbers import BOOL, PANDAS_NA, PATTERNS, Column
 from .notes import Notes
 
 _NOTE_SECONDS = 0.25
-_GLIMPSE = 8  # cells, which spare a column of text the tests for numbers
+_GLIMPSE = 8  # cells, which spare a long column of text the tests for numbers
 _GLANCE = 2000  # cells, by which a column of text is told from one of numbers with a stray word
 
 
@@ -125,8 +125,11 @@ def _seen(cells: Cells, index: int, column: Column, before: Seen) -> Seen:
     if not len(filled):
         return Seen()
     # Patterns that earlier cells have ruled out need no test. Which those are depends on timing, but no result does.
-    fits = column.fits(filled.slice(0, _GLIMPSE), PATTERNS) if before.fits is None else set(before.fits)
-    fits = column.fits(filled, fits) if fits else fits
+    fits = set(PATTERNS if before.fits is None else before.fits)
+    if before.fits is None and len(filled) > _GLANCE:
+        fits = column.fits(filled.slice(0, _GLIMPSE), fits)
+    if fits:
+        fits = column.fits(filled, fits)
     if fits - {"not finite"}:
         return Seen(sorted(fits), numbers=0 if "bool" in fits else len(filled))
     glance = filled.slice(0, _GLANCE)
