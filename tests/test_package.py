@@ -17,6 +17,7 @@ SOURCE = data.ROOT / "recipe/sis_datasets"
 LAYERS = [
     "errors redact files console environment garbage traits",
     "describe",
+    "reach",
     "spec",
     "columns",
     "transport store",

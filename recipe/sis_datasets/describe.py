@@ -17,6 +17,7 @@ from .traits import Versioned
 
 _DEPTH = 12
 _SHOWN = 300
+_LONGEST_INT = 14_284  # bits. Python refuses to write more in decimal
 
 
 class Description:
@@ -26,11 +27,14 @@ class Description:
     """
 
     def __init__(self) -> None:
+        # These two are how formats 1 and 2 tell versions of the code apart, so they must never change.
         self.code: dict[str, str] = {}
         self.details: list[str] = []  # what else decides their results: defaults, helpers, constants, tables
         self.bound_defaults: list[Any] = []  # of lambdas and nested functions, which bind values that way
         self.versioned: list[Versioned] = []
         self.callables: list[Any] = []
+        self.met: list[Any] = []  # all functions, classes and modules
+        self.strings: set[str] = set()
         self._helpers: set[types.CodeType] = set()
         self._open: list[int] = []
 
@@ -40,9 +44,11 @@ class Description:
 
     def _plain(self, value: Any) -> Any:
         if value is None or type(value) in (bool, int, float):
-            return value
+            return hex(value) if type(value) is int and value.bit_length() > _LONGEST_INT else value
         if isinstance(value, str | os.PathLike) or getattr(type(value), "_sis_path", None) is True:
-            return public_name(value.get_path() if hasattr(value, "get_path") else _masked(os.fspath(value)))
+            text = value.get_path() if hasattr(value, "get_path") else _masked(os.fspath(value))
+            self.strings.add(text)
+            return public_name(text)
         if id(value) in self._open or len(self._open) > _DEPTH:
             return "..."
         self._open.append(id(value))
@@ -68,6 +74,7 @@ class Description:
         if isinstance(value, types.FunctionType):
             return self._function(value)
         if isinstance(value, type | types.BuiltinFunctionType | types.MethodDescriptorType | types.ModuleType):
+            self.met.append(value)
             return name_of(value)
         if isinstance(value, bytes):
             return digest(value)
@@ -77,7 +84,8 @@ class Description:
 
     def _function(self, function: types.FunctionType) -> Any:
         name = name_of(function)
-        code = digest(_code_text(function.__code__).encode())
+        self.met.append(function)
+        code = digest(code_text(function.__code__).encode())
         fixed: list[Any] = []
         changing: list[Any] = []
         for cell in function.__closure__ or ():
@@ -111,15 +119,16 @@ class Description:
             self._helpers.add(function.__code__)
             defaults = self._plain([function.__defaults__, function.__kwdefaults__])
             self.details.append(
-                json.dumps([name_of(function), digest(_code_text(function.__code__).encode()), defaults])
+                json.dumps([name_of(function), digest(code_text(function.__code__).encode()), defaults])
             )
             self._note_globals(function)
 
     def _instance(self, value: Any) -> Any:
         kind = type(value)
+        self.met.append(kind)
         if callable(value):
             self.callables.append(value)
-            if isinstance(kind.__call__, types.FunctionType) and not _is_ours(kind):
+            if isinstance(kind.__call__, types.FunctionType) and not is_ours(kind):
                 self._function(kind.__call__)
                 for member in vars(kind).values():
                     written = isinstance(member, types.FunctionType) and not member.__name__.startswith("__")
@@ -145,7 +154,7 @@ def _masked(value: Any, key: str = "") -> Any:
     return value
 
 
-def _is_ours(kind: type) -> bool:
+def is_ours(kind: type) -> bool:
     return kind.__module__.removeprefix("recipe.").partition(".")[0] == "sis_datasets"
 
 
@@ -176,10 +185,10 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def _code_text(code: types.CodeType) -> str:
+def code_text(code: types.CodeType) -> str:
     """Line numbers are left out, so that an edit elsewhere in the file is no change."""
     constants = [
-        _code_text(c) if isinstance(c, types.CodeType) else repr(sorted(map(repr, c)) if type(c) is frozenset else c)
+        code_text(c) if isinstance(c, types.CodeType) else repr(sorted(map(repr, c)) if type(c) is frozenset else c)
         for c in code.co_consts
     ]
     return repr((code.co_code, code.co_names, constants))
