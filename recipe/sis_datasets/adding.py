@@ -37,6 +37,7 @@ def add_columns(
     num_proc: int | None = None,
     restart: bool = False,
     redo_old_code: bool = False,
+    keep_old_code: bool = False,
 ) -> dict[int, Path]:
     """
     Make a view of an output that also has the columns which `map_func` returns. Calling it again resumes.
@@ -51,4 +52,5 @@ def add_columns(
     single = len(folders) == 1 and isinstance(dirs, str | os.PathLike) and "_shard_" not in folders[0].name
     options = {"non_hashed_map_opts": non_hashed_map_opts, "on_error": on_error, "max_bad_rows": max_bad_rows}
     spec = adding_spec(folders, None if single else len(folders), map_func, map_opts, **options)
-    return run_here(spec, out, only_buckets, num_proc, restart=restart, redo_old_code=redo_old_code)
+    old_code = {"redo_old_code": redo_old_code, "keep_old_code": keep_old_code}
+    return run_here(spec, out, only_buckets, num_proc, restart=restart, **old_code)

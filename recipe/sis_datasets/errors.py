@@ -6,6 +6,8 @@ from __future__ import annotations
 class SisDatasetsError(Exception):
     """The base of all errors of this package."""
 
+    names_way_on = False  # so that a job adds no advice of its own
+
     def within(self, place: str) -> SisDatasetsError:
         """Put `place` before the message, for callers that know more of the context."""
         self.args = (f"{place}: {self}",)

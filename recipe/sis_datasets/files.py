@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import socket
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+_DRAFT = re.compile(r"\.(draft|[\w-]+\.(jsonl?|table))\.[0-9a-f]{12}")
 
 
 def unique() -> str:
@@ -33,12 +36,24 @@ def write_new(path: Path, parts: Iterable[bytes], *, durable: bool = True) -> No
 
 
 def replace(path: Path, data: bytes, *, durable: bool = True) -> None:
-    draft = path.with_name(f".{path.name}.{unique()}")
-    try:
-        write_new(draft, [data], durable=durable)
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
+    while True:
+        draft = path.with_name(f".{path.name}.{unique()}")
+        try:
+            write_new(draft, [data], durable=durable)
+            with suppress(FileNotFoundError):  # a twin has taken our draft for a leftover
+                return os.replace(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Of any writer, since one on another node cannot be known to be dead."""
+    with suppress(FileNotFoundError):
+        for entry in os.scandir(folder):
+            if entry.name.startswith(".discarded."):
+                shutil.rmtree(entry.path, ignore_errors=True)
+            elif _DRAFT.fullmatch(entry.name) and entry.is_file():
+                Path(entry.path).unlink(missing_ok=True)
 
 
 def replace_json(path: Path, value: Any, *, durable: bool = True) -> None:

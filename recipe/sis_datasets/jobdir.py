@@ -18,6 +18,7 @@ from typing import Any
 from . import files
 
 ARRAY_LIMIT = 1000  # the highest index under Slurm's default MaxArraySize. Marks on disk depend on it
+SETUP = "setup.json"  # in the output: where the job's tasks have found their code
 _ARCHIVE = "finished.tar.gz"
 _RETRIES = 3  # Sisyphus's default MAX_SUBMIT_RETRIES
 
@@ -25,6 +26,34 @@ _RETRIES = 3  # Sisyphus's default MAX_SUBMIT_RETRIES
 def job_of(output: Path) -> Path | None:
     """The job whose `output/` this is."""
     return output.parent if output.name == "output" and (output.parent / "info").is_file() else None
+
+
+def consumers(job: Path, paths: Collection[str]) -> list[Path]:
+    """The jobs of this setup that have started, and that have one of these paths of the job's output as an input."""
+    job, work = job.resolve(), _work_of(job)
+    ours = re.compile(rf"/{re.escape(job.name)}/output/*($|({'|'.join(map(re.escape, paths))})(/|$))")
+    found = []
+    for parent, folders, names in os.walk(work, followlinks=True):
+        if "info" not in names:
+            continue
+        folders.clear()
+        if ".cleared." in os.path.basename(parent) or not any(n.startswith(("log.", "finished")) for n in names):
+            continue
+        lines = Path(parent, "info").read_text(errors="replace").splitlines()
+        inputs = (line.removeprefix("INPUT:").strip() for line in lines if line.startswith("INPUT:"))
+        if any(ours.search(path) or ours.search(real := os.path.realpath(path)) or real == str(job) for path in inputs):
+            found.append(Path(parent))
+    return sorted(found)
+
+
+def _work_of(job: Path) -> Path:
+    """A job lies below the path of its class's module, which is another for a user's subclass."""
+    job, setup = job.resolve(), files.read_json(job / "output" / SETUP) or {}
+    named = Path(setup.get("folder", "."), setup.get("work", "work")).resolve()
+    if job.is_relative_to(named):
+        return named
+    ours = next((parent.parent for parent in job.parents if parent.name == "sis_datasets"), None)
+    return ours or next((parent for parent in job.parents if parent.name == "work"), job.parent.parent)
 
 
 def recovery_hint(job: Path | str) -> str:

@@ -21,6 +21,7 @@ def prepare(
     num_proc: int | None = None,
     restart: bool = False,
     redo_old_code: bool = False,
+    keep_old_code: bool = False,
     **job_arguments: Any,
 ) -> dict[int, Path]:
     """
@@ -33,11 +34,13 @@ def prepare(
     :param num_proc: the worker processes; by default one per CPU
     :param restart: discard earlier work, of `only_buckets` if given
     :param redo_old_code: make the rows again that came from an earlier version of the functions
+    :param keep_old_code: keep those rows, until the next edit
     :param job_arguments: those of `TransformAndMapHuggingFaceDatasetJob`
     :return: each prepared bucket's folder
     """
     spec = make_spec(path, name, **job_arguments)
-    return run_here(spec, out, only_buckets, num_proc, restart=restart, redo_old_code=redo_old_code)
+    old_code = {"redo_old_code": redo_old_code, "keep_old_code": keep_old_code}
+    return run_here(spec, out, only_buckets, num_proc, restart=restart, **old_code)
 
 
 def run_here(
@@ -47,7 +50,7 @@ def run_here(
     num_proc: int | None,
     *,
     restart: bool,
-    redo_old_code: bool,
+    **old_code: bool,
 ) -> dict[int, Path]:
     check_count("num_proc", num_proc)
     chosen = None if only_buckets is None else list(dict.fromkeys(only_buckets))
@@ -55,20 +58,28 @@ def run_here(
         raise SpecError(f"there is no bucket {wrong[0]!r}: they run from 0 to {spec.buckets - 1}")
 
     with without_collection():
-        from .engine import job, planning
+        from .engine import job, planning, validity
         from .engine.bucket import disk_errors
+        from .plan.planfile import read_plan
         from .store import layout
 
     root = Path(os.path.abspath(os.path.expanduser(out)))
-    if restart:
-        with disk_errors(root):
+    starts_anew = restart and chosen is None
+    is_rerun = not starts_anew and (root / layout.STATS).exists()
+    with disk_errors(root):
+        if is_rerun and (plan := read_plan(root)):
+            validity.check_options(plan, spec)
+            validity.check_listing(spec, plan)
+        if restart:
             planning.restart(spec, root, chosen)
-    rerun = not (restart and chosen is None) and (root / layout.PLAN).exists()
-    plan = job.make_plan(spec, root, redo_old_code=redo_old_code)
-    if rerun:
-        planning.tell_of_new_files(spec, plan)
-    buckets = range(spec.buckets) if chosen is None else chosen
-    job.run(spec, plan, buckets, job.workers_for(spec, num_proc), redo_old_code=redo_old_code)
-    if all(layout.is_finished(plan.folder(bucket)) for bucket in range(spec.buckets)):
-        job.finish(plan)
-    return {bucket: plan.folder(bucket) for bucket in buckets}
+    this = job.start(spec, root, chosen, job.workers_for(spec, num_proc), **old_code)
+    buckets, folders = (
+        range(spec.buckets) if chosen is None else chosen,
+        list(map(this.plan.folder, range(spec.buckets))),
+    )
+    if this.redo_old_code or not all(map(layout.is_finished, folders)):
+        job.check_finished_ones(this, buckets)
+    job.run(this, buckets)
+    if all(map(layout.is_finished, folders)):
+        job.finish(this, is_rerun=is_rerun)
+    return {bucket: folders[bucket] for bucket in buckets}

@@ -8,10 +8,11 @@ from collections.abc import Callable, Mapping, Set
 from dataclasses import astuple, dataclass, field, fields
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 from .describe import Description, digest, is_features
 from .errors import SpecError
+from .reach import Reach
 from .traits import Selects
 
 DEFAULT_SHARD_BYTES = 500_000_000
@@ -98,14 +99,6 @@ class MapOptions:
         return self.batched and (self.batch_size is None or self.drop_last_batch)
 
 
-@runtime_checkable
-class ReadsAudio(Protocol):
-    """A function such as `Transcode`."""
-
-    column: str
-    duration_column: str | None
-
-
 @dataclass(frozen=True, repr=False)  # it may hold signed URLs, and Sisyphus prints variables with a traceback
 class Spec:
     path: str
@@ -145,16 +138,16 @@ class Spec:
     @cached_property
     def path_columns(self) -> list[str]:
         """The columns that a function will open as files if they hold text."""
-        return self._columns_named(lambda function: function.column)
+        return self._columns_named("column")
 
     @cached_property
     def duration_columns(self) -> list[str]:
         """The columns of seconds that a function makes."""
-        return self._columns_named(lambda function: function.duration_column)
+        return self._columns_named("duration_column")
 
-    def _columns_named(self, by: Callable[[ReadsAudio], object]) -> list[str]:
-        """A user's object may have these attributes with another meaning."""
-        names = (by(function) for function in self.callables if isinstance(function, ReadsAudio))
+    def _columns_named(self, attribute: str) -> list[str]:
+        """As `Transcode` has them. A user's object may have such an attribute with another meaning."""
+        names = (getattr(function, attribute, None) for function in self.callables)
         return [name for name in names if isinstance(name, str)]
 
     @cached_property
@@ -198,16 +191,32 @@ class Spec:
         return self._described[1].code
 
     @cached_property
-    def code_details(self) -> dict[str, str]:
-        """For the transforms, and for all other functions: a digest that also holds defaults, helpers and tables."""
+    def _roles(self) -> dict[str, Description]:
+        """The transforms, and all other functions."""
         others = self.map_funcs, self.map_opts, self.unhashed_map_opts, self.load_opts.get("features")
-        details = {}
-        for role, value in {"transform": self.transforms, "map_func": others}.items():
-            description = Description()
-            description.text(value)
-            tables = [each._version() for each in description.versioned]
-            details[role] = digest(repr([sorted(set(description.details)), tables]).encode())
-        return details
+        roles = {"transform": Description(), "map_func": Description()}
+        roles["transform"].text(self.transforms)
+        roles["map_func"].text(others)
+        return roles
+
+    @cached_property
+    def code_details(self) -> dict[str, str]:
+        """By role, the digest by which format 2 knows the code."""
+        return {
+            role: digest(repr([sorted(set(found.details)), [each._version() for each in found.versioned]]).encode())
+            for role, found in self._roles.items()
+        }
+
+    @cached_property
+    def reach(self) -> dict[str, Reach]:
+        """By role, all that the functions use of the user's own code."""
+        found = {role: Reach() for role in self._roles}
+        removed = set() if callable(self.map_opts) else set(self.map_options().remove_columns)
+        for role, description in self._roles.items():
+            found[role].add(description.met)
+            found[role].versioned += description.versioned
+            found[role].strings |= description.strings - removed if found[role].parts else set()
+        return found
 
     @property
     def stages_bucket(self) -> bool:

@@ -15,7 +15,12 @@ class Versioned(ABC):
     """Its results also depend on something outside it, as those of a `Lookup` on its table."""
 
     @abstractmethod
-    def _version(self) -> Any: ...
+    def _version(self) -> Any:
+        """As format 2 has recorded it."""
+
+    @abstractmethod
+    def _tables(self, access: Any, avoid: str) -> list[tuple[str, list[Any]]]:
+        """Each table's name, and the `FileVersion` of each of its files. No wildcard enters the folder `avoid`."""
 
 
 class Prepares(ABC):

@@ -201,13 +201,14 @@ def test_a_restart_never_deletes_its_own_source_or_a_strangers_folder(tmp_path, 
         run(out / "dataset", out=tmp_path / "theirs", restart=True)
 
 
-def test_changed_code_keeps_what_is_committed_and_records_both_versions(tmp_path):
+def test_kept_code_leaves_what_is_committed_and_records_both_versions(tmp_path):
     files, out = data.numbered_parquet(tmp_path), tmp_path / "out"
     arguments = [*data.parquet_command(files, out), "--map", "mine:f", "--max-shard-size", 3000]
     (tmp_path / "mine.py").write_text("def f(row):\n    return {'v': 1 // (row['id'] < 60)}")
     data.cli(*arguments, status=1, cwd=tmp_path)
     (tmp_path / "mine.py").write_text("def f(row):\n    return {'v': 2}")
-    assert "the code of mine.f has changed" in data.cli(*arguments, cwd=tmp_path)
+    assert "the code has changed (mine.f)" in data.cli(*arguments, status=1, cwd=tmp_path)
+    data.cli(*arguments, "--keep-old-code", cwd=tmp_path)
     values, code = (
         list(open_dataset(out)["v"]),
         json.loads((out / "dataset" / "manifest.json").read_text())["notes"]["code"],

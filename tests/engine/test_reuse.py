@@ -128,7 +128,7 @@ def test_other_options_and_other_code_are_refused_with_the_difference(tmp_path, 
     with pytest.raises(SpecError, match="map_func was .*derived.* and is now .*logged"):
         run("parquet", files, map_func=functions.logged, reuse=old)
     monkeypatch.setattr(derived, "__code__", repeated.__code__)
-    with pytest.raises(SpecError, match="the code of .*derived has changed"):
+    with pytest.raises(SpecError, match="the code has changed .*derived"):
         run("parquet", files, map_func=derived, reuse=old)
 
 

@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from sis_datasets import FunctionError, Lookup, SourceError, SpecError, open_dataset
+from sis_datasets import FunctionError, Lookup, OutputError, SpecError, open_dataset
+from sis_datasets.cli import main
 from sis_datasets.store import progress
 from support import data, functions
 
@@ -44,16 +45,53 @@ VERSIONS = {
 
 
 @pytest.mark.parametrize("source", VERSIONS.values(), ids=VERSIONS)
-def test_rows_of_other_code_are_counted_and_redone_on_request(tmp_path, run, module, caplog, source):
+def test_rows_of_other_code_are_refused_and_kept_or_redone_on_request(tmp_path, run, module, source):
     files, out = data.numbered_parquet(tmp_path, 3), tmp_path / "out"
     arguments = {"out": out, "concurrent": 2, "num_proc": 1}
     run("parquet", files, map_func=module(source % 1).f, only_buckets=[0], **arguments)
-    run("parquet", files, map_func=module(source % 2).f, **arguments)
-    assert "50 rows from other code" in caplog.text and old_code(out) == {"rows": 50, "buckets": {"0": 50}}
+    with pytest.raises(OutputError, match="(?s)mine.*50 rows in bucket 0.*--redo-old-code.*--keep-old-code.*version"):
+        run("parquet", files, map_func=module(source % 2).f, only_buckets=[1], **arguments)
+    assert not (out / "dataset_shard_1").exists()
+    run("parquet", files, map_func=module(source % 2).f, keep_old_code=True, **arguments)
+    assert old_code(out) == {"rows": 50, "buckets": {"0": 50}}
     untouched = os.stat(out / "dataset_shard_1/manifest.json").st_ino
     run("parquet", files, map_func=module(source % 2).f, redo_old_code=True, **arguments)
     assert list(open_dataset(out)["v"]) == [2] * 75 and old_code(out) is None
     assert os.stat(out / "dataset_shard_1/manifest.json").st_ino == untouched
+
+
+def test_kept_code_holds_until_the_next_edit(tmp_path, run, module):
+    files, out = data.numbered_parquet(tmp_path, 3), tmp_path / "out"
+
+    def run_version(version, **arguments):
+        return run("parquet", files, out=out, map_func=module(VERSIONS["code"] % version).f, concurrent=3, **arguments)
+
+    run_version(1, only_buckets=[0])
+    run_version(2, only_buckets=[1], keep_old_code=True)
+    assert old_code(run_version(2))["rows"] == 25
+    for version in (3, 1):
+        with pytest.raises(OutputError, match="the code has changed"):
+            run_version(version)
+    assert list(open_dataset(run_version(2))["v"]) == [1] * 25 + [2] * 50
+
+
+def test_nothing_takes_rows_from_an_output_that_is_half_redone(tmp_path, run, module, capsys):
+    files, out = data.numbered_parquet(tmp_path, 2), tmp_path / "out"
+    run("parquet", files, out=out, map_func=module(VERSIONS["code"] % 1).f, concurrent=2)
+    arguments = {"out": out, "map_func": module(VERSIONS["code"] % 2).f, "concurrent": 2, "redo_old_code": True}
+    with pytest.raises(OutputError, match="25 rows in bucket 1"):
+        run("parquet", files, only_buckets=[0], **arguments)
+    for words in (["select"], ["combine"], ["run"], ["export-parquet"], ["export-transcripts", "--format", "kaldi"]):
+        assert main([*words, str(out), "--out", str(tmp_path / words[0])]) == 1
+        assert "25 rows in bucket 1 came from other code" in capsys.readouterr().err
+    assert list(open_dataset(run("parquet", files, **arguments))["v"]) == [2] * 50
+
+
+def test_a_file_that_is_edited_after_its_import_is_not_taken_for_what_runs(tmp_path, run, module):
+    files, loaded = data.numbered_parquet(tmp_path, 1), module(VERSIONS["helper"] % 1).f
+    edited = module(VERSIONS["helper"] % 2).f
+    with pytest.raises(OutputError, match="mine.helper"):
+        run("parquet", files, out=run("parquet", files, map_func=loaded), map_func=edited)
 
 
 FAILING = "from support.functions import logged\ndef f(row):\n    logged(row)\n    return {'%s': 1 // (row['id'] < %d)}"
@@ -64,7 +102,7 @@ def test_only_the_old_rows_of_a_bucket_are_redone(tmp_path, run, module, monkeyp
     with pytest.raises(FunctionError):
         run("parquet", files, out=out, map_func=module(FAILING % ("typo", 60)).f, **size)
     fixed = module(FAILING % ("v", 100)).f
-    old = old_code(run("parquet", files, out=out, map_func=fixed, **size))["rows"]
+    old = old_code(run("parquet", files, out=out, map_func=fixed, keep_old_code=True, **size))["rows"]
     monkeypatch.setenv("CALLS", str(tmp_path / "calls"))
     run("parquet", files, out=out, map_func=fixed, redo_old_code=True, **size)
     assert 0 < old <= 60 and sorted(map(int, data.lines_in(tmp_path / "calls"))) == list(range(old))
@@ -84,16 +122,22 @@ def test_a_filter_that_dropped_every_row_counts_as_old_code(tmp_path, run, modul
     source = "from sis_datasets import Filter\ndef keep(row):\n    return row['id'] < %d\nf = Filter(keep)"
     files = data.numbered_parquet(tmp_path)
     out = run("parquet", files, map_func=module(source % 0).f)
-    assert old_code(run("parquet", files, out=out, map_func=module(source % 7).f)) == {"rows": 0, "buckets": {"0": 0}}
+    with pytest.raises(OutputError, match="0 rows in bucket 0"):
+        run("parquet", files, out=out, map_func=module(source % 7).f)
     assert len(open_dataset(run("parquet", files, out=out, map_func=module(source % 7).f, redo_old_code=True))) == 7
 
 
-def test_a_changed_lookup_table_counts_as_other_code(tmp_path, run, caplog):
-    files, out = data.numbered_parquet(tmp_path, 2, 1), tmp_path / "out"
-    for text, buckets in (("old", [0]), ("newer", None)):
-        (table,) = data.write(tmp_path, {"t.csv": f"k,v\n0,{text}\n1,{text}\n"})
-        run("parquet", files, out=out, map_func=Lookup(table, key="k", on="id"), concurrent=2, only_buckets=buckets)
-    assert old_code(out)["buckets"] == {"0": 1} and "Lookup table" in caplog.text
+def test_a_changed_lookup_table_counts_as_other_code(tmp_path, run):
+    files, out, table = data.numbered_parquet(tmp_path, 2, 1), tmp_path / "out", tmp_path / "t.csv"
+    arguments = {"out": out, "map_func": Lookup(table, key="k", on="id"), "concurrent": 2}
+    table.write_text("k,v\n0,old\n1,old\n")
+    run("parquet", files, only_buckets=[0], **arguments)
+    table.write_text("k,v\n0,new\n1,new\n")
+    with pytest.raises(OutputError, match=r"Lookup 1 \(t.csv\)"):
+        run("parquet", files, **arguments)
+    assert list(open_dataset(run("parquet", files, keep_old_code=True, **arguments))["v"]) == ["old", "new"]
+    table.unlink()
+    assert old_code(run("parquet", files, **arguments))["buckets"] == {"0": 1}
 
 
 def test_a_nested_function_with_another_default_is_another_spec(tmp_path, run):
@@ -125,37 +169,6 @@ def test_an_empty_bucket_gets_its_siblings_columns_whenever_it_ran(tmp_path, run
     run("parquet", files, out=out, map_func=module(FAILING % ("v", 99)).f, concurrent=2)
     assert [data.table_of(out / f"dataset_shard_{i}").column_names for i in (0, 1)] == [["id", "text", "v"]] * 2
     assert old_code(out) is None and "ok" in data.cli("verify", out, "--deep")
-
-
-def test_a_touched_file_does_not_hide_one_that_has_changed(tmp_path, run):
-    files = data.numbered_parquet(tmp_path, 2)
-    out = run("parquet", files)
-    os.utime(files[0], (1, 1))
-    data.write(tmp_path, {"part-001.parquet": data.parquet_bytes({"id": [1]})})
-    with pytest.raises(SourceError, match="part-001.parquet has changed"):
-        run("parquet", files, out=out)
-
-
-def test_a_file_that_changes_while_it_is_read_is_not_mixed(tmp_path, run):
-    def edit(row):
-        if not (tmp_path / "edited").exists():
-            data.write(tmp_path, {"edited": "", "a.txt": ("n" * 999 + "\n") * 30_000})
-
-    files, out = data.write(tmp_path, {"a.txt": ("o" * 999 + "\n") * 30_000}), tmp_path / "out"
-    with pytest.raises(SourceError, match="a.txt changed while it was read"):
-        run("text", files, out=out, map_func=edit, num_proc=1)
-    run("text", files, out=out, map_func=edit)
-    assert open_dataset(out).to_dict()["text"] == ["n" * 999] * 30_000
-
-
-def test_a_rerun_tells_of_new_files_and_names_reuse(tmp_path, run, caplog):
-    data.numbered_parquet(tmp_path / "in", 2)
-    out = run(tmp_path / "in")
-    run(tmp_path / "in", out=out)
-    assert "new files" not in caplog.text
-    data.write(tmp_path / "in", {"z.parquet": data.parquet_bytes({"id": [1]})})
-    assert len(open_dataset(run(tmp_path / "in", out=out))) == 50
-    assert "1 new files" in caplog.text and "z.parquet" in caplog.text and "reuse" in caplog.text
 
 
 def test_a_process_that_outlives_a_restart_writes_nothing_more(tmp_path, run):

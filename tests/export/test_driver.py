@@ -93,10 +93,11 @@ def test_changed_rows_or_options_never_mix_with_an_earlier_export(tmp_path, corp
     for source, other in ((corpus, True), (changed, False), (fewer, False)):
         second = unbroken(name, source, tmp_path / "x", other)
         command(*words(name, corpus, tmp_path / "x"))
-        first, replaces = tree(tmp_path / "x"), name == "transcripts"
-        command(*words(name, source, tmp_path / "x", other), status=0 if replaces else 1)
-        assert tree(tmp_path / "x") == (second if replaces else first)
-        assert replaces or "other rows or with other options" in capsys.readouterr().err
+        first = tree(tmp_path / "x")
+        command(*words(name, source, tmp_path / "x", other), status=1)
+        assert tree(tmp_path / "x") == first and "or restart" in capsys.readouterr().err
+        command(*words(name, source, tmp_path / "x", other), "--restart")
+        assert tree(tmp_path / "x") == second
         shutil.rmtree(tmp_path / "x")
 
 
@@ -106,6 +107,17 @@ def test_the_drafts_of_a_killed_export_are_gone_after_another(tmp_path, corpus, 
     killed(lambda: command(*words(name, corpus, tmp_path / "x", True)), 2)
     command(*words(name, corpus, tmp_path / "x"))
     assert tree(tmp_path / "x") == expected
+
+
+@each_export
+def test_no_export_succeeds_while_one_of_its_files_is_missing(tmp_path, corpus, name):
+    expected = unbroken(name, corpus, tmp_path / "x")
+    command(*words(name, corpus, tmp_path / "x"))
+    for kind in {path.suffix: path for path in sorted((tmp_path / "x").rglob("*.*")) if path.is_file()}.values():
+        if kind.name != "README.md":  # without its card, a folder of shards is not known to be ours
+            kind.unlink()
+            command(*words(name, corpus, tmp_path / "x"))
+            assert tree(tmp_path / "x") == expected
 
 
 def test_buckets_that_are_exported_one_by_one_must_agree(tmp_path, corpus):

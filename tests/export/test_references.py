@@ -31,7 +31,7 @@ def segmented(tmp_path_factory):
 
 
 def text_of(source, tmp_path, format, **options):
-    return export_transcripts(source, out=tmp_path / "file", format=format, **options).read_text()
+    return export_transcripts(source, out=tmp_path / "file", format=format, restart=True, **options).read_text()
 
 
 def segments_in(path):

@@ -159,7 +159,7 @@ def test_a_call_gives_what_the_incumbent_gives(call, corpus, tmp_path):
     ).values()
 
     assert_same(datasets.load_from_disk(str(folder)), datasets.load_from_disk(str(tmp_path / "theirs")))
-    assert not list(folder.glob(".*"))
+    assert {path.name for path in folder.glob(".*")} <= {".block-hashes"}
 
 
 def test_num_shards_cuts_equal_runs_of_rows(corpus, run):

@@ -46,14 +46,17 @@ def test_mixed_audio_gets_a_warning(tmp_path, caplog, other, words):
     assert (f"mixed {words}" in caplog.text) == bool(other)
 
 
-def test_combines_into_one_place_replace_each_other_whole(tmp_path, caplog):
+def test_combines_into_one_place_replace_each_other_whole_and_only_on_request(tmp_path):
     outputs = [corpus(tmp_path / name, name=name, concurrent=count) for name, count in (("a", 2), ("b", 4))]
     place = combine(outputs[0], tmp_path / "place/all")
     (place / "README").write_text("mine")
-    combine(outputs[1], place)
-    assert ids_of(place) == ids_of(outputs[1]) and (place / "README").exists() and "replaced" in caplog.text
+    with pytest.raises(OutputError, match="holds other rows.*restart"):
+        combine(outputs[1], place)
+    assert ids_of(combine(outputs[0], place)) == ids_of(outputs[0])
+    combine(outputs[1], place, restart=True)
+    assert ids_of(place) == ids_of(outputs[1]) and (place / "README").exists()
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda out: combine(out, place), outputs * 6))
+        list(pool.map(lambda out: combine(out, place, restart=True), outputs * 6))
     assert ids_of(place) in map(ids_of, outputs) and verify(place, deep=True).ok
     assert os.listdir(place.parent) == ["all"]
     with pytest.raises(SpecError, match="Choose another folder"):

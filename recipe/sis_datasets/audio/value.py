@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,11 +15,24 @@ import numpy as np
 from ..columns.build import Media
 from ..columns.features import AUDIO, Feature
 from ..errors import BadValue
+from ..store.versions import FileVersion, digest_of, look_at
 
 if TYPE_CHECKING:  # the codecs are imported on first use, so that a run without audio never waits for them
     from .clip import Clip
 
 _MARGIN_SECONDS = 0.1  # of context for the resampler's filter
+_opened: list[FileVersion] | None = None
+
+
+@contextmanager
+def noting_files() -> Iterator[list[FileVersion]]:
+    """The files that values are read from meanwhile. A function may have put their paths together."""
+    global _opened
+    _opened = []
+    try:
+        yield _opened
+    finally:
+        _opened = None
 
 
 class Sound(NamedTuple):
@@ -88,7 +102,12 @@ class AudioValue(Media):
         if self["bytes"] is not None:
             return self["bytes"]
         try:
-            return Path(self["path"]).read_bytes()
+            if _opened is not None:
+                _opened.append(look_at(os.path.abspath(self["path"])))
+            data = Path(self["path"]).read_bytes()
+            if _opened:
+                _opened[-1] = _opened[-1]._replace(digest=digest_of([data]))
+            return data
         except (FileNotFoundError, IsADirectoryError, TypeError):
             raise BadValue(f"the audio has no bytes, and its path {self['path']!r} is not a file") from None
 

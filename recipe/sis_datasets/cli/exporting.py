@@ -25,6 +25,7 @@ def add_commands(commands: Any) -> None:
     joining.add_argument("dir", nargs="+", metavar="DIR", help="an output folder, a job's folder, or buckets")
     joining.add_argument("--out", type=Path, required=True, metavar="DIR")
     joining.add_argument("--split", metavar="S", help="only this one, as a Dataset")
+    joining.add_argument("--restart", action="store_true", help="replace other combined rows")
 
     hdf = _command(commands, "hdf", export_hdf, "DIR")
     hdf.add_argument("--column", metavar="C", help="audio, or numbers with up to two axes (default: the audio)")
@@ -58,6 +59,7 @@ def _command(
     parser.add_argument("dirs", nargs="+", metavar="DIR", help="any output, a job's folder or a save_to_disk folder")
     parser.add_argument("--out", required=True, metavar=out, type=str if "URL" in out else _local)
     parser.add_argument("--split", metavar="S")
+    parser.add_argument("--restart", action="store_true", help="replace another export")
     for role in roles:
         parser.add_argument(f"--{role}-column", metavar="C", help=f"default: {_DEFAULTS[role]}")
     return parser
@@ -91,7 +93,7 @@ def combine(args: argparse.Namespace) -> None:
     """Link all buckets into one load_from_disk folder"""
     from ..views.combine import combine
 
-    print(combine(args.dir, args.out, args.split))
+    print(combine(args.dir, args.out, args.split, restart=args.restart))
 
 
 def export_hdf(args: argparse.Namespace) -> None:

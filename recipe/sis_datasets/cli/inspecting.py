@@ -13,6 +13,7 @@ from typing import Any
 from .. import files, jobdir
 from ..console import size_text, time_text
 from .common import command, json_object, natural, print_json, printable, table
+from .running import add_old_code_arguments
 
 _SHOWN_BAD_ROWS, _SHOWN_CHARS, _WATCH_SECONDS = 20, 2000, 2
 
@@ -26,7 +27,7 @@ def add_commands(commands: Any) -> None:
     parser = command(commands, "resume", resume)
     parser.add_argument("job", type=Path, metavar="JOB_DIR")
     parser.add_argument("--from", type=Path, dest="cleared", metavar="JOB.cleared.0001", help="adopt this job's work")
-    parser.add_argument("--redo-old-code", action="store_true", help="make rows from earlier code again")
+    add_old_code_arguments(parser)
 
     checking, peeking = (
         command(commands, "verify", verify, json_flag=True),
@@ -115,8 +116,8 @@ def _status_text(report: dict[str, Any]) -> str:
             lines.append(
                 printable(f"  bucket {row['bucket']}: {row['file']}, {row['position']}{key}: {row['error'][:300]}")
             )
-    if warning := old_code.warning(report):
-        lines.append(f"\n{warning}")
+    if remarks := old_code.remarks(report):
+        lines += ["", *map(printable, remarks)]
     if report["states"]["failed"] and report["job"]:
         lines.append("\n" + jobdir.recovery_hint(report["job"]))
     return "\n".join(lines)
@@ -124,23 +125,27 @@ def _status_text(report: dict[str, Any]) -> str:
 
 def resume(args: argparse.Namespace) -> None:
     """Let the Sisyphus manager go on with a job's failed buckets"""
-    from ..diagnose.resume import adopt, old_code_notes, redo_old_code, resume
+    from ..diagnose.resume import adopt, keep_old_code, old_code_notes, redo_old_code, resume
 
     job = args.job.absolute()
     if args.cleared:
         print(f"Adopted the work of the buckets {adopt(job, args.cleared.absolute())}.")
     is_set_up = not args.cleared or (job / "info").exists()
     redone = redo_old_code(job) if args.redo_old_code else []
+    kept = keep_old_code(job) if args.keep_old_code else {}
     failed = resume(job) if is_set_up else []
     for task, task_id in failed:
         print(f"Cleared the error mark of {f'bucket {task_id - 1}' if task == 'run' else f'the task {task}'}.")
     if redone:
         print(f"The buckets {redone} will make their rows from other code again, and keep the others.")
+    elif kept:
+        print(f"{sum(kept.values()):,} rows stay as they are, until the next edit.")
     elif is_set_up:
         for note in old_code_notes(job):
             print(note)
     changed = failed or redone or args.cleared
-    print("Start the manager, if it is not running." if changed else "No task is marked as failed.")
+    start = "Start the manager anew." if redone else "Start the manager, if it is not running."
+    print(start if changed else "No task is marked as failed.")
 
 
 def verify(args: argparse.Namespace) -> int:

@@ -43,12 +43,18 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--bucket", type=natural, nargs="+", action="extend", metavar="I", help="only these buckets")
     parser.add_argument("--num-proc", type=int, metavar="P", help="worker processes (default: one per CPU)")
     parser.add_argument("--restart", action="store_true", help="discard earlier work")
-    parser.add_argument("--redo-old-code", action="store_true", help="make the rows of earlier code again")
+    add_old_code_arguments(parser)
+
+
+def add_old_code_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--redo-old-code", action="store_true", help="make the rows of earlier code again")
+    add("--keep-old-code", action="store_true", help="keep the rows of earlier code, until the next edit")
 
 
 def run_arguments(args: argparse.Namespace) -> dict[str, Any]:
     return {"only_buckets": args.bucket} | {
-        key: vars(args)[key] for key in ("out", "num_proc", "restart", "redo_old_code")
+        key: vars(args)[key] for key in ("out", "num_proc", "restart", "redo_old_code", "keep_old_code")
     }
 
 
@@ -170,7 +176,7 @@ def run(args: argparse.Namespace) -> None:
 
 def plan(args: argparse.Namespace) -> None:
     """Count files and bytes by split and bucket, and write nothing"""
-    from ..engine.planning import find_sources
+    from ..engine.listing import find_sources
     from ..plan.summary import summarise
 
     spec = make_spec(args.path, args.name, **_job_arguments(args))

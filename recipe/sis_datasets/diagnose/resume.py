@@ -6,15 +6,17 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from .. import files, jobdir
-from ..engine import code, current
+from ..engine import reloading
+from ..engine.validity import code, refusals
 from ..errors import OutputError, SpecError
 from ..plan.planfile import ADOPTED, Plan, difference, read_plan
 from ..sources.base import local_stamp
 from ..store import layout, progress
-from ..store.output import find_output
+from ..store.output import Output, find_output
 from ..transport.source import is_remote
 from .status import old_code
 
@@ -43,33 +45,68 @@ def resume(job: Path) -> list[tuple[str, int]]:
 
 
 def redo_old_code(job: Path) -> list[int]:
-    """Only a task knows the code as it is now, so each bucket with rows gets one that compares. Returns those."""
+    """Have the manager run the buckets with rows of other code again, and return them."""
     job = _job_at(job)
+    output, _, rows = _old_rows(job)
+    if not output or not rows:
+        return []
+    _refuse_running(output.buckets.values())
+    if started := jobdir.consumers(job, [layout.STATS, *(output.buckets[bucket].name for bucket in rows)]):
+        raise OutputError(
+            "".join(
+                [f"These jobs have started on the rows of {job}, and would keep them:", *(f"\n  {j}" for j in started)]
+            )
+            + "\nGive the job another `version` instead. That makes it anew, and all jobs that depend on it"
+        )
+    for bucket in rows:  # first, since the manager hands a bucket with these files to any new job
+        for name in (layout.DATASET_DICT, layout.STATE):
+            (output.buckets[bucket] / name).unlink(missing_ok=True)
+    (output.root / layout.STATS).unlink(missing_ok=True)
+    (output.root / layout.KEEP_MARK).unlink(missing_ok=True)
+    if latest := code.latest(output.root):
+        code.remember(output.root, replace(latest, kept=False))
+    (output.root / layout.REDO_MARK).touch()
+    jobdir.reopen(job, rows)
+    return list(rows)
+
+
+def keep_old_code(job: Path) -> dict[int, int]:
+    """Let the rows of other code stay until the next edit, and return them by bucket."""
+    output, current, rows = _old_rows(_job_at(job))
+    if not output or not rows:
+        return {}
+    (output.root / layout.REDO_MARK).unlink(missing_ok=True)
+    if isinstance(current, str):  # the first task records its code
+        (output.root / layout.KEEP_MARK).touch()
+        return rows
+    code.remember(output.root, replace(current, kept=True))
+    if stats := files.read_json(output.root / layout.STATS):
+        files.replace_json(output.root / layout.STATS, {**stats, "old_code": code.counted(rows)})
+    return rows
+
+
+def _old_rows(job: Path) -> tuple[Output | None, code.Latest | str, dict[int, int]]:
+    """If the job's code cannot be loaded here, why not, and all rows that any code has made."""
     output = find_output(job)
-    buckets = list(old_code.made_rows(output)) if output else []
-    if output and buckets:
-        _refuse_running(output.buckets.values())
-        (output.root / code.REDO_MARK).touch()
-        (output.root / layout.STATS).unlink(missing_ok=True)
-        jobdir.reopen(job, buckets)
-    return buckets
+    made = old_code.made_rows(output) if output else {}
+    if not output or not made:
+        return output, "", {}
+    current = reloading.code_of(job)
+    return output, current, made if isinstance(current, str) else current.old_rows_by_bucket(old_code.states(output))
 
 
 def old_code_notes(job: Path) -> Iterator[str]:
     """Which rows came from other code than the job has now."""
-    output = find_output(job)
-    made = old_code.made_rows(output) if output else {}
-    if not output or not made:
+    output, current, rows = _old_rows(_job_at(job))
+    if not output or not rows:
         return
-    failure = current.refresh(_job_at(job))
-    old = old_code.old_rows(output)
-    if old:
-        yield f"{'As of the latest run, ' if failure else ''}{old_code.sentence(old)}"
-    if failure:
-        yield f"The job's functions cannot be loaded here ({failure})."
-        yield f"If you have changed them since they last ran, {old_code.sentence(made)}"
-    if old or failure:
-        yield "Such rows stay, unless you add --redo-old-code."
+    if isinstance(current, str):
+        yield f"The job's functions cannot be loaded here ({current})."
+        yield f"If you have changed them since they last ran, {old_code.sentence(rows)}"
+    else:
+        yield old_code.sentence(rows)
+    if isinstance(current, str) or not (current.kept or (output.root / layout.REDO_MARK).exists()):
+        yield f"No task goes on with such rows. {refusals.code_ways(output.root)}"
 
 
 def adopt(job: Path, cleared: Path) -> list[int]:

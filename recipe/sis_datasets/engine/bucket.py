@@ -12,16 +12,18 @@ from pathlib import Path
 
 from .. import files
 from ..errors import OutputError, SisDatasetsError
+from ..sources.outputs.stored import check_whole
 from ..sources.shaping import Shape
 from ..store import layout, manifest, progress
 from ..store.log import Attempt, TakenOver
 from ..store.model import State
-from . import budget, code, rewinding, sealing, validity
-from .planning import client_for
+from . import budget, rewinding, sealing, validity
+from .listing import client_for
 from .reporter import Reporter
 from .reuse import set_aside
 from .route import fill
 from .task import Job, Task
+from .validity import code
 
 log = logging.getLogger("sis_datasets")
 
@@ -62,7 +64,7 @@ def _work(job: Job, bucket: int, attempt: Attempt) -> None:
             items, shape = job.plan.files(bucket), Shape.of(job.spec, job.plan, job.workers.processes)
             validity.check_plan_stands(job.plan)  # so these are its items
             attempt.sweep()
-            verdict = validity.judge(job, bucket, items, attempt.state)
+            verdict = validity.judge(job, bucket, items, attempt)
             if verdict.old_code:
                 return set_aside(attempt.folder)
             rewinding.apply(attempt, verdict)
@@ -106,11 +108,11 @@ def _if_it_stands(job: Job, bucket: int) -> State | None:
         return None
     verdict = validity.judge_finished(job, bucket, state)
     if verdict == validity.Verdict():
-        manifest.check_sizes(folder, state)
+        check_whole(folder, state)
         return state
     validity.check_plan_stands(job.plan)  # or it is we who are out of date
     (job.plan.root / layout.STATS).unlink(missing_ok=True)
-    if verdict.old_code and code.latest(job.plan.root) not in (None, code.of(job.spec)):
+    if verdict.old_code and (latest := code.latest(job.plan.root)) and job.code.differences(latest.code):
         raise OutputError("a run with newer code has started meanwhile, so this one stops")
     (set_aside if verdict.old_code else files.discard)(folder)
     return None

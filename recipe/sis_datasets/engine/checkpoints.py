@@ -8,9 +8,12 @@ import time
 from typing import Any
 
 from .. import files
+from ..store import records
+from ..store.model import FILES
 from ..store.writer import TrackWriter
 from .flow import Flow, Saved, Slice
 from .task import COMMIT_SECONDS, Pass, Task
+from .validity import reads
 
 log = logging.getLogger("sis_datasets")
 _MAX_PENDING = 5000  # entries in memory
@@ -21,6 +24,12 @@ class Checkpoints:
         self._task, self._one, self._writer, self._track = task, one, writer, writer.track
         self.saved = self._load()
         self._due, self._committed = time.monotonic() + task.interval, self._summary(self.saved)
+        cursor = self._track.at.cursor
+        if one.source and cursor.row:
+            known = reads.reads_in(records.with_splits(task.attempt.entries(FILES))).get(one.split, {})
+            url = one.source.url_of(cursor.file)
+            if any(version.url == url and version.digest for version in known.get(cursor.file, ())):
+                task.witnesses[one.split].already_hashed.add(cursor.file)
         if self._track.shards:
             task.attempt.commit()  # frees the old copy of the open shard
 
@@ -57,8 +66,8 @@ class Checkpoints:
         notes, source, split = self._task.state.notes, self._one.source, self._one.split
         if source:
             notes.versions = {**notes.versions, split: source.open_versions()}
-            if stamps := dict(source.chunker.stamps):
-                notes.stamps = {**notes.stamps, split: notes.stamps.get(split, {}) | stamps}
+        if noted := self._task.witnesses[split].drain():
+            self._track.entries[FILES].pending.append(reads.entry_of(noted))
         self._task.commit()
         if source:
             source.committed(self._track.at.cursor)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..audio.value import noting_files
 from ..columns.rows import Rows
 from ..errors import FunctionError
 from ..steps.base import Reply, Request, Step
@@ -27,7 +28,9 @@ class Crew:
 
     def _serve(self, message: tuple[int, Request], rank: int) -> Reply:
         step, request = message
-        return self.steps[step].run(request._replace(duration_columns=self._duration_columns), rank)
+        with noting_files() as opened:
+            reply = self.steps[step].run(request._replace(duration_columns=self._duration_columns), rank)
+        return reply._replace(opened=tuple(opened))
 
     def close(self) -> None:
         if self._pool:
@@ -64,4 +67,5 @@ class Crew:
         if not any(rows.bad for rows, _ in halves):
             return Reply(None, 0, failure)
         (first, a), (second, b) = halves
-        return Reply(self.steps[step].joined([first, second]), count, None, a.dropped + b.dropped, a.seen | b.seen)
+        rows = self.steps[step].joined([first, second])
+        return Reply(rows, count, None, a.dropped + b.dropped, a.seen | b.seen, a.opened + b.opened)

@@ -22,6 +22,7 @@ from ..sources.units import Unit
 from ..steps.base import SLICE_SECONDS, Reply, Request, Step
 from ..steps.dropping import Dropped
 from ..steps.failures import RowFailure, conflict_in
+from ..store.versions import FileVersion
 from .crew import Crew
 
 _AIMED_SECONDS = 0.2  # for one slice
@@ -35,6 +36,7 @@ class Slice(NamedTuple):
     rows: Rows
     dropped: tuple[Dropped, ...] = ()
     seen: frozenset[tuple[str, str]] = frozenset()
+    opened: tuple[FileVersion, ...] = ()
 
 
 Saved = dict[Any, list[dict[int, Slice]]]  # by unit, by step, and by first input row
@@ -255,7 +257,7 @@ class Flow:
     def _record(self, passage: Passage, start: int, stop: int, reply: Reply) -> None:
         reached = start + reply.consumed
         if reply.rows is not None and reply.consumed:
-            passage.slices[passage.step][start] = Slice(reached, reply.rows, reply.dropped, reply.seen)
+            passage.slices[passage.step][start] = Slice(reached, reply.rows, reply.dropped, reply.seen, reply.opened)
             passage.left -= reply.consumed
             self._seen |= reply.seen
             self._rows_done += reply.consumed if passage.step == len(self._steps) - 1 else 0

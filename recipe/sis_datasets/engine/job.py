@@ -2,43 +2,29 @@
 
 from __future__ import annotations
 
-import logging
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from .. import files
 from ..console import size_text
-from ..errors import OutputError
-from ..plan.planfile import Plan
+from ..errors import OutputError, SpecError
+from ..sources.outputs.stored import check_whole
 from ..spec import Spec
 from ..store import layout, manifest, totals
+from ..store.model import State
 from ..traits import Prepares
 from ..transport.pace import stagger
-from . import code, planning, validity
+from . import planning, validity
 from .bucket import disk_errors, run_bucket
 from .crew import Workers
 from .empty_buckets import give_siblings_columns
 from .names import check_all_seen
 from .reuse import check_reusable
 from .task import Job
+from .validity import code, refusals
 from .workers import granted_cpus
-
-log = logging.getLogger("sis_datasets")
-
-
-def make_plan(spec: Spec, root: Path, *, redo_old_code: bool = False) -> Plan:
-    current = code.of(spec)  # taken before any function can change its own state
-    with disk_errors(root):
-        check_reusable(spec, root)
-        plan = planning.ensure_plan(spec, root)
-        if spec.code or spec.callables:
-            code.remember(root, current)
-        finished = all(layout.is_finished(plan.folder(bucket)) for bucket in range(spec.buckets))
-        for function in spec.callables if not finished or redo_old_code or (root / code.REDO_MARK).exists() else ():
-            if isinstance(function, Prepares):
-                function._get_ready(root / layout.SHARED, spec.access)
-    return plan
 
 
 def workers_for(spec: Spec, num_proc: int | None = None, cpus: int | None = None, gpus: int = 0) -> Workers:
@@ -47,8 +33,68 @@ def workers_for(spec: Spec, num_proc: int | None = None, cpus: int | None = None
     return Workers(count, max(cpus // count, 1))
 
 
-def run(spec: Spec, plan: Plan, buckets: Sequence[int], workers: Workers, *, redo_old_code: bool = False) -> None:
-    job = Job(spec, plan, workers, redo_old_code or (plan.root / code.REDO_MARK).exists())
+def start(
+    spec: Spec,
+    root: Path,
+    buckets: Sequence[int] | None = None,
+    workers: Workers | None = None,
+    *,
+    redo_old_code: bool = False,
+    keep_old_code: bool = False,
+) -> Job:
+    """
+    Make or read the plan, and refuse all that can be refused before a row is made.
+
+    :param buckets: those that will be run. With None all, and then everything is looked at
+    """
+    if redo_old_code and keep_old_code:
+        raise SpecError("redo_old_code and keep_old_code rule each other out")
+    with disk_errors(root):
+        # The marks first, since whoever removes one has recorded the choice by then.
+        redo_unfinished, keep = (root / layout.REDO_MARK).exists(), (root / layout.KEEP_MARK).exists()
+        current, is_new = code.of(spec, root), not (root / layout.PLAN).exists()
+        if keep or keep_old_code or redo_old_code:
+            current = replace(current, kept=not redo_old_code)
+        check_reusable(spec, root, current)
+        plan = planning.ensure_plan(spec, root)
+        if not is_new:
+            plan = planning.current_plan(spec, plan, buckets)
+        validity.check_parents(plan, None if is_new else buckets)
+        job = Job(spec, plan, workers or workers_for(spec), current, redo_old_code, redo_unfinished, is_new)
+        if spec.code or spec.callables:
+            _accept_code(job, buckets)
+        if keep:
+            (root / layout.KEEP_MARK).unlink(missing_ok=True)
+    return job
+
+
+def _accept_code(job: Job, buckets: Sequence[int] | None) -> None:
+    """Only the first task after an edit looks at all buckets."""
+    root, latest = job.plan.root, code.latest(job.plan.root)
+    is_edited = not latest or bool(job.code.differences(latest.code))
+    states = {} if job.is_new else validity.states_of(job.plan, None if is_edited else buckets)
+    if job.redo_unfinished:
+        states = {bucket: state for bucket, state in states.items() if layout.is_finished(job.plan.folder(bucket))}
+    if not job.redo_old_code:
+        validity.check_code(root, job.code, states)
+    elif job.code.old_rows_by_bucket(states):
+        (root / layout.STATS).unlink(missing_ok=True)
+    code.remember(root, job.code)
+
+
+def get_ready(job: Job) -> None:
+    """Build what the functions share, unless no row is left to make."""
+    plan = job.plan
+    if job.redo_old_code or not all(layout.is_finished(plan.folder(bucket)) for bucket in range(job.spec.buckets)):
+        with disk_errors(plan.root):
+            for function in job.spec.callables:
+                if isinstance(function, Prepares):
+                    function._get_ready(plan.root / layout.SHARED, job.spec.access)
+
+
+def run(job: Job, buckets: Sequence[int]) -> None:
+    plan = job.plan
+    get_ready(job)
     stagger(min(buckets, default=0))
     for bucket in buckets:
         before = manifest.read_manifest(plan.folder(bucket)) if layout.is_finished(plan.folder(bucket)) else None
@@ -61,25 +107,53 @@ def run(spec: Spec, plan: Plan, buckets: Sequence[int], workers: Workers, *, red
         sys.stderr.flush()
 
 
-def finish(plan: Plan) -> None:
-    """Check every bucket's seal, and write the totals."""
+def check_finished_ones(job: Job, buckets: Sequence[int]) -> None:
+    """Before a rerun works on other buckets, or says that these are done."""
+    finished = [bucket for bucket in buckets if layout.is_finished(job.plan.folder(bucket))]
+    states = validity.states_of(job.plan, finished)
+    staying = {b: state for b, state in states.items() if not job.redo_old_code or job.code.old_rows(state) is None}
+    validity.check_files(job.plan, staying, job.spec)
+
+
+def finish(job: Job, *, is_rerun: bool = False) -> None:
+    """
+    The last check, after which the totals say that the output is of one piece.
+
+    :param is_rerun: the output was finished before this run
+    """
+    plan = job.plan
     validity.check_plan_stands(plan)
-    states = {}
-    for bucket in range(plan.header.concurrent or 1):
-        folder = plan.folder(bucket)
-        state = manifest.read_manifest(folder) if layout.is_finished(folder) else None
-        if not state or validity.is_of_other_plan(plan, state):
-            raise OutputError(f"bucket {bucket}: {folder} is not finished under this plan. Run it")
-        manifest.check_sizes(folder, state)
-        states[bucket] = state
+    states = {bucket: _finished_state(job, bucket) for bucket in range(job.spec.buckets)}
     check_all_seen(list(states.values()))
-    old = code.old_rows_by_bucket(states, code.latest(plan.root))
+    validity.check_code(plan.root, job.code, states)
+    # What this process has listed and fetched a moment ago need not be asked for again.
+    if not job.is_new and (reason := validity.why_plan_is_old(job.spec, plan, None, remote=True)):
+        raise refusals.out_of_date(plan.root, reason)
+    validity.check_files(plan, states, None if job.is_new else job.spec, gone=is_rerun)
     with disk_errors(plan.root):
         give_siblings_columns(plan, states)
         stats = totals.of_output(states)
-        if old:
-            stats["old_code"] = {"rows": sum(old.values()), "buckets": {str(b): rows for b, rows in old.items()}}
+        if old := job.code.old_rows_by_bucket(states):
+            stats["old_code"] = code.counted(old)
         files.replace_json(plan.root / layout.STATS, stats)
-        (plan.root / code.REDO_MARK).unlink(missing_ok=True)
-        for name in (layout.SHARED, layout.OLD_CODE):
-            files.discard(plan.root / name)
+        (plan.root / layout.REDO_MARK).unlink(missing_ok=True)
+        _sweep(job)
+
+
+def _finished_state(job: Job, bucket: int) -> State:
+    folder = job.plan.folder(bucket)
+    state = manifest.read_manifest(folder) if layout.is_finished(folder) else None
+    if not state or validity.is_of_other_plan(job.plan, state):
+        raise OutputError(f"bucket {bucket}: {folder} is not finished under this plan. Run it")
+    check_whole(folder, state)
+    return state
+
+
+def _sweep(job: Job) -> None:
+    """What killed tries have left, on whichever node."""
+    root = job.plan.root
+    files.discard(root / layout.SHARED, root / layout.OLD_CODE)
+    (root / layout.CLAIM).unlink(missing_ok=True)
+    for folder in (root, root / layout.TABLES, root / layout.TOUCHED, *map(job.plan.folder, range(job.spec.buckets))):
+        files.remove_drafts(folder)
+    files.discard(root / layout.TABLES / layout.NOTES)

@@ -19,11 +19,11 @@ from ..steps.dropping import Dropped
 from ..steps.map import MIXED, PICKED
 from ..store.entries import Entry
 from ..store.model import Cursor
-from . import code
 from .earlier import Group, group_of
 from .flow import Passage
 from .reuse import Recalled, Reuse, reuse_for, why_not
 from .task import Pass, Task
+from .validity import code
 
 
 class Settled(NamedTuple):
@@ -47,7 +47,7 @@ class Ledger:
         self._task, self._one, self._parts = task, one, dict[Cursor, _Parts]()
         self._reuse = reuse_for(task, one) if recording else None
         self._recording = recording and not why_not(task, one)
-        self._tag = code.tag(code.of(task.spec))
+        self._tag = code.tag(task.job.code.code)
 
     def units(self, start: Cursor, stop: Cursor | None = None) -> Generator[Unit, None, None]:
         """With `stop`, no file is fetched before its rows are asked for."""

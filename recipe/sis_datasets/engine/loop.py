@@ -68,7 +68,10 @@ def _loop(
                 result = outcome.result_of(task, one, passage, track.at, track.features, ledger)
                 _note_place(task, one, result)
                 whole = False
-                writer.append(embed.loaded(result.rows, task.client), result.after)
+                witness = task.witnesses[one.split]
+                for version in (version for done in passage.done for version in done.opened):
+                    witness.note_other(version)
+                writer.append(embed.loaded(result.rows, task.client, witness), result.after)
                 outcome.record(task, one, track, result)
                 whole = True
                 _report(task, one, writer, passage.unit.fraction)

@@ -9,7 +9,7 @@ from ..columns.rows import Rows
 from ..steps import embed
 from ..store.model import Position
 from ..store.writer import TrackWriter
-from . import code, outcome
+from . import outcome
 from .flow import Flow
 from .ledger import Ledger
 from .loop import writer_for
@@ -55,10 +55,10 @@ def _made_again(task: Task, one: Pass, writer: TrackWriter, index: int) -> bool:
     new = writer.track.shards[index]
     if new.digest == old.digest:
         return True
-    # A function that is not deterministic gives other bytes for the same rows. So would other code or sources.
+    # A function that is not deterministic gives other bytes for the same rows. So would other code that was kept.
     same_rows = new.rows == old.rows and at.rows_out == old.end.rows_out and at.rows_in <= old.end.rows_in
-    same_code = all(code.is_same(version, code.of(task.spec)) for version in task.state.notes.code)
-    accepted = bool(same_rows and same_code and one.steps and one.source and not one.source.chunker.stamps)
+    same_code = not task.job.code.what_changed(task.state)
+    accepted = bool(same_rows and same_code and one.steps and one.source)
     if accepted:
         log.warning("%s was made again from the same rows, but its bytes differ", old.file)
     return accepted

@@ -33,10 +33,12 @@ from ..steps.map import MapStep
 from ..store import layout
 from ..store.model import OUT, SOURCE, Cursor
 from ..store.output import Watcher, open_output
-from . import code
+from ..store.versions import ANY_ITEM, FileVersion
+from ..transport.source import is_remote
 from .earlier import EarlierSplit, Group, UnitRecord
 from .task import Pass, Task
-from .validity import changed_options
+from .validity import changed_options, code, reads, refusals
+from .validity.today import Today
 
 log = logging.getLogger("sis_datasets")
 
@@ -63,20 +65,25 @@ def _earlier_buckets(spec: Spec) -> Iterator[tuple[Plan, int, Path]]:
         yield from ((plan, number, folder) for number, folder in output.buckets.items())
 
 
-def check_reusable(spec: Spec, root: Path) -> None:
+def check_reusable(spec: Spec, root: Path, current: code.Latest) -> None:
     """Refuse an earlier output of other options or code."""
     if (root / layout.STATS).exists():
         return  # the earlier output may be gone by now
-    current = code.of(spec)
     for plan, _, folder in _earlier_buckets(spec):
         if plan.root == root.resolve():
             raise SpecError(f"reuse names {root} itself. Prepare into a new folder")
         if changed := changed_options(plan.header, spec, _MAY_DIFFER):
             raise SpecError(f"reuse: {plan.root} was prepared with other options: {changed}")
-        state = Watcher(folder).state()
-        if code.old_rows(state, current) is not None:
-            old = next(version for version in state.notes.code if not code.is_same(version, current))
-            raise SpecError(f"reuse: {code.what_changed(old, current)} has changed since {folder} was prepared")
+        state, judging = Watcher(folder).state(), _judging(current, plan)
+        if judging.old_rows(state) is not None:
+            names = refusals.some(judging.what_changed(state))
+            raise SpecError(f"reuse: the code has changed ({names}) since {folder} was prepared. Leave reuse out")
+
+
+def _judging(current: code.Latest, earlier: Plan) -> code.Latest:
+    """Today's code, with what the earlier output knows of its own."""
+    theirs = code.latest(earlier.root)
+    return replace(current, met=[*(theirs.met if theirs else ()), *current.met])
 
 
 def why_not(task: Task, one: Pass) -> str | None:
@@ -129,6 +136,7 @@ class _Known(NamedTuple):
     earlier: EarlierSplit
     group: Group
     unit: UnitRecord
+    format: int  # of its plan
 
 
 class Reuse:
@@ -136,7 +144,10 @@ class Reuse:
 
     def __init__(self, task: Task, one: Pass, feed: SourceFeed, buckets: list[tuple[Plan, int, Path]]) -> None:
         self._task, self._one, self._feed, self._source = task, one, feed, feed.shape.source
-        self._tag = code.tag(code.of(task.spec))
+        self._witness, self._today = task.witnesses[one.split], Today(client=task.client)
+        self._reads = lru_cache(None)(reads.reads_of)
+        self._shared_files = lru_cache(None)(self._take_shared_files)
+        self._tags: dict[Path, set[str]] = {}  # by earlier bucket, those of today's code
         self._known: dict[Cursor, _Known] = {}
         self._reading: tuple[int, Iterator[list[Chunk]]] | None = None
         self._afresh: Counter[str] = Counter()
@@ -153,12 +164,42 @@ class Reuse:
 
     def _key(self, item: Item) -> object:
         """A tar's rows hold its URL, whose length counts in their size."""
+        if self._is_local_file(item):  # whatever its time, since its hash decides
+            return item.url, *(item.extra or {}).get("range", ())
         where = (item.name, len(item.url) if self._source.has_members else 0) if item.checksum else item.url
         return where, item.size, item.stamp
 
+    def _is_local_file(self, item: Item) -> bool:
+        return bool(self._source.file_of(item)) and not is_remote(item.url)
+
+    def _still(self, files: list[FileVersion], item: Item | None = None) -> list[FileVersion] | None:
+        """Their versions today, if all have the bytes that they had."""
+        found = []
+        for then in files:
+            is_listed = item and then.url == item.url and is_remote(item.url)
+            now = FileVersion(*item[:3]) if item and is_listed else self._today.version(then.url)
+            if not now or (now.size is None) != (then.size is None) or self._today.differs(then, now):
+                return None
+            found.append(now._replace(digest=then.digest, spans=then.spans))
+        return found
+
+    def _take_shared_files(self, folder: Path, split: str) -> bool:
+        """Whether those that any of the bucket's rows may have needed are unchanged."""
+        found = self._still(self._reads(folder).get(split, {}).get(ANY_ITEM, []))
+        for version in found or ():
+            self._witness.note_other(version)
+        return found is not None
+
+    def _files_of(self, item: Item, old: Item, earlier: EarlierSplit) -> list[FileVersion] | None:
+        """None if any has changed since the earlier run has read it."""
+        files = self._reads(earlier.folder).get(earlier.split, {}).get(old.number, [])
+        if all(version.url != old.url for version in files):  # formats 1 and 2 know only sizes and times
+            replaced = str(old.number) in earlier.state.notes.stamps.get(earlier.split, {})
+            if replaced or self._source.stamp(item) not in (None, [old.size, old.stamp]):
+                return None
+        return self._still(files, item) if self._shared_files(earlier.folder, earlier.split) else None
+
     def _on_record(self, item: Item) -> list[_Known] | None:
-        if self._source.stamp(item) not in (None, [item.size, item.stamp]):
-            return None
         shape, content = self._feed.shape, None
         for plan, folder, split, old in reversed(self._candidates.get(self._key(item), ())):
             content = content or self._source.content(item, self._task.job.plan.header.options, shape.tables)
@@ -167,14 +208,18 @@ class Reuse:
                 continue
             if (folder, split) not in self._earlier:
                 self._earlier[folder, split] = EarlierSplit(folder, Watcher(folder).state(), split)
+                self._tags[folder] = _judging(self._task.job.code, plan).tags_in(self._earlier[folder, split].state)
             earlier = self._earlier[folder, split]
             track = earlier.state.tracks.get(OUT + split)
             whole = track and (track.done or track.at.cursor.names) and all(s.state != "void" for s in track.shards)
-            replaced = str(old.number) in earlier.state.notes.stamps.get(split, {})
-            groups = earlier.groups_of(old.number) if whole and not replaced else None
-            if groups and all(group.features is not None for group, _ in groups):
+            groups = earlier.groups_of(old.number) if whole else None
+            if not groups or any(group.features is None for group, _ in groups):
+                continue
+            if (files := self._files_of(item, old, earlier)) is not None:
                 self._restated.discard(item.number)
-                return [_Known(item, old, earlier, group, unit) for group, unit in groups]
+                for version in files:
+                    self._witness.note(item.number, version)
+                return [_Known(item, old, earlier, group, unit, plan.header.format) for group, unit in groups]
         return None
 
     def groups(self, at: Cursor) -> Iterator[list[Chunk]]:
@@ -234,19 +279,19 @@ class Reuse:
 
     def _recall(self, known: _Known, context: Features, neighbours: int) -> Recalled | str:
         """The group's result, or why a fresh run might give another."""
-        item, old, earlier, group, unit = known
+        item, old, earlier, group, unit, _ = known
         steps, shift = self._one.steps, (item.number - old.number) << ROW_BITS
         first = (old.number << ROW_BITS) + group.start
         end = (old.number + 1) << ROW_BITS if group.end is None else (old.number << ROW_BITS) + group.end
         bad = tuple(
             replace(b, place=b.place + shift) for b in earlier.bad.get(old.number, ()) if first <= b.place < end
         )
-        if unit.code != self._tag:
+        if unit.code not in self._tags[earlier.folder]:
             return "they came from other code"
         if bad and not self._task.spec.skip_bad_rows:
             return "some were bad rows"
-        if self._has_paths(group.features or {}):
-            return "their media are files of their own, which may have changed"
+        if known.format < 3 and self._has_paths(group.features or {}):
+            return "their media are files of their own, of which release 0.2.0 kept no record"
         if steps and group.rows and not same(unit.context, context):
             return "their neighbours now give the functions other columns"
         if len({name.lower() for name in context}) < len(context):

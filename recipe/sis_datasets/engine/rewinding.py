@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from .. import files
+from ..store.entries import Entries
 from ..store.log import Attempt
-from ..store.model import BAD, SOURCE, State, Track
+from ..store.model import BAD, FILES, SOURCE, State, Track
 from ..store.notes import Notes
 from ..store.reader import ShardReader
-from .validity import Verdict
+from .validity import Verdict, reads
 
 
 def apply(attempt: Attempt, verdict: Verdict) -> None:
@@ -17,6 +18,8 @@ def apply(attempt: Attempt, verdict: Verdict) -> None:
     if verdict.from_start:
         return to_start(state)
     notes = state.notes
+    for split, item in verdict.reads.items():
+        _forget_reads(attempt, split, item)
     for name, count in verdict.shards_to_keep.items():
         state.tracks[name] = _up_to(attempt, name, count)
     if verdict.transform:
@@ -39,6 +42,14 @@ def to_start(state: State) -> None:
     state.notes = Notes(generation=files.unique(), staged=old.staged, replaced=old.replaced, history=old.history)
 
 
+def _forget_reads(attempt: Attempt, split: str, first: int) -> None:
+    name = reads.first_track(attempt.state, split)
+    entries = (entry for owner, entry in attempt.entries(FILES) if owner == name)
+    kept = [file for entry in entries for file in entry["files"] if file[0] < first]
+    if name:
+        attempt.state.tracks[name].entries[FILES] = Entries(pending=[{"files": kept}])
+
+
 def _of_begun_items(state: State, split: str) -> dict[str, list[object]]:
     tracks = (track for name, track in state.tracks.items() if name.partition("/")[2] == split)
     cursor = next(tracks, Track()).at.cursor
@@ -50,8 +61,8 @@ def _up_to(attempt: Attempt, name: str, count: int) -> Track:
     track = attempt.state.tracks[name]
     if not count:
         return Track()
-    at, entries = track.shards[count].start, {}
-    for kind, listed in track.entries.items():
+    at, entries = track.shards[count].start, dict(track.entries)
+    for kind, listed in (pair for pair in track.entries.items() if pair[0] != FILES):
         before = (entry for owner, entry in attempt.entries(kind) if owner == name and entry["rows_in"] <= at.rows_in)
         entries[kind] = listed.first(at.bad if kind == BAD else sum(1 for _ in before))
     with ShardReader(attempt.folder / track.shards[count - 1].file) as reader:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from ..steps.dropping import duration_column
-from ..store import manifest, records
+from ..store import blocks, manifest, records
 from ..store.log import Attempt
 from ..store.model import DROPPED, ENTRY_KINDS, UNITS
-from . import code
 from .names import check_all_seen
 from .task import Task
 
@@ -15,7 +14,9 @@ def begin(task: Task) -> None:
     notes, header = task.state.notes, task.job.plan.header
     if notes.repaired:
         return
-    code.begin(task.state, code.of(task.spec))
+    task.job.code.begin(task.state)
+    for name in records.NAMES.values():  # of a finished bucket that starts again
+        (task.attempt.folder / name).unlink(missing_ok=True)
     notes.plan, notes.parents = header.id, header.parents
     notes.view = task.shape.source.view(task.items, task.spec, task.attempt.folder)
 
@@ -30,6 +31,8 @@ def seal(task: Task) -> None:
         notes.duration_column = next(
             filter(None, columns), task.job.plan.header.duration_column if notes.view else None
         )
+        kinds = (kind for kind in ENTRY_KINDS if any(track.entries[kind] for track in state.tracks.values()))
+        notes.record_files = [records.NAMES[kind] for kind in kinds]
         notes.dropped, notes.reused, notes.history = _dropped(task), _reused(task), task.reporter.history()
     notes.sealed = True
     task.attempt.commit()
@@ -59,4 +62,7 @@ def _reused(task: Task) -> dict[str, list[int]]:
 def publish(attempt: Attempt) -> None:
     for kind in () if attempt.state.notes.repaired else ENTRY_KINDS:
         records.write(attempt.folder, kind, records.with_splits(attempt.entries(kind)))
+    blocks.keep_only(
+        attempt.folder, {shard.digest for track in attempt.state.splits.values() for shard in track.shards}
+    )
     manifest.publish(attempt.folder, attempt.state)

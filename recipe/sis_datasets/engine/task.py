@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from ..plan.planfile import Plan
 from ..sources.chunks import Chunker
 from ..sources.feed import SourceFeed
 from ..sources.shaping import Shape
+from ..sources.witness import Witness
 from ..spec import Spec
 from ..steps.base import Step
 from ..store.log import Attempt
@@ -23,6 +25,8 @@ from ..transport.client import Client
 from .crew import Crew, Workers
 from .reporter import Reporter
 from .staged import StagedFeed
+from .validity import replanning
+from .validity.code import Latest
 
 # Commits come soon at first, so that even a short attempt gets somewhere.
 FIRST_COMMIT_SECONDS, COMMIT_SECONDS = 0.5, 15.0
@@ -35,7 +39,10 @@ class Job:
     spec: Spec
     plan: Plan
     workers: Workers
+    code: Latest
     redo_old_code: bool = False
+    redo_unfinished: bool = False  # as `resume` asks, which has withdrawn the buckets that it means
+    is_new: bool = False  # this process has made the plan
     may_skip: bool = True  # whether the user can turn on_error='skip' on for these rows
     said: set[str] = field(default_factory=set)  # the warnings that were given
 
@@ -63,6 +70,7 @@ class Task:
     shape: Shape
     interval: float = field(default_factory=lambda: FIRST_COMMIT_SECONDS)  # until the next commit
     reads_early: bool = True  # until a download has had to take bytes back
+    witnesses: dict[str, Witness] = field(default_factory=lambda: defaultdict(Witness))  # by split
 
     @property
     def spec(self) -> Spec:
@@ -81,6 +89,8 @@ class Task:
         folder = f"{'spool' if items is None else 'probe'}-{list(self.items).index(split)}"
         chunker = Chunker(self.shape, self.client, self.attempt.store / folder, self.attempt.claimed)
         chunker.versions = dict(self.state.notes.versions.get(split, {}) if items is None else {})
+        chunker.witness = self.witnesses[split] if items is None else None
+        chunker.confirmed = replanning.confirmed(self.job.plan)
         return SourceFeed(chunker, self.items[split] if items is None else items)
 
     @contextmanager

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import datasets
@@ -24,7 +25,7 @@ from ..steps.failures import is_rows_fault
 from ..store.layout import SPLIT_NAME
 from ..store.manifest import fingerprint_of
 from ..store.model import SOURCE, Position, Track
-from ..store.reader import places_of
+from ..store.reader import Damage, ShardReader, places_of
 from ..store.writer import TrackWriter, batch_limit
 from . import rewinding
 from .staged import StagedFeed, keys_in
@@ -62,6 +63,7 @@ class WholeBucket:
         for split, track in self._sources.items():
             links = [self._folder / f"staged-{shard.digest}.arrow" for shard in track.shards]
             for shard, link in zip(track.shards, links):
+                _check(self._attempt.folder / shard.file)
                 link.unlink(missing_ok=True)
                 link.symlink_to(os.path.relpath(self._attempt.folder / shard.file, self._folder))
             fingerprint = fingerprint_of(shard.digest for shard in track.shards)
@@ -164,6 +166,16 @@ class WholeBucket:
             )
             feeds[split] = feed, origin
         return feeds
+
+
+def _check(shard: Path) -> None:
+    """`datasets` maps it without a look at its hashes."""
+    try:
+        with ShardReader(shard) as reader:
+            for slot in reader.slots():
+                reader.batch(slot)
+    except Damage as error:
+        raise error.within(f"{shard} is damaged, so restart its bucket") from None
 
 
 def _rows_of(dataset: datasets.Dataset, places: np.ndarray | None) -> Callable[[int, int], Rows]:

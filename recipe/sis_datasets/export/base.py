@@ -91,6 +91,14 @@ class Exporter(Protocol):
         """With a `suffix`: the `Part.identity` that a finished part holds."""
         return None
 
+    def is_whole(self, path: Path) -> bool:
+        """Whether all files are there that a finished part refers to."""
+        return True
+
+    def clear(self, out: Path) -> None:
+        """For a restart: remove what an export has written besides the parts and the joined file."""
+        return None
+
     def is_empty(self, path: Path) -> bool:
         """Whether this is the part that release 0.1.0 wrote for a bucket without rows."""
         return False

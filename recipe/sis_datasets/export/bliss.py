@@ -21,6 +21,7 @@ from xml.sax.saxutils import escape, quoteattr
 
 from .. import files
 from ..errors import DataError, SpecError
+from ..sources.files.parallel import threaded_where_slow
 from ..sources.outputs.stored import Stored, buckets_of
 from .base import BucketPart, Chunk, Exporter
 from .clips import encoded, extension, file_stem
@@ -30,6 +31,7 @@ from .transcripts import gzipped, lines_of
 
 log = logging.getLogger("sis_datasets")
 CORPUS, AUDIO = "corpus.xml.gz", "audio"
+_CLIP_FOLDERS = "bucket_*-" + "[0-9a-f]" * 16
 _FOLDER_FILES, _THREADS = 2000, 8
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _GENDERS = {"m": "male", "f": "female", "male_masculine": "male", "female_feminine": "female"}
@@ -41,10 +43,11 @@ def export_bliss(
     out: str | os.PathLike[str],
     split: str | None = None,
     buckets: Sequence[int] | None = None,
+    restart: bool = False,
     **options: Any,
 ) -> Path | None:
     """Returns the corpus file, once all buckets are exported. The `options` are those of `ExportBlissJob`."""
-    written = Export(Bliss(**options), buckets_of(dirs), Path(out).absolute(), split).run(buckets)
+    written = Export(Bliss(**options), buckets_of(dirs), Path(out).absolute(), split, restart).run(buckets)
     return next(iter(written), None)
 
 
@@ -82,12 +85,21 @@ class Bliss(Columns, Exporter):
     def identity_of(self, path: Path) -> str | None:
         return next(lines_of([path]), b"").decode(errors="replace").strip()
 
+    def is_whole(self, path: Path) -> bool:
+        clips = (json.loads(line)[-1] for line in lines_of([path]) if line.startswith(b"["))
+        return all(threaded_where_slow(os.path.exists, (path.parent / clip for clip in clips)))
+
+    def clear(self, out: Path) -> None:
+        for path in out.glob("bucket_*.jsonl"):
+            path.unlink()
+        files.discard(*(out / AUDIO).glob(_CLIP_FOLDERS))
+
     def join(self, out: Path, parts: list[Path], lacking: list[int]) -> Iterator[bytes] | None:
         if lacking:
             return None
         if self.audio:
             own = {f"{path.stem}-{self.identity_of(path)}" for path in parts}
-            for folder in (out / AUDIO).glob("bucket_*-" + "[0-9a-f]" * 16):
+            for folder in (out / AUDIO).glob(_CLIP_FOLDERS):
                 if folder.name not in own:  # of an export that never got to its end
                     shutil.rmtree(folder, ignore_errors=True)
         rows = [json.loads(line) for line in lines_of(parts) if line.startswith(b"[")]
@@ -96,8 +108,9 @@ class Bliss(Columns, Exporter):
     def _xml(self, out: Path, rows: list[tuple[Segment, str]]) -> Iterator[str]:
         yield f'<?xml version="1.0" encoding="utf-8"?>\n<corpus name={quoteattr(self.name)}>\n'
         yield from _speakers([segment for segment, _ in rows])
+        real = out.resolve()  # which stays when the setup is renamed
         sizes = Counter(segment.recording for segment, _ in rows)
-        entries = [self._entry(segment, file and str(out / file), sizes[segment.recording]) for segment, file in rows]
+        entries = [self._entry(segment, file and str(real / file), sizes[segment.recording]) for segment, file in rows]
         entries.sort(key=lambda entry: entry[:7])
         _warn_of_repeats(entries)
         inside: tuple[str, ...] = ()

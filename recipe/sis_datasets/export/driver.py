@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import filecmp
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,6 +15,7 @@ from .. import files
 from ..console import Meter
 from ..describe import digest
 from ..engine.bucket import disk_errors
+from ..engine.validity import check_usable
 from ..errors import OutputError, SpecError
 from ..sources.outputs.audio_forms import warn_if_mixed
 from ..sources.outputs.stored import Stored
@@ -50,7 +52,7 @@ def changed_meanwhile(target: object) -> OutputError:
 
 
 def other_export(target: object) -> OutputError:
-    return OutputError(f"{target} was exported from other rows or with other options. Use another folder")
+    return OutputError(f"{target} was exported from other rows or with other options. Use another folder, or restart")
 
 
 class _Work(NamedTuple):
@@ -66,6 +68,7 @@ class Export:
     buckets: dict[int, Path]
     out: Path
     split: str | None = None
+    restart: bool = False  # replace another export
 
     def run(self, chosen: Sequence[int] | None = None) -> list[Path]:
         """Export the chosen buckets that are finished. Any others are an error, once these are joined."""
@@ -73,6 +76,9 @@ class Export:
         if unknown := [bucket for bucket in chosen if bucket not in self.buckets]:
             raise SpecError(f"there is no bucket {unknown[0]}, only {min(self.buckets)} to {max(self.buckets)}")
         ready = [bucket for bucket in chosen if is_finished(self.buckets[bucket])]
+        if self.restart:
+            check_usable(self.buckets[bucket] for bucket in ready)
+            self._clear(chosen)
         self.check(ready)
         result = guarded(self.out, lambda: self._write_and_join(ready)) if ready else []
         if waiting := sorted(set(chosen) - set(ready)):
@@ -85,19 +91,45 @@ class Export:
     def check(self, buckets: Iterable[int] | None = None) -> None:
         """All that can be refused before a byte is written."""
         buckets = list(self.buckets if buckets is None else buckets)
+        check_usable(self.buckets[bucket] for bucket in buckets)
         self._check_names(buckets)
-        self._finished_parts()
+        joined = self.out / self.exporter.joined if self.exporter.joined and self.exporter.suffix else None
+        was_joined = joined and joined.exists()  # before the parts, which are written first
+        parts, lacking = self._finished_parts()
+        if was_joined and lacking and not parts and not self.restart and not self._has_parts():
+            raise other_export(joined)
         first = next(self._parts(buckets), None)
         if first and first.audio:
             warn_if_mixed([part.source for part in self._parts(buckets)], first.audio)
 
     def write(self, bucket: int) -> None:
         if work := self._work(bucket):
+            if work.target.exists() and self._is_done(work) and not self._is_whole(work):
+                work.target.unlink(missing_ok=True)
             guarded(work.target, lambda: self._write(work))
 
     def join(self) -> list[Path]:
         """What a reader is given: the joined file, or else the parts."""
         return guarded(self.out / (self.exporter.joined or ""), self._join)
+
+    def _has_parts(self) -> bool:
+        return any(self.out.glob(f"bucket_*{self.exporter.suffix}"))
+
+    def _is_whole(self, work: _Work) -> bool:
+        return not self.exporter.suffix or self.exporter.is_whole(work.target)
+
+    def _clear(self, chosen: list[int]) -> None:
+        """Only files with the names that this format writes. A joined file of hidden parts is replaced at the end."""
+        is_all, suffix = len(chosen) == len(self.buckets), self.exporter.suffix
+        numbers = r"\d+" if is_all else "|".join(map(str, chosen))
+        with disk_errors(self.out):
+            if is_all:
+                self.exporter.clear(self.out)
+            if suffix and self.exporter.joined:
+                (self.out / self.exporter.joined).unlink(missing_ok=True)
+            for path in self.out.glob(f"bucket_*{suffix}") if suffix else ():
+                if re.fullmatch(f"bucket_({numbers})", path.stem):
+                    path.unlink(missing_ok=True)
 
     def _work(self, bucket: int) -> _Work | None:
         """None for a bucket without rows, since RETURNN refuses a file without sequences."""
@@ -183,7 +215,14 @@ class Export:
         blocks = self.exporter.join(self.out, parts, lacking)
         if blocks is None:
             return []
-        with replacing(self.out / self.exporter.joined) as draft:
+        target = self.out / self.exporter.joined
+        with replacing(target) as draft:
             files.write_new(draft, blocks)
+            # Where no parts stay, only its bytes tell what the file that is there was made from.
+            may_replace = self.restart or self.exporter.suffix or not target.exists() or not target.stat().st_size
+            if not may_replace and not filecmp.cmp(draft, target, shallow=False):
+                for part in parts:
+                    part.unlink(missing_ok=True)
+                raise OutputError(f"{target} is there, and holds something else. Use another name, or restart")
         # Tasks join at the same time, and ours must not be the last word if more has been finished since.
         return self._join() if lacking and self._finished_parts()[1] != lacking else [self.out / self.exporter.joined]

@@ -37,10 +37,11 @@ def export_hdf(
     out: str | os.PathLike[str],
     split: str | None = None,
     buckets: Sequence[int] | None = None,
+    restart: bool = False,
     **options: Any,
 ) -> Path:
     """Returns the master. The `options` are those of `ExportHdfJob`."""
-    return Export(Hdf(**options), buckets_of(dirs), Path(out).absolute(), split).run(buckets)[0]
+    return Export(Hdf(**options), buckets_of(dirs), Path(out).absolute(), split, restart).run(buckets)[0]
 
 
 @dataclass

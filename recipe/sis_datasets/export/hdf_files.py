@@ -51,6 +51,7 @@ def opened(path: Path, mode: str = "r") -> Any:
     except OSError as error:
         if error.errno:
             raise
+        path.stat()  # a twin may have swept our draft away, which makes the export look again
         raise OutputError(f"{path} cannot be opened ({error}). If it is damaged, remove it and run again") from None
 
 

@@ -28,11 +28,12 @@ def export_oggzip(
     out: str | os.PathLike[str],
     split: str | None = None,
     buckets: Sequence[int] | None = None,
+    restart: bool = False,
     **options: Any,
 ) -> list[Path]:
     """Returns the zips. The `options` are those of `ExportOggZipJob`."""
     exporter = OggZip(**{"threads": granted_cpus(), **options})
-    return Export(exporter, buckets_of(dirs), Path(out).absolute(), split).run(buckets)
+    return Export(exporter, buckets_of(dirs), Path(out).absolute(), split, restart).run(buckets)
 
 
 @dataclass

@@ -36,10 +36,13 @@ def export_parquet(
     max_shard_size: int | str = SHARD_SIZE,
     storage_options: Mapping[str, Any] | None = None,
     retry: RetryPolicy | None = None,
+    restart: bool = False,
 ) -> str:
     """`out` is a folder, or an ``s3://`` or ``gs://`` URL. It is returned."""
     place = place_of(out, storage_options, retry or RetryPolicy())
-    ShardExport(Parquet(byte_count("max_shard_size", max_shard_size)), buckets_of(dirs), place, split).run()
+    ShardExport(Parquet(byte_count("max_shard_size", max_shard_size)), buckets_of(dirs), place, split).run(
+        restart=restart
+    )
     return str(place)
 
 

@@ -42,7 +42,7 @@ class Place(Protocol):
         """Gives the local path to write to. The file appears when the block ends."""
 
     def remove(self, name: str) -> None:
-        """A folder with all in it."""
+        """A file, or a folder with all in it."""
 
     def sweep(self, folder: str) -> None:
         """Remove the drafts that killed processes have left."""
@@ -96,6 +96,8 @@ class Folder(Place):
             os.replace(draft, self.root / name)
 
     def remove(self, name: str) -> None:
+        if (self.root / name).is_file():
+            (self.root / name).unlink(missing_ok=True)
         shutil.rmtree(self.root / name, ignore_errors=True)
 
     def sweep(self, folder: str) -> None:

@@ -20,6 +20,7 @@ from ..columns.build import strings
 from ..columns.features import STRING, Features
 from ..console import Meter
 from ..describe import digest
+from ..engine.validity import check_usable
 from ..errors import DataError, OutputError, SpecError
 from ..sources.outputs.audio_forms import warn_if_mixed
 from ..sources.outputs.stored import Stored, splits_in
@@ -33,6 +34,8 @@ log = logging.getLogger("sis_datasets")
 WORK, CARD = ".export", "README.md"
 _LAYOUT = f"{WORK}/layout.json"
 _STAMP = re.compile(rb"<!-- sis-datasets export (\w+), (\d+) shards -->")
+_CARD_ROW = re.compile(rb"(?m)^\| (\w[\w.]*) \| \d+ \| \d+ \|$")
+_ENDINGS = (".tar", ".parquet")
 
 
 class Run(NamedTuple):
@@ -110,6 +113,10 @@ class ShardExporter(Protocol):
     def write(self, path: Path, feed: Feed, source: Stored, layout: Layout, run: Run, number: int) -> None:
         """Write one shard, with at least one row."""
 
+    def indexes(self, split: str) -> list[str]:
+        """The names of the other files that `join` gives for it."""
+        return []
+
     def join(self, layout: Layout, splits: dict[str, list[Shard]]) -> tuple[dict[str, Any], dict[str, bytes]]:
         """The card's header, and any other files by name."""
 
@@ -123,20 +130,23 @@ class ShardExport:
     place: Place
     split: str | None = None
 
-    def run(self) -> None:
-        self.check()
+    def run(self, *, restart: bool = False) -> None:
+        self.check(restart=restart)
         self._guarded(lambda: self._write_all(list(self.buckets)))
         self.join()
 
-    def check(self) -> None:
+    def check(self, *, restart: bool = False) -> None:
         """All that can be refused before a shard is written. Then it claims the place."""
         if waiting := [bucket for bucket, folder in self.buckets.items() if not is_finished(folder)]:
             raise OutputError(f"{self.buckets[waiting[0]].parent}: the buckets {waiting} are not finished")
+        check_usable(self.buckets.values())
         layout = self._layout()
         for split in dict.fromkeys(run.split for run in layout.runs):
             runs = [run for run in layout.runs if run.split == split]
             refuse_repeats(self._namings(runs), repeated([naming.hashes() for naming in self._namings(runs)]))
         warn_if_mixed([self._source(run) for run in layout.runs])
+        if restart:
+            self._guarded(lambda: self._clear(layout))
         self._guarded(lambda: self._claim(layout))
 
     def write(self, bucket: int) -> None:
@@ -176,7 +186,7 @@ class ShardExport:
 
     def _shards_there(self, layout: Layout) -> dict[str, int]:
         sizes = {name: size for folder in self._folders(layout) for name, size in self.place.sizes(folder).items()}
-        return {name: size for name, size in sizes.items() if name.endswith((".tar", ".parquet"))}
+        return {name: size for name, size in sizes.items() if name.endswith(_ENDINGS)}
 
     def _claimed(self) -> Layout | None:
         if not (data := self.place.read(_LAYOUT)):
@@ -195,10 +205,28 @@ class ShardExport:
             raise other_export(self.place)
         return int(stamp[2])
 
+    def _is_complete(self, layout: Layout, shards: int) -> bool:
+        indexes = (name for split in {run.published for run in layout.runs} for name in self.exporter.indexes(split))
+        return self._carded(layout) == shards and all(self.place.read(name) for name in indexes)
+
+    def _clear(self, layout: Layout) -> None:
+        """Only what an export has written, as its card or its claim shows."""
+        card, claimed = self.place.read(CARD), self._claimed()
+        if not (_STAMP.search(card) if card else claimed):
+            return
+        splits = {run.published for run in (*layout.runs, *(claimed.runs if claimed else ()))}
+        splits.update(name.decode() for name in _CARD_ROW.findall(card or b""))
+        for split in splits:
+            shards = [name for name in self.place.sizes(self.exporter.folder(split)) if name.endswith(_ENDINGS)]
+            for name in (*shards, *self.exporter.indexes(split)):
+                self.place.remove(name)
+        self.place.remove(WORK)
+        self.place.remove(CARD)
+
     def _claim(self, layout: Layout) -> None:
         # In the order in which a rival writes them, so that it cannot slip between two looks.
         there, claimed, carded = self._shards_there(layout), self._claimed(), self._carded(layout)
-        if carded == len(there):
+        if carded is not None and self._is_complete(layout, len(there)):
             return self._tidy(layout)
         if there and not claimed and carded is None:
             raise OutputError(f"{self.place} holds other shards, such as {min(there)}. Use another folder")
@@ -281,7 +309,7 @@ class ShardExport:
         for run in layout.runs:
             shards = self._finished(run, sizes)
             if sum(shard.rows for shard in shards) < run.rows:
-                if self._carded(layout) == len(sizes):
+                if self._is_complete(layout, len(sizes)):
                     return self._tidy(layout)
                 raise OutputError(f"{self.place}: the shards of bucket {run.bucket} are missing. Run this again")
             splits.setdefault(run.published, []).extend(shards)

@@ -21,7 +21,7 @@ from ..columns.features import NULL, STRING, show, value
 from ..columns.rows import ROW_BITS, ROW_MASK
 from ..describe import digest
 from ..engine import job
-from ..engine.planning import client_for
+from ..engine.listing import client_for
 from ..errors import DataError, SpecError
 from ..plan import planfile
 from ..plan.filelist import FileList
@@ -56,7 +56,7 @@ def _extract(spec: Spec, target: Path, line_breaks: str, nulls: str, cpus: int |
         own = scratch  # where release 0.1.0 has left it
     elif not _fits(planfile.read_plan(own), spec):
         files.discard(own)
-    plan = job.make_plan(spec, own)
+    plan = job.start(spec, own).plan
     if len(plan.header.splits) != 1:
         raise SpecError(f"choose one of the splits {list(plan.header.splits)}")
     (sources,) = plan.files(0).values()

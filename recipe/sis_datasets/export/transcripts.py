@@ -22,13 +22,19 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
 def export_transcripts(
-    dirs: Any, *, out: str | os.PathLike[str], format: str, split: str | None = None, **options: Any
+    dirs: Any,
+    *,
+    out: str | os.PathLike[str],
+    format: str,
+    split: str | None = None,
+    restart: bool = False,
+    **options: Any,
 ) -> Path:
     """Writes the file `out`, gzipped if it ends in ``.gz``. The `options` are those of `ExportTranscriptsJob`."""
     target = Path(out).absolute()
     if target.is_dir():
         raise SpecError(f"{target} is a folder. Name the file to write")
-    Export(Transcripts(format, target.name, **options), buckets_of(dirs), target.parent, split).run()
+    Export(Transcripts(format, target.name, **options), buckets_of(dirs), target.parent, split, restart).run()
     return target
 
 

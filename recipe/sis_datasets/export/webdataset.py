@@ -52,12 +52,13 @@ def export_webdataset(
     max_shard_size: int | str = SHARD_SIZE,
     storage_options: Mapping[str, Any] | None = None,
     retry: RetryPolicy | None = None,
+    restart: bool = False,
     **options: Any,
 ) -> str:
     """`out` is a folder, or an ``s3://`` or ``gs://`` URL. The `options` are those of `ExportWebDatasetJob`."""
     place = place_of(out, storage_options, retry or RetryPolicy())
     exporter = WebDataset(byte_count("max_shard_size", max_shard_size), **options)
-    ShardExport(exporter, buckets_of(dirs), place, split).run()
+    ShardExport(exporter, buckets_of(dirs), place, split).run(restart=restart)
     return str(place)
 
 
@@ -114,6 +115,9 @@ class WebDataset(ShardExporter):
                 except DataError:
                     with source.at(row, name):
                         raise
+
+    def indexes(self, split: str) -> list[str]:
+        return [f"{split}/{INDEX}"]
 
     def join(self, layout: Layout, splits: dict[str, list[Shard]]) -> tuple[dict[str, Any], dict[str, bytes]]:
         data_files = [{"split": name, "path": f"{name}/*.tar"} for name in splits]

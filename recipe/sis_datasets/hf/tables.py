@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import wraps
+from contextlib import suppress
+from functools import partial, wraps
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -23,12 +24,16 @@ from ..store.shard import types_of
 def shard_table(path: Path, shard: Shard, features: Features, final: bool) -> Any:
     """A final shard pickles as its path. Any other may be renamed or grow, so only its committed bytes are mapped."""
     if final and shard.types == types_of(features):
-        return MemoryMappedTable.from_file(str(path))
+        return Rebuilt.of(_mapped(str(path)), partial(_mapped, str(path)))
     with pa.memory_map(str(path)) as mapped:
         table = pa.ipc.open_stream(mapped.read_buffer(shard.size)).read_all()
     if shard.types != types_of(features):
         table = conform_table(table, features).replace_schema_metadata(schema_of(features).metadata)
     return InMemoryTable(table)
+
+
+def _mapped(path: str) -> pa.Table:
+    return MemoryMappedTable.from_file(path).table
 
 
 def joined(blocks: Sequence[Any], split: str, fingerprint: str, indices: np.ndarray | None) -> datasets.Dataset:
@@ -40,7 +45,7 @@ def joined(blocks: Sequence[Any], split: str, fingerprint: str, indices: np.ndar
 
 class Rebuilt(MemoryMappedTable):
     """
-    A table over several mapped files. It pickles as the function that makes it, and what was done to it since.
+    A table over mapped files. It pickles as the function that makes it, and what was done to it since.
 
     :param path: beside this file, `datasets` keeps its caches
     """
@@ -49,16 +54,26 @@ class Rebuilt(MemoryMappedTable):
         super().__init__(table, path, replays)
         self._make = make
 
+    @classmethod
+    def of(cls, table: pa.Table, make: Callable[[], pa.Table], replays: Any = None) -> Rebuilt:
+        """Its caches go where those of `load_dataset` go, and never into an output."""
+        anchor = Path(datasets.config.HF_DATASETS_CACHE, "sis_datasets", "anchor")
+        with suppress(OSError):  # only a reader that makes caches needs it
+            if not anchor.exists():
+                anchor.parent.mkdir(parents=True, exist_ok=True)
+                anchor.touch()
+        return cls(table, str(anchor), make, replays)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (self.path, self._make, self.replays)
+        return _rebuild, (self._make, self.replays)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Rebuilt:
         memo[id(self._make)] = self._make
         return super().__deepcopy__(memo)
 
 
-def _rebuild(path: str, make: Callable[[], pa.Table], replays: Any) -> Rebuilt:
-    return Rebuilt(Rebuilt._apply_replays(make(), replays), path, make, replays)
+def _rebuild(make: Callable[[], pa.Table], replays: Any) -> Rebuilt:
+    return Rebuilt.of(Rebuilt._apply_replays(make(), replays), make, replays)
 
 
 def _staying_rebuilt(method: Callable[..., Any]) -> Callable[..., Any]:

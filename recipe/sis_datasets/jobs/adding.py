@@ -15,7 +15,7 @@ class AddColumnsJob(BucketJob):
     """Runs `map_func` over each bucket of an output, and stores only the columns that it returns."""
 
     _unhashed = ("non_hashed_map_opts", "on_error", "max_bad_rows")
-    __sis_hash_exclude__: dict[str, Any] = {"map_opts": {}}
+    __sis_hash_exclude__: dict[str, Any] = {"version": None, "map_opts": {}}
 
     def __init__(
         self,
@@ -26,6 +26,7 @@ class AddColumnsJob(BucketJob):
         non_hashed_map_opts: Mapping[str, Any] | None = None,
         on_error: str = "fail",
         max_bad_rows: int | float | None = None,
+        version: Any = None,
     ) -> None:
         """
         :param dirs: a job's `out_dirs`, which gives `out_dirs`; or one folder, which gives `out_dir`
@@ -34,6 +35,7 @@ class AddColumnsJob(BucketJob):
         :param non_hashed_map_opts: the same, for ``num_proc`` and the like
         :param on_error: ``"fail"``, or ``"skip"`` to record bad rows and leave them out of the view
         :param max_bad_rows: a count, or a fraction (0.01 by default), past which a bucket fails
+        :param version: another value makes a new job
         """
         super().__init__()
         self.dirs = as_buckets(dirs)
@@ -61,6 +63,7 @@ class AddColumnsJob(BucketJob):
         dirs, options = parsed_args["dirs"], parsed_args.get("map_opts")
         steps = check_functions("map_func", functions("map_func", parsed_args["map_func"]))
         args = {"dirs": as_buckets(dirs), "concurrent": _concurrent(dirs), "map_func": steps}
+        args["version"] = parsed_args.get("version")
         return super().hash(
             hashable({**args, "map_opts": options if callable(options) else canonical_map_opts(options or {})})
         )

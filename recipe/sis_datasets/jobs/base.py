@@ -13,6 +13,7 @@ from typing import Any
 from sisyphus import Job, Task, gs
 from sisyphus.job import JobSingleton, get_args
 
+from .. import errors
 from ..errors import SisDatasetsError, SpecError
 from ..jobdir import recovery_hint
 from ..redact import redact
@@ -88,7 +89,9 @@ class BaseJob(Job, metaclass=_Construction):
         except Exception as error:
             # A new error, since Sisyphus prints the variables of every frame, tokens included.
             if isinstance(error, SisDatasetsError):
-                raise type(error)(f"{str(error).rstrip()}\n{hint}") from None
+                kind = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+                says_way = error.names_way_on
+                raise kind(str(error).rstrip() + ("" if says_way else f"\n{hint}")) from None
             raise SisDatasetsError(f"{redact(traceback.format_exc())}{hint}") from None
 
     def _granted(self, resource: str) -> int:

@@ -36,7 +36,7 @@ class _ReferenceJob(ExportJob):
 class ExportBlissJob(_ReferenceJob):
     """A Bliss corpus with speakers, genders and texts, as i6_core's corpus jobs take it."""
 
-    __sis_hash_exclude__ = {"split": None, **dict.fromkeys((*_COLUMNS, "audio_column"))}
+    __sis_hash_exclude__ = {"version": None, "split": None, **dict.fromkeys((*_COLUMNS, "audio_column"))}
 
     def __init__(
         self,
@@ -50,6 +50,7 @@ class ExportBlissJob(_ReferenceJob):
         speaker_column: str | None = None,
         duration_column: str | None = None,
         audio_column: str | None = None,
+        version: Any = None,
     ) -> None:
         """
         :param dirs: any output, such as a job's `out_dirs`
@@ -61,6 +62,7 @@ class ExportBlissJob(_ReferenceJob):
         :param speaker_column: by default ``speaker``, ``speaker_id`` or ``client_id``
         :param duration_column: seconds; by default ``duration`` or ``seconds``, or else the audio is measured
         :param audio_column: by default the audio column
+        :param version: another value makes a new job
         """
         super().__init__()
         check_choice("audio", audio, True, False)
@@ -84,7 +86,7 @@ class ExportBlissJob(_ReferenceJob):
 class ExportTranscriptsJob(_ReferenceJob):
     """References or lists as one text file. It reads no audio."""
 
-    __sis_hash_exclude__ = dict.fromkeys(("split", "corpus_name", *_COLUMNS))
+    __sis_hash_exclude__ = dict.fromkeys(("version", "split", "corpus_name", *_COLUMNS))
 
     def __init__(
         self,
@@ -97,6 +99,7 @@ class ExportTranscriptsJob(_ReferenceJob):
         text_column: str | None = None,
         speaker_column: str | None = None,
         duration_column: str | None = None,
+        version: Any = None,
     ) -> None:
         """
         :param dirs: any output, such as a job's `out_dirs`
@@ -107,6 +110,7 @@ class ExportTranscriptsJob(_ReferenceJob):
         :param text_column: by default ``text``, ``txt`` or ``sentence``
         :param speaker_column: by default ``speaker``, ``speaker_id`` or ``client_id``
         :param duration_column: seconds; by default ``duration`` or ``seconds``
+        :param version: another value makes a new job
         """
         super().__init__()
         check_choice("format", format, *TRANSCRIPTS)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import pathlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from sisyphus.delayed_ops import DelayedBase
+from sisyphus.job_path import Variable
 
 from ..export.options import check_targets
 from ..spec import check_count
@@ -25,11 +27,19 @@ class BucketFiles(DelayedBase):
         return sorted(map(str, found), key=lambda path: (len(path), path))
 
 
+class FilesBeside(Variable):
+    """A list of files in the variable's own folder, wherever that is today."""
+
+    def get(self) -> Any:
+        stored, folder = super().get(), os.path.dirname(self.get_path())
+        return [os.path.join(folder, os.path.basename(path)) for path in stored] if isinstance(stored, list) else stored
+
+
 class ExportHdfJob(ExportJob):
     """An audio or array column for RETURNN's `HDFDataset`: a file per bucket, and a master over all of them."""
 
     __sis_hash_exclude__ = dict.fromkeys(
-        ("column", "tag_column", "split", "dim", "targets", "target_dims", "corpus_name")
+        ("version", "column", "tag_column", "split", "dim", "targets", "target_dims", "corpus_name")
     )
     # For a job that release 0.1.0 has pickled.
     targets: Mapping[str, str] | None = None
@@ -47,6 +57,7 @@ class ExportHdfJob(ExportJob):
         targets: Mapping[str, str] | None = None,
         target_dims: Mapping[str, int] | None = None,
         corpus_name: str | None = None,
+        version: Any = None,
     ) -> None:
         """
         :param dirs: any output, such as a job's `out_dirs`
@@ -57,6 +68,7 @@ class ExportHdfJob(ExportJob):
         :param targets: RETURNN's data keys, each with its column of labels or features
         :param target_dims: the number of classes of such a key; by default one more than its largest label
         :param corpus_name: makes the tags the full segment names of `ExportBlissJob` with this name
+        :param version: another value makes a new job
         """
         super().__init__()
         check_count("dim", dim)
@@ -88,7 +100,9 @@ class ExportHdfJob(ExportJob):
 class ExportOggZipJob(ExportJob):
     """A zip per bucket for RETURNN's `OggZipDataset`. `out_zips` is the list to hand to it, without empty buckets."""
 
-    __sis_hash_exclude__ = dict.fromkeys(("audio_column", "text_column", "name_column", "split", "corpus_name"))
+    __sis_hash_exclude__ = dict.fromkeys(
+        ("version", "audio_column", "text_column", "name_column", "split", "corpus_name")
+    )
     corpus_name: str | None = None  # for a job that release 0.1.0 has pickled
 
     def __init__(
@@ -100,6 +114,7 @@ class ExportOggZipJob(ExportJob):
         name_column: str | None = None,
         split: str | None = None,
         corpus_name: str | None = None,
+        version: Any = None,
     ) -> None:
         """
         :param dirs: any output, such as a job's `out_dirs`
@@ -108,6 +123,7 @@ class ExportOggZipJob(ExportJob):
         :param name_column: the sequence names; by default ``id`` or ``__key__``
         :param split: needed if the buckets hold several
         :param corpus_name: makes the tags the full segment names of `ExportBlissJob` with this name
+        :param version: another value makes a new job
         """
         super().__init__()
         self.dirs = as_buckets(dirs)
@@ -120,6 +136,7 @@ class ExportOggZipJob(ExportJob):
         self.rqmt = {"cpu": 2, "mem": 4, "time": 8}
 
         self.out_zips = self.output_var("zips")
+        self.out_zips.__class__ = FilesBeside  # Sisyphus has registered this very object as the output
 
     def returnn_dataset(self, **options: Any) -> dict[str, Any]:
         """The dict for a `ReturnnConfig`: raw samples and no labels, unless `options` give `audio` and `targets`."""
@@ -133,4 +150,4 @@ class ExportOggZipJob(ExportJob):
         return OggZip(*columns, self.corpus_name, self._granted("cpu") or 1)
 
     def finish(self) -> None:
-        self.out_zips.set(list(map(str, super().finish())))
+        self.out_zips.set(list(map(os.path.realpath, super().finish())))

@@ -43,13 +43,16 @@ class _ShardJob(ExportJob):
 class ExportParquetJob(_ShardJob):
     """Parquet files and a card, as a folder that can be uploaded to the Hub as it is."""
 
-    __sis_hash_exclude__ = {"split": None, "max_shard_size": SHARD_SIZE}
+    __sis_hash_exclude__ = {"version": None, "split": None, "max_shard_size": SHARD_SIZE}
 
-    def __init__(self, dirs: Any, *, split: str | None = None, max_shard_size: int | str = SHARD_SIZE) -> None:
+    def __init__(
+        self, dirs: Any, *, split: str | None = None, max_shard_size: int | str = SHARD_SIZE, version: Any = None
+    ) -> None:
         """
         :param dirs: any output, such as a job's `out_dirs`
         :param split: only this one; by default all
         :param max_shard_size: about the size of a file's rows
+        :param version: another value makes a new job
         """
         super().__init__(dirs, split, max_shard_size)
 
@@ -63,6 +66,7 @@ class ExportWebDatasetJob(_ShardJob):
     """WebDataset tars in a folder for each split, with an index of their row counts."""
 
     __sis_hash_exclude__ = {
+        "version": None,
         "max_shard_size": SHARD_SIZE,
         **dict.fromkeys(("split", "audio_column", "text_column", "name_column")),
     }
@@ -76,6 +80,7 @@ class ExportWebDatasetJob(_ShardJob):
         audio_column: str | None = None,
         text_column: str | None = None,
         name_column: str | None = None,
+        version: Any = None,
     ) -> None:
         """
         :param dirs: any output, such as a job's `out_dirs`
@@ -84,6 +89,7 @@ class ExportWebDatasetJob(_ShardJob):
         :param audio_column: becomes KEY.flac or the like; by default the audio column
         :param text_column: becomes KEY.txt; by default ``text``, ``txt`` or ``sentence``
         :param name_column: the keys; by default ``id`` or ``__key__``, or else the rows' numbers
+        :param version: another value makes a new job
         """
         super().__init__(dirs, split, max_shard_size)
         self.audio_column = audio_column

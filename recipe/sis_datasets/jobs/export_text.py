@@ -17,7 +17,7 @@ from .export_base import rising
 class ExtractTextFromHuggingFaceDatasetJob(BaseJob):
     """A text column as a gzipped file, in which line N is row N. Only that column is read."""
 
-    __sis_hash_exclude__ = {"name": None, "revision": None, "line_breaks": "error", "nulls": "error"}
+    __sis_hash_exclude__ = {"version": None, "name": None, "revision": None, "line_breaks": "error", "nulls": "error"}
 
     def __init__(
         self,
@@ -29,6 +29,7 @@ class ExtractTextFromHuggingFaceDatasetJob(BaseJob):
         revision: str | None = None,
         line_breaks: str = "error",
         nulls: str = "error",
+        version: Any = None,
     ) -> None:
         """
         :param path: as for `TransformAndMapHuggingFaceDatasetJob`, so also any output
@@ -38,6 +39,7 @@ class ExtractTextFromHuggingFaceDatasetJob(BaseJob):
         :param revision: a branch, tag or commit of a Hub repo
         :param line_breaks: for a text that holds one, ``"error"`` or ``"space"``
         :param nulls: for a missing text, ``"error"`` or ``"empty"``
+        :param version: another value makes a new job
         """
         super().__init__()
         check_choice("line_breaks", line_breaks, "error", "space")

@@ -69,30 +69,27 @@ class BucketJob(BaseJob):
         yield Task("finish", resume="finish", rqmt=SMALL, mini_task=True)
 
     def plan(self) -> None:
-        from ..engine import current, job
+        from ..engine import job, reloading
 
         with self._explained():
             spec = self._spec()
-            job.make_plan(spec, self._output)
-            if spec.code:
-                current.note_setup(self._output, gs.BASE_DIR)
+            if spec.code or spec.callables:
+                reloading.note_setup(self._output, gs.BASE_DIR, gs.WORK_DIR)
+            job.get_ready(job.start(spec, self._output))
 
     def run(self, bucket: int = 0) -> None:
-        from ..engine import job, planning
+        from ..engine import job
 
         with self._explained():
             spec = self._spec()
             workers = job.workers_for(spec, cpus=self._granted("cpu") or 1, gpus=self._granted("gpu"))
-            plan = job.make_plan(spec, self._output)
-            if (plan.folder(bucket) / layout.STORE).exists():
-                planning.tell_of_new_files(spec, plan)
-            job.run(spec, plan, [bucket], workers)
+            job.run(job.start(spec, self._output, [bucket], workers), [bucket])
 
     def finish(self) -> None:
         from ..engine import job
 
         with self._explained():
-            job.finish(job.make_plan(self._spec(), self._output))
+            job.finish(job.start(self._spec(), self._output, []))
 
     def _folders(self) -> list[str]:
         output = str(self._output)
@@ -152,6 +149,7 @@ class TransformAndMapHuggingFaceDatasetJob(BucketJob):
         "concurrent": None,
         "balance": "round_robin",
         "max_files": None,
+        "version": None,
     }
 
     def __init__(
@@ -178,6 +176,7 @@ class TransformAndMapHuggingFaceDatasetJob(BucketJob):
         source_cache_size: int | str | None = None,
         connections: int | None = None,
         reuse: Any = None,
+        version: Any = None,
     ) -> None:
         """
         :param path: a Hub repo, a builder's name with ``data_files``, a folder, a file, a URL, a saved dataset,
@@ -203,6 +202,7 @@ class TransformAndMapHuggingFaceDatasetJob(BucketJob):
         :param source_cache_size: its limit, such as ``"2TB"``
         :param connections: the parallel requests of one task
         :param reuse: an earlier job's `out_dirs` or `out_dir`, to take the rows of unchanged items from
+        :param version: another value makes a new job, such as after the sources or the code have changed
         """
         super().__init__()
         self.path = path
@@ -234,7 +234,7 @@ class TransformAndMapHuggingFaceDatasetJob(BucketJob):
         self._declare_outputs()
 
     def _arguments(self) -> dict[str, Any]:
-        hashed = TransformAndMapHuggingFaceDatasetJob.__sis_hash_exclude__
+        hashed = [name for name in TransformAndMapHuggingFaceDatasetJob.__sis_hash_exclude__ if name != "version"]
         return {
             name: getattr(self, name) for name in ("path", *hashed, *TransformAndMapHuggingFaceDatasetJob._unhashed)
         }
@@ -263,7 +263,7 @@ class DownloadAndPrepareHuggingFaceDatasetJob(BucketJob):
     """`datasets.load_dataset(...).save_to_disk(out_dir)`, in one resumable pass."""
 
     _unhashed = ("token", "trust_remote_code", "time_rqmt", "mem_rqmt", "cpu_rqmt", "mini_task")
-    __sis_hash_exclude__ = {"name": None, "data_files": None, "revision": None, "split": None}
+    __sis_hash_exclude__ = {"name": None, "data_files": None, "revision": None, "split": None, "version": None}
 
     def __init__(
         self,
@@ -279,6 +279,7 @@ class DownloadAndPrepareHuggingFaceDatasetJob(BucketJob):
         mem_rqmt: float = 2,
         cpu_rqmt: int = 2,
         mini_task: bool = True,
+        version: Any = None,
     ) -> None:
         """
         :param path: as for `TransformAndMapHuggingFaceDatasetJob`
@@ -292,6 +293,7 @@ class DownloadAndPrepareHuggingFaceDatasetJob(BucketJob):
         :param mem_rqmt: GB
         :param cpu_rqmt: CPUs
         :param mini_task: run on the local engine
+        :param version: another value makes a new job
         """
         super().__init__()
         self.path = path

@@ -26,7 +26,7 @@ class ReportJob(BaseJob):
     """Describes an output as `sis_datasets.report` does. Findings do not make it fail."""
 
     _resumes = False
-    __sis_hash_exclude__ = {"deep": False, **dict.fromkeys(_COLUMNS)}
+    __sis_hash_exclude__ = {"version": None, "deep": False, **dict.fromkeys(_COLUMNS)}
 
     def __init__(
         self,
@@ -38,12 +38,14 @@ class ReportJob(BaseJob):
         speaker_column: str | None = None,
         duration_column: str | None = None,
         audio_column: str | None = None,
+        version: Any = None,
     ) -> None:
         """
         The `*_column` options override the usual names.
 
         :param dirs: any output, or a dict of them by corpus
         :param deep: also decode the audio, to find silent and clipped clips
+        :param version: another value makes a new job
         """
         super().__init__()
         self.dirs = _corpora(dirs)

@@ -19,10 +19,12 @@ from .base import BaseJob
 class SelectJob(BaseJob):
     """Filters, splits, subsets, mixes or shuffles the rows of all buckets into a view, which copies no row."""
 
-    __sis_hash_exclude__ = {"split": None, "concurrent": None}
+    __sis_hash_exclude__ = {"version": None, "split": None, "concurrent": None}
     _resumes = False
 
-    def __init__(self, dirs: Any, choose: Any, *, split: str | None = None, concurrent: int | None = None) -> None:
+    def __init__(
+        self, dirs: Any, choose: Any, *, split: str | None = None, concurrent: int | None = None, version: Any = None
+    ) -> None:
         """
         :param dirs: a job's `out_dirs` or `out_dir`, a list of these, or a dict of them by corpus
         :param choose: a list of steps: those of `sis_datasets.choose`, `Filter`, and functions from a
@@ -30,6 +32,7 @@ class SelectJob(BaseJob):
         :param split: one split of the input; without it the steps apply to each
         :param concurrent: the number of buckets, each a consecutive part of each split. With None there is one, in
             `out_dir`
+        :param version: another value makes a new job
         """
         super().__init__()
         check_count("concurrent", concurrent)

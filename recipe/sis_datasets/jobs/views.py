@@ -28,15 +28,16 @@ class OnBuckets(BaseJob):
 class CombineBucketsJob(OnBuckets):
     """All buckets as one `load_from_disk` folder of links. Only shards of narrower types are rewritten."""
 
-    __sis_hash_exclude__ = {"split": None}
+    __sis_hash_exclude__ = {"version": None, "split": None}
     _resumes = False
 
     split: str | None = None  # for a job that was pickled without it
 
-    def __init__(self, dirs: Any, *, split: str | None = None) -> None:
+    def __init__(self, dirs: Any, *, split: str | None = None, version: Any = None) -> None:
         """
         :param dirs: a job's `out_dirs`, or a list of outputs. The rows of a view are copied
         :param split: only this one, as a `Dataset`
+        :param version: another value makes a new job
         """
         super().__init__()
         self.dirs = as_buckets(dirs)
@@ -53,19 +54,20 @@ class CombineBucketsJob(OnBuckets):
         from ..views.combine import combine
 
         with self._explained():
-            combine(resolved(self.dirs), self.out_dir.get_path(), self.split)
+            combine(resolved(self.dirs), self.out_dir.get_path(), self.split, restart=True)
 
 
 class VerifyDatasetJob(OnBuckets):
     """Checks datasets as `sis_datasets.verify` does. It writes its report, then fails on any problem."""
 
-    __sis_hash_exclude__ = {"deep": False}
+    __sis_hash_exclude__ = {"version": None, "deep": False}
     _resumes = False
 
-    def __init__(self, dirs: Any, *, deep: bool = False) -> None:
+    def __init__(self, dirs: Any, *, deep: bool = False, version: Any = None) -> None:
         """
         :param dirs: a job's `out_dirs`, or any folders or URLs that `verify` takes
         :param deep: also check hashes, read every row, parse JSON and decode audio
+        :param version: another value makes a new job
         """
         super().__init__()
         self.dirs = as_buckets(dirs)

@@ -75,10 +75,15 @@ class Lookup(Prepares, StatesTypes, Versioned):
         return [os.fspath(table.get() if isinstance(table, _Delayed) else table) for table in tables]
 
     def _version(self) -> Any:
-        """Rows that were made with another table count as rows of other code."""
         from .index import stamps_of
 
         return [[file[1:3] for file in found] for found in stamps_of(self._paths())]
+
+    def _tables(self, access: Access, avoid: str) -> list[tuple[str, list[Any]]]:
+        """Rows that were made with another table count as rows of other code."""
+        from .index import files_of
+
+        return [(path, files_of(path, access, avoid)) for path in self._paths()]
 
     def _get_ready(self, shared: Path, access: Access) -> Index:
         """Called once before the workers are forked."""

@@ -6,6 +6,8 @@ import json
 import os
 from bisect import bisect_right
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +22,32 @@ from ..columns.features import STRING, Features
 from ..describe import digest
 from ..engine import job
 from ..engine.bucket import run_bucket
-from ..engine.task import Job
-from ..errors import BadValue, DataError, SisDatasetsError, SpecError
+from ..engine.listing import client_for
+from ..engine.validity.today import impatient
+from ..errors import BadValue, DataError, SisDatasetsError, SourceError, SpecError
 from ..plan import local
+from ..plan.listing import Lister
+from ..plan.patterns import expand_braces
 from ..redact import public_name
 from ..sources.files.builders import builder_of
+from ..sources.outputs.stored import buckets_of
 from ..spec import Access, Spec, make_spec
 from ..steps.values import to_python
 from ..store import layout, manifest
+from ..store.output import find_output
+from ..store.reader import Damage, ShardReader
+from ..store.versions import FileVersion, look_at
 from ..transport.source import is_remote
 
 _HASHES = "hashes.npy"
+
+
+def _mapped(shard: Path) -> list[pa.RecordBatch]:
+    try:
+        with ShardReader(pa.memory_map(str(shard))) as reader:
+            return [batch.data for batch in reader.batches()]
+    except Damage as error:
+        raise error.within(f"its index is damaged, so remove {shard.parents[2]}") from None
 
 
 class Index:
@@ -45,9 +62,7 @@ class Index:
         if key not in everything:
             raise SpecError(f"it has no column {key!r}, only {list(everything)}")
         self.features: Features = {name: everything[name] for name in columns or everything if columns or name != key}
-        self._batches = [
-            b for shard in track.shards for b in pa.ipc.open_stream(pa.memory_map(str(folder / shard.file)))
-        ]
+        self._batches = [batch for shard in track.shards for batch in _mapped(folder / shard.file)]
         self._firsts = np.cumsum([0, *map(len, self._batches)]).tolist()
         if not (folder / _HASHES).exists():
             self._build(folder / _HASHES)
@@ -120,9 +135,26 @@ def _table_spec(
     return make_spec(path, load_dataset_opts={**reach, **options}, **shared)
 
 
-def stamps_of(tables: list[str], avoid: str | None = None) -> list[Any]:
+def stamps_of(tables: list[str]) -> list[Any]:
     """The sizes and times of the local tables' files."""
-    return [local.find(str(Path(table).absolute()), int, avoid) for table in tables if not is_remote(table)]
+    return [local.find(str(Path(table).absolute()), int, None) for table in tables if not is_remote(table)]
+
+
+def files_of(table: str, access: Access, avoid: str) -> list[FileVersion]:
+    """Those whose bytes tell one version of the table from another. None if it is gone, or on the Hub."""
+    if table.startswith(("hf://", "pipe:")):
+        return []
+    if is_remote(table):
+        with suppress(SourceError), client_for(impatient(replace(make_spec(table), access=access))) as client:
+            return [FileVersion(*file[:3]) for file in Lister(client).find_all({"": [table]})[""]]
+        return []
+    path = os.path.abspath(table)
+    if os.path.isdir(path) and (find_output(path) or layout.is_finished(path)):  # its index holds a fingerprint
+        folders = buckets_of(path).values()
+        return [
+            look_at(str(index)) for f in folders for index in (*f.glob(layout.STATE), *f.glob(f"[!.]*/{layout.STATE}"))
+        ]
+    return [look_at(file.url) for pattern in expand_braces(path) for file in local.find(pattern, int, avoid)]
 
 
 def open_index(
@@ -132,11 +164,12 @@ def open_index(
     try:
         spec = _table_spec(tables, key, columns, options, access)
         # A local table that was corrected gets a new index.
-        stamps = stamps_of(tables, str(shared.parent))
+        stamps = [files_of(table, access, str(shared.parent)) for table in tables]
         root = shared / f"lookup-{digest(json.dumps([spec.identity, key, stamps]).encode())}"
-        plan = job.make_plan(spec, root)
+        table = replace(job.start(spec, root), may_skip=False)
+        plan = table.plan
         if not layout.is_finished(plan.folder(0)):
-            run_bucket(Job(spec, plan, job.workers_for(spec), may_skip=False), 0, patient=True)
+            run_bucket(table, 0, patient=True)
         return Index(plan.folder(0), name, key, columns)
     except SisDatasetsError as error:
         error.args = (str(error).removeprefix("bucket 0: "),)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..columns.features import Features
+from ..store.versions import FileVersion
 from ..transport.source import SourceFile
 
 # What the plan gives to a bucket. A range of a file keeps the file's size and stamp, and has ``extra["range"]``.
@@ -20,7 +21,8 @@ class Found:
     features: Features | None = None
     is_dict: bool = True
     slices: list[list[int | None]] | None = None  # first file, end file, first row, end row
-    inputs: list[SourceFile] = field(default_factory=list)  # manifests that were read, and that no task reads again
+    inputs: list[FileVersion] = field(default_factory=list)  # manifests, cards and indexes, which no task reads again
+    missing: list[str] = field(default_factory=list)  # recordings that a manifest names in vain
     parents: list[str] = field(default_factory=list)  # the earlier outputs that the rows come from
     duration_column: str | None = None  # where the source knows it, and the shared rule may not
 

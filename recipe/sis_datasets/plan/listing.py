@@ -13,6 +13,7 @@ from typing import Any
 
 from ..errors import NotFound, SpecError
 from ..redact import public_name
+from ..store.versions import FileVersion, look_at
 from ..transport import cloud, settings
 from ..transport.client import Client
 from ..transport.reader import Download, read_small
@@ -49,6 +50,7 @@ class Lister:
     ) -> None:
         self.client, self._revision, self._counted, self._avoid = client, revision, counted, avoid
         self._repos: dict[tuple[str, str], Repo] = {}
+        self.looked_at: dict[str, FileVersion] = {}  # local cards and indexes, also those that were not there
 
     @property
     def used_hub(self) -> bool:
@@ -78,6 +80,8 @@ class Lister:
         if url.startswith("hf://"):
             repo, path = self._in_repo(url)
             return repo.text(path)
+        if not is_remote(url):
+            self.looked_at[url] = look_at(url)
         try:
             data = read_small(self.client, SourceFile(url)) if is_remote(url) else Path(url).read_bytes()
         except (NotFound, FileNotFoundError, NotADirectoryError, IsADirectoryError):

@@ -1,16 +1,22 @@
-"""The plan on disk: a header line, then a line per bucket, so that a task parses only its own files."""
+"""The plan on disk: a header line, a line per bucket, so that a task parses only its own files, and an appendix."""
 
 from __future__ import annotations
 
 import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 import xxhash
 
+from ..columns.features import declared
 from ..errors import OutputError
+from ..redact import redact
 from ..spec import Spec
 from ..store import layout
 from ..store.header import BucketPlan, Header, SplitPlan, read_header
@@ -31,11 +37,22 @@ class Plan:
         return self.root / layout.bucket_name(bucket, self.header.concurrent)
 
     def files(self, bucket: int) -> dict[str, FileList]:
+        return next(self.each_bucket([bucket]))
+
+    def each_bucket(self, buckets: Iterable[int] | None = None) -> Iterator[dict[str, FileList]]:
+        """The files of these buckets in ascending order, in one pass."""
         with open(self.root / layout.PLAN, "rb") as stream:
-            line = next(islice(stream, bucket + 1, None), b"")
-        if not line.endswith(b"\n"):
-            raise OutputError(f"{self.root / layout.PLAN}: the plan is cut off before bucket {bucket}")
-        return {split: FileList(columns) for split, columns in json.loads(line).items()}
+            at = -1
+            for bucket in range(len(self.header.buckets)) if buckets is None else sorted(buckets):
+                line, at = next(islice(stream, bucket - at, None), b""), bucket + 1
+                if not line.endswith(b"\n"):
+                    raise OutputError(f"{self.root / layout.PLAN}: the plan is cut off before bucket {bucket}")
+                yield {split: FileList(columns) for split, columns in json.loads(line).items()}
+
+    def appendix(self) -> dict[str, Any]:
+        """What no task needs: how the sources were ``asked`` for, and the recordings that were ``missing``."""
+        with open(self.root / layout.PLAN, "rb") as stream:
+            return json.loads(next(islice(stream, len(self.header.buckets) + 1, None), b"{}"))
 
     def first_files(self, split: str) -> FileList:
         """From which an empty bucket learns its columns."""
@@ -66,11 +83,24 @@ def encode(spec: Spec, found: Found, retries: int) -> list[bytes]:
         splits=splits,
         buckets=[_sums([FileList(columns) for columns in bucket.values()]) for bucket in buckets],
         retries=retries,
-        inputs=[list(file[:3]) for file in found.inputs],
+        inputs=list(map(list, found.inputs)),
         parents=found.parents,
         duration_column=found.duration_column,
     )
-    return [header.encode(), *lines]
+    return [header.encode(), *lines, json.dumps({"asked": _asked(spec), "missing": found.missing}).encode() + b"\n"]
+
+
+def _asked(spec: Spec) -> dict[str, Any] | None:
+    """None if that is no plain JSON, or may hold a secret."""
+    options = {key: value for key, value in spec.load_opts.items() if key != "filters"}
+    arguments = {"path": spec.paths, "load_dataset_opts": options, "on_error": "skip" if spec.skip_bad_rows else "fail"}
+    arguments |= {name: getattr(spec, name) for name in ("name", "concurrent", "balance", "max_files")}
+    if "features" in options:
+        options["features"] = None if callable(options["features"]) else declared(options["features"])
+    with suppress(TypeError, ValueError):
+        if "://" not in (text := json.dumps(arguments)) and "pipe:" not in text and redact(text) == text:
+            return {"folder": os.getcwd(), "arguments": arguments, "adds_columns": spec.adds_columns}
+    return None
 
 
 def _sums(splits: list[FileList]) -> BucketPlan:

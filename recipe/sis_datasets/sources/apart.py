@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..columns.rows import ROW_BITS, Rows, concat
 from ..columns.sift import PIECE_BYTES
 from ..plan.found import Item
 from ..store.model import Cursor
+from ..store.versions import FileVersion
 from .shaping import Shape
 from .small_files import is_small
 from .units import CALL_BYTES, Chunk
@@ -27,6 +28,7 @@ class Packed(NamedTuple):
     counts: list[int]
     sizes: list[int]
     names: tuple[str, ...]
+    versions: Sequence[FileVersion] = ()  # of the items' files
 
     @classmethod
     def of(cls, chunks: Iterable[Chunk]) -> Packed | None:

@@ -18,6 +18,7 @@ from ..columns.sift import PIECE_BYTES
 from ..plan.found import Found, Item
 from ..plan.listing import Lister
 from ..spec import Spec
+from ..store.versions import Spans
 from ..transport.source import SourceFile, is_remote
 from ..transport.spool import Ranges, Spool
 
@@ -68,6 +69,7 @@ class Reading:
     start: int = 0  # the first place that is wanted
     spellings: dict[str, str] = field(default_factory=dict)  # each column's name as first seen, by its lower case
     fetch: Callable[[SourceFile], str] = lambda file: file.url  # for files that this one refers to
+    names: Callable[[Iterable[str]], None] = lambda paths: None  # is told of such local files that are read otherwise
     shared: dict[Any, Any] = field(default_factory=dict)  # lives from item to item
     piece_bytes: int = PIECE_BYTES  # for rows that are large
     threads: int = 1  # how many a reader may keep busy. They must have ended when its generator has
@@ -103,7 +105,8 @@ class Source(Protocol):
     unit: str = "row"  # what a place in an item counts
     has_members: bool = False  # a row is made of an archive's members, so any item may bring a new column
     same_columns: bool = False  # all rows of an item have the columns of its first rows
-    relists: bool = False  # listing again is cheap, so a rerun looks for new files
+    lists_items: bool = True  # or else it lists `manifests`, which name the items
+    has_zips: bool = False
     reads_early: bool = False  # `read` can use `Reading.read_at`
 
     def find(self, planning: Planning) -> Found | None:
@@ -115,6 +118,10 @@ class Source(Protocol):
         An item's rows, with places that count within it. They must be cut alike on every read; those that end before
         `reading.start` may be left out. A damaged row is a `BadRow`, and damage that ends the item a `DataError`.
         """
+
+    def manifests(self, planning: Planning) -> list[str]:
+        """Those that `find` would read."""
+        return []
 
     def complete(self, found: Found, planning: Planning) -> None:
         """Check the options and finish the items, once only the wanted splits are left."""
@@ -131,6 +138,26 @@ class Source(Protocol):
     def file_of(self, item: Item) -> SourceFile | None:
         """The file that must be on local disk before `read` is called."""
         return item if item.size is not None or is_remote(item.url) else None
+
+    def files_of(self, item: Item) -> list[str]:
+        """The other files that the plan has found for the item."""
+        return []
+
+    def plans_by(self, item: Item, options: Mapping[str, Any]) -> bool:
+        """Whether the plan may be another if the file's bytes are."""
+        return False
+
+    def is_surveyed(self, options: Mapping[str, Any]) -> bool:
+        """Whether that is so for all files."""
+        return False
+
+    def reads_bytes(self, columns: Sequence[str] | None) -> bool:
+        """Whether these columns depend on what the items' files hold."""
+        return True
+
+    def spans(self, reading: Reading) -> Spans | None:
+        """The bytes of the file that decide the item's rows, if those are not all."""
+        return None
 
     def stamp(self, item: Item) -> Stamp | None:
         """What ``[item.size, item.stamp]`` would be if it were listed now. None if it is gone, or cannot change."""

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import tee
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,8 +21,9 @@ from ..errors import DataError, SourceError
 from ..plan.filelist import FileList
 from ..plan.found import Item
 from ..store.model import Cursor
+from ..store.versions import FileVersion, look_at
 from ..transport.client import Client
-from ..transport.source import Arriving
+from ..transport.source import Arriving, SourceFile, is_remote
 from ..transport.spool import Fetched, Spool
 from . import small_files
 from .apart import FEW_FILES, Packed, groups_of
@@ -35,8 +35,8 @@ from .files.parallel import MAX_PARSERS, in_order
 from .items import read_item
 from .shaping import Shape
 from .units import Chunk, subdivided
+from .witness import Witness
 
-log = logging.getLogger("sis_datasets")
 _NO_ROWS = Rows.empty()
 _GROUP_FILES = 256
 _TINY_BYTES, _MANY_FILES = 64 << 10, 1000
@@ -60,7 +60,8 @@ class Chunker:
         self.shape, self._source, self._folder = shape, shape.source, folder
         self.spool = Spool(client, folder, self._source.ranges(shape.options, shape.columns_to_read), turn)
         self.versions: dict[str, str] = {}  # of the begun remote files without a checksum, by number
-        self.stamps: dict[str, Stamp] = {}  # local files that differ from the plan, as they were read
+        self.witness: Witness | None = None
+        self.confirmed: dict[str, list[Any]] = {}  # versions of changed files that the plan's ranges still fit
         self.arriving: dict[int, Arriving] = {}  # files whose rows came before their checksum, by number
         self.early = False  # whether the caller can take such rows back
         self.reader: Callable[[list[Item]], Packed | None] | None = None  # has another process call `packed`
@@ -79,6 +80,8 @@ class Chunker:
             return group, reader(group) if len(group) > FEW_FILES else None
 
         for group, packed in in_order(read, groups_of(items), min(self.shape.threads, MAX_PARSERS) + 1):
+            for item, version in zip(group, packed.versions if packed else ()):
+                self._note(item, version)
             for chunk in (packed and packed.chunks(group, at)) or self._read_here(group, at):
                 yield chunk
                 at = chunk.end
@@ -94,14 +97,15 @@ class Chunker:
         loaded = list(small_files.ahead(items))
         if not all(loaded):
             return None
+        packed, self.witness = None, None
         if isinstance(self._source, Parquet) and not self.shape.columns and "filters" not in self.shape.options:
             reading = self._reading(items[0], Fetched(""), Cursor(), {})
             with suppress(pa.ArrowException, OSError):
                 read = parquet.read_small(reading, (small.data for small in loaded if small))
-                if read and (packed := Packed.of_tables(items, *read, self.shape)):
-                    return packed
+                packed = Packed.of_tables(items, *read, self.shape) if read else None
         arrivals = (Arrival(item, partial(Fetched, item.url), small) for item, small in zip(items, loaded))
-        return Packed.of(self._of_arrivals(([one] for one in arrivals), Cursor(items[0].number)))
+        packed = packed or Packed.of(self._of_arrivals(([one] for one in arrivals), Cursor(items[0].number)))
+        return packed and packed._replace(versions=[small.version for small in loaded if small])
 
     def _read_here(self, items: Iterable[Item], at: Cursor, *, lazy: bool = False) -> Iterator[Chunk]:
         shape = self.shape
@@ -113,7 +117,8 @@ class Chunker:
         else:
             fetching = self.spool.ahead(wanted, early=self.early and self._source.reads_early and not at.row)
             loading = small_files.ahead(small)
-        loaded = loading if isinstance(self._source, Files) else (None for _ in small)
+        is_wanted = isinstance(self._source, Files) or (self.witness and self._source.reads_bytes(shape.columns))
+        loaded = loading if is_wanted else (None for _ in small)
         arrivals = (Arrival(item, fetch, data) for item, (_, fetch), data in zip(items, fetching, loaded))
         groups = _in_groups(arrivals) if self._reads_together and not lazy else ([one] for one in arrivals)
         yield from self._of_arrivals(groups, at)
@@ -122,6 +127,9 @@ class Chunker:
         shape = self.shape
         spellings = {name.lower(): name for name in (*at.names, *(shape.features or ()), *(shape.columns or ()))}
         for group in groups:
+            for arrival in group:
+                if arrival.small and arrival.item.number >= at.file:
+                    self._note(arrival.item, arrival.small.version)
             if len(group) > 1 and (chunks := self._together(group, at)):
                 yield from chunks
                 at = chunks[-1].end
@@ -165,21 +173,64 @@ class Chunker:
     def _reading(self, item: Item, fetched: Fetched, at: Cursor, spellings: dict[str, str]) -> Reading:
         shape = self.shape
         reading = Reading(fetched.path, item, shape.options, shape.features, shape.columns_to_read, at.row, spellings)
-        reading.fetch = lambda other: self.spool.fetch(other._replace(number=item.number)).path
+        reading.fetch, reading.names = partial(self._fetch_other, item), partial(self._note_named, item)
         reading.shared, reading.scratch = self._shared, self._folder
         reading.spec, reading.threads, reading.tables = shape.spec, shape.threads, shape.tables
         reading.piece_bytes = max(reading.piece_bytes, shape.unit_bytes)
         reading.read_at = fetched.arriving.read_at if fetched.arriving else None
         return reading
 
+    def _note(self, item: Item, version: FileVersion) -> None:
+        if self.witness:
+            self.witness.note(item.number, version)
+
+    def _note_named(self, item: Item, paths: Iterable[str]) -> None:
+        if self.witness:
+            self.witness.note_named((item.number, path) for path in paths)
+
+    def _fetch_other(self, item: Item, file: SourceFile) -> str:
+        fetched = self.spool.fetch(file._replace(number=item.number))
+        if not is_remote(file.url):
+            self._note_named(item, [file.url])
+        elif self.witness:
+            self.witness.note_remote(item.number, file, fetched)
+        return fetched.path
+
     def _item_chunks(self, arrival: Arrival, at: Cursor, spellings: dict[str, str]) -> Iterator[Chunk]:
-        """Each chunk is held until the next is read, so that the last can end the item."""
-        shape, item, fetched = self.shape, arrival.item, arrival.fetch()
-        _, end_file, first, last = next((s for s in shape.slices or () if s[0] <= item.number < s[1]), (0, 0, 0, None))
+        item, fetched = arrival.item, arrival.fetch()
         reading = self._reading(item, fetched, at, spellings)
         stamp = None if arrival.small else self._begin(item, fetched, at)
         if arrival.small:
             reading.read_at = Held(arrival.small.data)
+        with nullcontext() if arrival.small else self._witnessed(reading, fetched):
+            last = yield from self._all_but_last(reading, fetched, at, stamp)
+        self._check_unchanged(item, stamp)
+        yield last
+
+    @contextmanager
+    def _witnessed(self, reading: Reading, fetched: Fetched) -> Iterator[None]:
+        item, witness = reading.file, self.witness
+        if not witness or not self._source.file_of(item) or item.checksum:
+            yield
+        elif not self._source.reads_bytes(self.shape.columns):
+            witness.note(item.number, FileVersion(*item[:3], spans=[]))
+            yield
+        elif is_remote(item.url):
+            witness.note(item.number, FileVersion(item.url, None, fetched.version))
+            yield
+            if not fetched.arriving or fetched.arriving.checked:
+                witness.note_remote(item.number, item, fetched, self._source.spans(reading))
+        else:
+            version = look_at(item.url)._replace(spans=self._source.spans(reading))
+            with witness.reading(item.number, version, may_end_early=bool(self.shape.slices)):
+                yield
+
+    def _all_but_last(
+        self, reading: Reading, fetched: Fetched, at: Cursor, stamp: Stamp | None
+    ) -> Generator[Chunk, None, Chunk]:
+        """Each chunk is held until the next is read, so that the last can end the item."""
+        shape, item = self.shape, reading.file
+        _, end_file, first, last = next((s for s in shape.slices or () if s[0] <= item.number < s[1]), (0, 0, 0, None))
         held = Chunk(_NO_ROWS, 0, at, at)
         for piece in read_item(self._source, reading, shape.usual_size):
             names = _with_names(at.names, piece.features) if len(piece) else at.names
@@ -200,13 +251,11 @@ class Chunker:
                     yield held
                     held = chunk
                 if last is not None and at.ordinal >= last:
-                    yield held._replace(end=Cursor(end_file, 0, 0, at.names))
-                    return
+                    return held._replace(end=Cursor(end_file, 0, 0, at.names))
         if fetched.arriving:
             fetched.arriving.confirm()
             del self.arriving[item.number]
-        self._check_unchanged(item, stamp)
-        yield held._replace(end=Cursor(item.number + 1, 0, 0 if item.number + 1 == end_file else at.ordinal, at.names))
+        return held._replace(end=Cursor(item.number + 1, 0, 0 if item.number + 1 == end_file else at.ordinal, at.names))
 
     def _begin(self, item: Item, fetched: Fetched, at: Cursor) -> Stamp | None:
         """Note which version of the item is read."""
@@ -222,11 +271,11 @@ class Chunker:
         stamp = self._source.stamp(item)
         if stamp is None and fetched.path == item.url:
             raise SourceError(f"{item.url}: the file is in the plan, but no longer exists")
-        if stamp not in (None, [item.size, item.stamp]):
-            if "range" in (item.extra or {}):
+        if "range" in (item.extra or {}) and self._source.plans_by(item, self.shape.options):
+            if item.stamp and fetched.version not in (None, item.stamp):
                 raise SourceError(f"{item.url} has changed since the plan cut it into ranges. Restart to cut it anew")
-            log.warning("%s has changed since the plan was made, and is read as it is now", item.url)
-            self.stamps[key] = stamp or []
+            if stamp not in (None, [item.size, item.stamp], self.confirmed.get(item.url, [])[:2]):
+                raise SourceError(f"{item.url} changed while its ranges were read. Run again")
         return stamp
 
     def _check_unchanged(self, item: Item, stamp: Stamp | None) -> None:

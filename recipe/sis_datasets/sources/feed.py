@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -19,9 +19,9 @@ from ..store.model import Cursor
 from ..transport.source import Arriving, is_remote
 from .base import WEIGHT
 from .chunks import Chunker
+from .named_files import NamedFiles
 from .units import Chunk, Unit, gathered, whole_batches
 
-log = logging.getLogger("sis_datasets")
 _HOLD_BYTES, _HOLD_FILES = 64 << 20, 512
 
 
@@ -32,7 +32,12 @@ class SourceFeed:
         self._weights = [0, *accumulate([weight or 1 for weight in items.weights()])]
         self.size = self._weights[-1]
         self.features = self.shape.features
-        self._released, self._told = 0, set[str]()
+        self._released = 0
+
+    @cached_property
+    def _named(self) -> NamedFiles | None:
+        witness = self.chunker.witness
+        return NamedFiles(self.shape.spec, witness, self.shape.source.lender(self.items[0])) if witness else None
 
     def groups(
         self, start: Cursor, stop: Cursor | None = None, batch_size: int = 1, *, lazy: bool = False
@@ -52,6 +57,8 @@ class SourceFeed:
 
     def unit(self, chunks: list[Chunk], to_work_on: list[Chunk]) -> Unit:
         rows = self._joined(to_work_on) if to_work_on else Rows.empty()
+        if len(rows) and self._named:
+            self._named.note(rows, self.url_of(to_work_on[0].start.file))
         return Unit(rows, sum(chunk.size for chunk in chunks), chunks[-1].end, self._fraction(chunks[-1]))
 
     def columns_shown(self, chunks: list[Chunk]) -> Features:
@@ -102,13 +109,7 @@ class SourceFeed:
     def open_versions(self) -> dict[str, str]:
         """The versions of remote files that a rerun may still need."""
         first = self._numbers[self._released] if self._released < len(self._numbers) else 0
-        versions = dict(self.chunker.versions)
-        for key in versions.keys() - self._told:
-            item = self.items[bisect_left(self._numbers, int(key))]
-            if item.stamp not in (None, versions[key]) and not item.checksum:
-                log.warning("%s has changed since the plan was made, and is read as it is now", item.url)
-        self._told = set(versions)
-        return {key: version for key, version in versions.items() if int(key) >= first}
+        return {key: version for key, version in dict(self.chunker.versions).items() if int(key) >= first}
 
     def _arriving(self, cursor: Sequence[Any]) -> list[Arriving]:
         """The downloads that the rows before `cursor` were read from before their checksums were known."""

@@ -10,9 +10,10 @@ from ..plan import selection
 from ..plan.found import Found, Item, weight_of
 from ..spec import Spec
 from ..store.layout import SPLIT_NAME
-from .base import Planning, Reading
+from ..store.versions import FileVersion, hashed, look_at
+from ..transport.source import is_remote
+from .base import Planning, Reading, Source
 from .files import finding
-from .files.builders import is_metadata
 from .items import read_item
 from .registry import SOURCES, source_of
 
@@ -30,13 +31,12 @@ def _find(planning: Planning) -> Found:
     return found
 
 
-def files_now(planning: Planning) -> list[str]:
-    """The data files that a listing finds, without the warnings that planning has given already."""
-    logging.disable(logging.WARNING)
-    try:
-        return [item.url for items in _find(planning).splits.values() for item in items if not is_metadata(item.url)]
-    finally:
-        logging.disable(logging.NOTSET)
+def files_now(planning: Planning, source: Source) -> set[str]:
+    """The files that a listing finds, without reading any of them."""
+    if not source.lists_items:
+        return set(source.manifests(planning))
+    items = (item for listed in _find(planning).splits.values() for item in listed)
+    return {url for item in items for url in source.files_of(item) or [item.url]}
 
 
 def resolve(planning: Planning) -> Found:
@@ -57,7 +57,13 @@ def resolve(planning: Planning) -> Found:
             weight = sum(weight_of(item) or 0 for item in items) // (spec.buckets * _PIECES_PER_BUCKET) + 1
             found.splits[name] = [piece for item in items for piece in source.pieces(item, weight, found, planning)]
     _warn_of_empty_buckets(spec, found)
+    found.inputs = list(map(_with_digest, dict.fromkeys([*found.inputs, *planning.lister.looked_at.values()])))
     return found
+
+
+def _with_digest(version: FileVersion) -> FileVersion:
+    now = None if is_remote(version.url) else look_at(version.url)
+    return hashed(now) if now and now[:3] == version[:3] else version
 
 
 def _warn_of_empty_buckets(spec: Spec, found: Found) -> None:

@@ -9,7 +9,10 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
+import xxhash
+
 from ..plan.found import Item
+from ..store.versions import FileVersion, described
 from ..transport.source import is_remote
 from .files.parallel import in_order
 
@@ -21,6 +24,7 @@ _AT_ONCE, _BETWEEN_TRIES = 32, 4096
 class Small(NamedTuple):
     data: bytes
     seconds: float  # that it took to open
+    version: FileVersion
 
 
 def is_small(item: Item) -> bool:
@@ -44,7 +48,7 @@ def load(item: Item) -> Small | None:
     except OSError:
         return None
     as_planned = len(data) == info.st_size == item.size and str(info.st_mtime_ns) == item.stamp
-    return Small(data, seconds) if as_planned else None
+    return Small(data, seconds, described(item.url, info, xxhash.xxh3_64_hexdigest(data))) if as_planned else None
 
 
 def ahead(items: Iterable[Item]) -> Iterator[Small | None]:

@@ -11,6 +11,7 @@ import numpy as np
 from ..columns.features import Features
 from ..columns.rows import Rows, concat
 from ..errors import BadValue, TypeConflict
+from ..store.versions import FileVersion
 from .dropping import Dropped, missing_from, seconds_of
 from .failures import RowFailure, conflict_in, failure_of
 
@@ -35,6 +36,7 @@ class Reply(NamedTuple):
     failure: RowFailure | None = None
     dropped: tuple[Dropped, ...] = ()
     seen: Seen = frozenset()
+    opened: tuple[FileVersion, ...] = ()  # the clips that were read by path
 
 
 class Step(Protocol):

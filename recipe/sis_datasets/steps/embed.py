@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,10 @@ from ..columns.sift import with_bad
 from ..errors import SourceError
 from ..redact import public_name
 from ..sources.weights import sizes_behind_paths
+from ..sources.witness import Witness
+from ..store.versions import FileVersion, digest_of, look_at
 from ..transport.client import Client
-from ..transport.reader import read_small
+from ..transport.reader import read_with_version
 from ..transport.source import SourceFile, is_remote
 
 _PART_BYTES = 12 << 20
@@ -51,37 +54,45 @@ def loadable(rows: Rows) -> Rows:
     return with_bad(rows.take(np.setdiff1d(np.arange(len(rows)), list(bad))), [*rows.bad, *bad.values()])
 
 
-def loaded(rows: Rows, client: Client) -> Iterator[Rows]:
+def loaded(rows: Rows, client: Client, witness: Witness | None = None) -> Iterator[Rows]:
     """The rows with their bytes, a bounded part at a time."""
     sizes = sizes_behind_paths(rows, ()) if len(rows) else None
     if sizes is None:
         yield rows
         return
     names, edges = _unloaded(rows), buffers.cuts(sizes, _PART_BYTES)
+    read = partial(_read, client, witness or Witness())
     for start, stop in zip(edges, edges[1:]):
         part = rows.slice(start, stop)
         table = part.table
         for name in names:
-            values = [_filled(value, part.features[name], client) for value in table[name].to_pylist()]
+            values = [_filled(value, part.features[name], read) for value in table[name].to_pylist()]
             table = table.set_column(table.column_names.index(name), name, build(values, name, part.features[name])[0])
         yield replace(part, table=table)
 
 
-def _filled(value: Any, feature: Feature, client: Client) -> Any:
+def _filled(value: Any, feature: Feature, read: Callable[[str], bytes]) -> Any:
     name = kind(feature)
     if value is None:
         return None
     if name in LISTS:
-        return [_filled(item, feature["feature"], client) for item in value]
+        return [_filled(item, feature["feature"], read) for item in value]
     if name == "struct":
-        return {key: _filled(item, feature[key], client) for key, item in value.items()}
+        return {key: _filled(item, feature[key], read) for key, item in value.items()}
     if name in MEDIA and value.get("bytes") is None and value.get("path"):
-        return {"bytes": _read(value["path"], client), "path": posixpath.basename(value["path"].partition("?")[0])}
+        return {"bytes": read(value["path"]), "path": posixpath.basename(value["path"].partition("?")[0])}
     return value
 
 
-def _read(path: str, client: Client) -> bytes:
+def _read(client: Client, witness: Witness, path: str) -> bytes:
     try:
-        return read_small(client, SourceFile(path)) if _is_url(path) else Path(path).read_bytes()
+        if _is_url(path):
+            data, stamp = read_with_version(client, SourceFile(path))
+            version = FileVersion(public_name(path), len(data), stamp)
+        else:
+            version, data = look_at(os.path.abspath(path)), Path(path).read_bytes()
+        if not witness.knows(version.url):
+            witness.note_other(version._replace(digest=digest_of([data])))
+        return data
     except OSError as error:
         raise error if isinstance(error, SourceError) else SourceError(f"{path}: {error.strerror}") from None

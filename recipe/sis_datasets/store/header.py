@@ -40,7 +40,7 @@ class Header:
     splits: dict[str, SplitPlan]
     buckets: list[BucketPlan]
     retries: int = 0
-    inputs: list[list[Any]] = field(default_factory=list)  # manifests that planning has read: URL, size and stamp
+    inputs: list[list[Any]] = field(default_factory=list)  # a `FileVersion` of each manifest, card and index
     parents: list[str] = field(default_factory=list)  # the earlier outputs that the rows come from
     duration_column: str | None = None  # where the source knows it, and the shared rule may not
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import OutputError
 
-FORMAT_VERSION = 2  # of plans, log records and manifests. Format 2 only adds to format 1, so both are read alike
+FORMAT_VERSION = 3  # of plans, log records and manifests. Each only adds to the one before, so all are read alike
 SHARD_VERSION = 1
 
 PLAN = "plan.jsonl"
@@ -19,13 +19,21 @@ MANIFEST = "manifest.json"
 BAD_ROWS = "bad_rows.jsonl"
 DROPPED = "dropped.jsonl"
 UNITS = "units.jsonl"
+FILES = "files.jsonl"
 TABLES = "tables"
+NOTES = ".notes"  # in there, of a planning that is not over
 STATE = "state.json"
 INFO = "dataset_info.json"
 DATASET_DICT = "dataset_dict.json"
 SHARED = ".shared"  # what is built once for all buckets, such as the index of a Lookup
 OLD_CODE = ".old-code"  # buckets that are being made again
+BLOCK_HASHES = ".block-hashes"
 SET_ASIDE = ".set-aside"
+CLAIM = ".planning"  # of the process that lists the sources
+TOUCHED = ".touched"  # what has been learned of files whose times have changed
+REPLANNED = "plan.json"  # in there
+# In an output whose tasks cannot be given the flags.
+REDO_MARK, KEEP_MARK = ".redo-old-code", ".keep-old-code"
 
 BUCKET_NAME = re.compile(r"dataset(?:_shard_(\d+))?")
 SPLIT_NAME = re.compile(r"\w[\w.-]*")

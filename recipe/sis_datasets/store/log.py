@@ -78,10 +78,11 @@ class Attempt:
             raise TakenOver from None
         while True:
             self._log.refresh()
-            # A manifest without a log is a finished bucket that `repair` has opened again.
+            # A manifest without a log is a finished bucket that `repair` or `resume` has opened again.
             reopened = None if self._log.length else read_manifest(self.folder)
-            if reopened and any(shard.state == "void" for track in reopened.tracks.values() for shard in track.shards):
-                reopened.notes.sealed, reopened.notes.repaired = False, True
+            if reopened:
+                whole = all(shard.state != "void" for track in reopened.tracks.values() for shard in track.shards)
+                reopened.notes.sealed, reopened.notes.repaired = whole, True
             self.state = reopened or self._log.state.copy()
             self.state.notes.generation = self.state.notes.generation or files.unique()
             try:

@@ -67,8 +67,9 @@ class Shard(NamedTuple):
         return cls(**{**value, "start": Position.from_json(value["start"]), "end": Position.from_json(value["end"])})
 
 
-# Bad rows, the rows that steps have dropped, and how each unit was cut. A finished bucket has a file of each.
-ENTRY_KINDS = BAD, DROPPED, UNITS = "bad", "dropped", "units"
+# Bad rows, the rows that steps have dropped, how each unit was cut, and the versions of the files that were read.
+# A finished bucket has a file of each.
+ENTRY_KINDS = BAD, DROPPED, UNITS, FILES = "bad", "dropped", "units", "files"
 
 
 @dataclass

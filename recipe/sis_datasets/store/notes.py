@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 class Code(NamedTuple):
     """One version of the user's functions, and where in the bucket it began to apply."""
 
-    functions: dict[str, str]  # a digest of each one's own code
+    functions: dict[str, str]  # a digest of each one's own bytecode, which is all that format 1 holds
     from_row: dict[str, int]  # by split
-    details: dict[str, str] | None = None  # for `transform` and `map_func`: defaults, helpers and tables too
+    details: dict[str, str] | None = None  # format 2, for `transform` and `map_func`: defaults and helpers too
+    reach: dict[str, dict[str, str]] | None = None  # format 3, for these two and the tables: a digest by name
 
 
 @dataclass
@@ -24,7 +25,7 @@ class Notes:
     is_dict: bool = False
     origins: dict[str, str | None] = field(default_factory=dict)  # the source split that a split's lineage counts in
     code: list[Code] = field(default_factory=list)
-    stamps: dict[str, dict[str, list[Any]]] = field(default_factory=dict)  # local files that differ from the plan
+    stamps: dict[str, dict[str, list[Any]]] = field(default_factory=dict)  # before format 3: files unlike the plan
     versions: dict[str, dict[str, str]] = field(default_factory=dict)  # of begun remote files without a checksum
     unseen: dict[str, list[str]] = field(default_factory=dict)  # columns that an option names and no row has had yet
     partial: str | None = None  # a file of finished calls whose unit is not written yet
@@ -33,6 +34,7 @@ class Notes:
     replaced: list[str] = field(default_factory=list)  # the parent's columns that added ones replace
     reused: dict[str, list[int]] = field(default_factory=dict)  # by split: the items and rows that `reuse` gave
     staged: bool = False  # the source must be staged, whatever its first rows suggest
+    record_files: list[str] = field(default_factory=list)  # the names of those that the finished bucket has
     repaired: bool = False  # finished once, and opened again to redo damaged shards
     sealed: bool = False
     history: dict[str, Any] = field(default_factory=dict)  # retries, seconds and a timeline, for `status`
@@ -40,6 +42,7 @@ class Notes:
     dropped: dict[str, dict[str, list[Any]]] = field(default_factory=dict)  # by split and step: rows, microseconds
     parents: list[str] = field(default_factory=list)  # the earlier outputs that the rows come from
     combined: list[str] | None = None  # the buckets that a combined folder links to
+    combined_shards: dict[str, list[str]] = field(default_factory=dict)  # and the digests of their shards
     view: dict[str, Any] | None = None  # what a view's rows refer to
 
     def to_json(self) -> dict[str, Any]:

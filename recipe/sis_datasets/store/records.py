@@ -1,4 +1,4 @@
-"""A bucket's bad rows, dropped rows and units: in its log while it runs, and as files of JSON lines after that."""
+"""A bucket's bad rows, dropped rows, units and files: in its log while it runs, and as JSON lines after that."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from ..errors import OutputError
 from . import layout
 from .entries import Entry
 from .log import Log
-from .model import BAD, DROPPED, UNITS
+from .model import BAD, DROPPED, FILES, UNITS
 
-FILES = {BAD: layout.BAD_ROWS, DROPPED: layout.DROPPED, UNITS: layout.UNITS}
+NAMES = {BAD: layout.BAD_ROWS, DROPPED: layout.DROPPED, UNITS: layout.UNITS, FILES: layout.FILES}
 
 
 def with_splits(entries: Iterable[tuple[str, Entry]]) -> Iterator[Entry]:
@@ -27,7 +27,7 @@ def read(folder: Path, kind: str) -> Iterator[Entry]:
     A bucket's entries of one kind, each with its ``split``. One of `BAD` has the fields of a `BadRow`. One of
     `DROPPED` has ``step``, ``rows``, ``microseconds`` and ``keys``; the last two may be None.
     """
-    path = folder / FILES[kind]
+    path = folder / NAMES[kind]
     if not path.exists():
         log = Log(folder)
         log.refresh()
@@ -43,7 +43,7 @@ def read(folder: Path, kind: str) -> Iterator[Entry]:
 
 def write(folder: Path, kind: str, entries: Iterable[Entry]) -> None:
     """Without entries there is no file."""
-    path, lines = folder / FILES[kind], (json.dumps(entry).encode() + b"\n" for entry in entries)
+    path, lines = folder / NAMES[kind], (json.dumps(entry).encode() + b"\n" for entry in entries)
     first = next(lines, None)
     if first is None:
         return path.unlink(missing_ok=True)

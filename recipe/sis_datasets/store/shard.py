@@ -18,6 +18,8 @@ import pyarrow as pa
 import xxhash
 
 from ..columns.features import Features, schema_of
+from ..columns.roles import is_bulky
+from .blocks import BLOCK, BlockHasher
 from .layout import SHARD_VERSION
 
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -25,6 +27,7 @@ MAGIC = b"SISSHARD"
 FOOTER = struct.Struct("<QQ8s")  # the trailer's length, its hash, MAGIC
 _SYNC_BYTES = 16 << 20
 _IOV_MAX = 1024
+_WORTH_BLOCKS = 8 * BLOCK
 _OPTIONS = pa.ipc.IpcWriteOptions(metadata_version=pa.ipc.MetadataVersion.V5, use_legacy_format=False)
 
 
@@ -83,6 +86,7 @@ class ShardWriter:
         self.path, self.encoder = path, encoder
         self.messages: list[Message] = []
         self.size = self.rows = self._synced = 0
+        self.blocks = BlockHasher() if any(map(is_bulky, encoder.features.values())) else None
         self._file = open(path, "xb", buffering=0)
         self._syncing: threading.Thread | None = None
         self._sync_error: OSError | None = None
@@ -91,6 +95,8 @@ class ShardWriter:
     def append(self, rows: int, parts: list[Any]) -> None:
         self.messages.append(message_of(rows, parts))
         self.rows += rows
+        if self.blocks:
+            self.blocks.update(parts)
         self._write(parts)
         if self.size - self._synced >= _SYNC_BYTES and not (self._syncing and self._syncing.is_alive()):
             # The disk works while we do, instead of all at once when the shard closes.
@@ -128,6 +134,10 @@ class ShardWriter:
         self._write([END_OF_STREAM, trailer, FOOTER.pack(len(trailer), xxhash.xxh3_64_intdigest(trailer), MAGIC)])
         self.sync()
         self.abandon()
+
+    def save_blocks(self, bucket: Path) -> None:
+        if self.blocks and self.size > _WORTH_BLOCKS:
+            self.blocks.save(bucket, digest_of(self.messages))
 
     def abandon(self) -> None:
         if self._syncing:

@@ -19,11 +19,13 @@ def of_track(track: Track) -> dict[str, Any]:
 
 
 def summed(parts: Iterable[dict[str, Any]]) -> dict[str, Any]:
-    totals = dict.fromkeys(COUNTS, 0)
+    """The hours are absent unless all parts with rows have theirs."""
+    totals, timed = dict.fromkeys(COUNTS, 0), True
     for part in parts:
+        timed = timed and ("microseconds" in part or not part["rows"])
         for key, count in part.items():
             totals[key] = totals.get(key, 0) + count
-    return totals
+    return {key: count for key, count in totals.items() if timed or key != "microseconds"}
 
 
 def of_bucket(state: State) -> dict[str, Any]:

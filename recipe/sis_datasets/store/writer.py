@@ -183,6 +183,7 @@ class TrackWriter:
     def close_as(self, index: int, writer: ShardWriter) -> None:
         shard = self.track.shards[index]._replace(file=self._attempt.relative(writer.path))
         writer.close(place_of(shard, self._label, index))
+        writer.save_blocks(self._attempt.folder)
         self.track.shards[index] = measured(shard, writer, "closed")
 
     def new_shard(self) -> ShardWriter:

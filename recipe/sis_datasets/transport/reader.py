@@ -147,6 +147,10 @@ class Download:
 
 def read_small(client: Client, file: SourceFile) -> bytes:
     """A card or an index, checked against its listed checksum."""
+    return read_with_version(client, file)[0]
+
+
+def read_with_version(client: Client, file: SourceFile) -> tuple[bytes, str | None]:
     for _ in range(3):
         download = Download(client, file.url, checksum=file.checksum)
         try:
@@ -156,5 +160,5 @@ def read_small(client: Client, file: SourceFile) -> bytes:
         checksum = Checksum(download.checksum, len(data))
         checksum.update(data)
         if download.checksum in (None, checksum.value):
-            return data
+            return data, download.version
     raise SourceError(f"{file.url}: its bytes changed or failed their checksum in three downloads")

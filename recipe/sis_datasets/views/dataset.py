@@ -110,8 +110,7 @@ def _split(parts: list[_Part], name: str, missing: str, order: str) -> Any:
     table, rows = mapper.mapped()
     indices = rows if indices is None else indices if rows is None else rows[indices]
     digests += [repr((s.digest, s.columns, s.corpus)) for part in filled if part.viewed for s in part.viewed.held]
-    home = filled[0].bucket.folder / filled[0].shards[0].file
-    return tables.joined([tables.Rebuilt(table, str(home), mapper.table)], name, fingerprint_of(digests), indices)
+    return tables.joined([tables.Rebuilt.of(table, mapper.table)], name, fingerprint_of(digests), indices)
 
 
 def _common_features(parts: list[_Part]) -> Features:

@@ -24,8 +24,9 @@ from ..columns.rows import ROW_BITS
 from ..errors import OutputError, SpecError
 from ..sources.outputs.held import COPY, SELECTION, Linker, View, ViewSplit, reference_column
 from ..sources.outputs.joined import renumbered
+from ..sources.outputs.stored import check_whole
 from ..sources.outputs.windows import even_edges
-from ..store import layout, manifest, totals
+from ..store import blocks, layout, manifest, totals
 from ..store.model import OUT, Position, State, Track
 from ..store.notes import Notes
 from ..store.output import is_bucket
@@ -35,7 +36,7 @@ from .candidates import Candidates, occurrences
 from .pool import StoredPool
 from .selection import Selection
 from .snapshot import BUILDER
-from .writing import write_shard
+from .writing import finish_draft, write_shard
 
 _BATCH_ROWS = 1 << 16
 
@@ -62,21 +63,41 @@ def publish(selection: Selection, concurrent: int | None, draft: Path, root: Pat
     folders = {bucket: root / layout.bucket_name(bucket, concurrent) for bucket in range(concurrent or 1)}
     if not restart:
         _refuse_other(root, record)
-    if restart or not all(map(layout.is_finished, folders.values())):
+    broken = [] if restart else [folder for folder in folders.values() if _lacks_files(folder)]
+    if restart or broken or not all(map(layout.is_finished, folders.values())):
         _write_buckets(selection, concurrent, identity, draft)
+        finish_draft(draft)
         if restart:
             _clear(root)
+        files.discard(*broken)
         files.publish_once(root / SELECTION, [json.dumps(record).encode() + b"\n"], root)
         _refuse_other(root, record)
         for folder in folders.values():
             _move(draft / folder.name, folder)
+        for path in (draft / layout.BLOCK_HASHES).glob("*"):
+            blocks.share(str(path), root, path.name)
         files.sync(root)
     states = {bucket: manifest.read_manifest(folder) for bucket, folder in folders.items()}
     ours = {bucket: state for bucket, state in states.items() if state and state.notes.plan == identity}
     if len(ours) < len(states):
         raise OutputError(f"{root}: another selection was written here meanwhile. Run the right one with restart")
     _write_stats(root, ours)
+    files.remove_drafts(root)
     return folders
+
+
+def _lacks_files(folder: Path) -> bool:
+    """Of a bucket that this very selection has written, and can thus write again."""
+    if not is_bucket(folder) and not layout.is_finished(folder):
+        return False
+    try:
+        state = manifest.read_manifest(folder)
+        if state and layout.is_finished(folder):
+            check_whole(folder, state)
+            return False
+    except OutputError:
+        pass
+    return True
 
 
 def _identity(selection: Selection, concurrent: int | None) -> str:
@@ -113,6 +134,7 @@ def _clear(root: Path) -> None:
     (root / layout.STATS).unlink(missing_ok=True)
     for folder in _buckets_in(root):
         files.discard(folder)
+    files.discard(root / layout.BLOCK_HASHES)
     (root / SELECTION).unlink(missing_ok=True)
 
 
@@ -191,6 +213,7 @@ def _note_dropped(selection: Selection, state: State, folder: Path) -> None:
         track.at = track.at._replace(rows_in=track.at.rows_in + count, dropped=count)
     if selection.left_out:
         left_out.write(folder, selection.left_out)
+        state.notes.record_files = [left_out.FILE]
 
 
 def _write_stats(root: Path, states: dict[int, State]) -> None:

@@ -39,6 +39,7 @@ def select(
         raise SpecError(f"split must name one split, not {split!r}")
 
     with without_collection():
+        from ..engine.validity import check_usable
         from . import publishing
         from .pool import inputs_of, pools_of
         from .selection import chosen
@@ -46,6 +47,7 @@ def select(
 
     root, inputs = Path(os.path.realpath(os.path.expanduser(out))), inputs_of(dirs)
     publishing.check_place(root, [folder for _, folder in inputs])
+    check_usable(folder for _, folder in inputs)
     with draft_in(root, "select") as draft:
         selection = chosen(pools_of(inputs, split, draft), steps, draft)
         return publishing.publish(selection, concurrent, draft, root, restart)

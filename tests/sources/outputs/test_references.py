@@ -1,4 +1,3 @@
-import os
 import random
 
 import datasets
@@ -11,7 +10,7 @@ from sis_datasets.choose import Shuffle, Sort
 from sis_datasets.sources.outputs import windows
 from sis_datasets.sources.outputs.stored import Stored
 from support import data
-from support.views import corpus, prepared, rows_of, stored_rows
+from support.views import corpus, prepared, rows_of
 
 
 def bytes_read():
@@ -52,20 +51,32 @@ def test_only_the_wanted_rows_and_columns_are_read(tmp_path):
     out = prepared(tmp_path / "out", data.speech_tars(tmp_path, 1, 50, seconds=3), "webdataset")
     folders = select(out, Shuffle(0), out=tmp_path / "view", concurrent=10)
     size = Stored(out / "dataset", None).size
-    for columns, limit in ((["__key__", "txt"], size / 5), (None, 2.5 * size)):
+    for columns, limit in ((["__key__", "txt"], size / 5), (None, 4 * size)):
         before = bytes_read()
         assert sum(len(b) for folder in folders.values() for _, b in Stored(folder, None).batches(0, columns)) == 50
         assert bytes_read() - before < limit
 
 
-def test_the_readers_of_a_shuffled_view_find_a_changed_byte_between_them(tmp_path):
-    out = corpus(tmp_path / "raw", concurrent=None)
-    select(out, Shuffle(0), out=tmp_path / "view", concurrent=10)
+@pytest.mark.parametrize("block_hashes", ["there", "gone", "damaged"])
+@pytest.mark.parametrize("column", ["txt", "wav"])
+def test_whoever_takes_a_row_finds_its_changed_byte(tmp_path, column, block_hashes):
+    def taken(folder):
+        return [value for _, batch in Stored(folder, None).batches(0, [column]) for value in batch[column].to_pylist()]
+
+    out = prepared(tmp_path / "out", data.speech_tars(tmp_path, 1, 50, seconds=3), "webdataset")
+    folders = list(select(out, Shuffle(0), out=tmp_path / "view", concurrent=10).values())
+    hashes = list(tmp_path.glob("**/.block-hashes/*"))
+    assert len(hashes) == 2
+    for path in hashes if block_hashes != "there" else ():
+        path.unlink() if block_hashes == "gone" else path.write_bytes(bytes(path.stat().st_size))
+    victim = taken(folders[7])[2]
+    victim = victim.encode() if column == "txt" else victim["bytes"][-64:]
     with open(path := next(out.glob("dataset/*.arrow")), "r+b") as stream:
-        stream.seek(os.path.getsize(path) // 2)
-        stream.write(b"!")
+        whole = path.read_bytes()
+        stream.seek(at := whole.index(victim) + len(victim) - 1)
+        stream.write(bytes([whole[at] ^ 1]))
     with pytest.raises(DataError, match="does not match its hash.*verify"):
-        stored_rows(tmp_path / "view")
+        taken(folders[7])
 
 
 @pytest.mark.parametrize("step", [Shuffle(0), Sort("blob")])

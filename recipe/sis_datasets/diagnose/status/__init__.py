@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ... import jobdir
+from ...engine import reloading, validity
+from ...engine.validity import code
 from ...errors import OutputError
 from ...store import layout, progress, records, totals
 from ...store.manifest import read_manifest
@@ -39,8 +41,9 @@ def status(out: str | os.PathLike[str], *, bad_rows: int = LISTED_BAD_ROWS) -> d
         sum(row[key] for row in rows if row["state"] == "running") for key in summed[-2:]
     )
     total["retries"] += output.header.retries if output.header else 0  # while listing
-    hours = [row["hours"] for row in rows if row["hours"] is not None]
-    total |= {"hours": sum(hours) if hours else None, "fraction": sum(row["fraction"] for row in rows) / len(rows)}
+    hours = [row["hours"] for row in rows if row["hours"] is not None or row["rows"]]
+    total["hours"] = sum(hours) if hours and None not in hours else None
+    total["fraction"] = sum(row["fraction"] for row in rows) / len(rows)
     states = {state: sum(row["state"] == state for row in rows) for state in progress.STATES}
     old = old_code.old_rows(output)
     return {
@@ -50,8 +53,18 @@ def status(out: str | os.PathLike[str], *, bad_rows: int = LISTED_BAD_ROWS) -> d
         "total": total,
         "buckets": rows,
         "bad_rows": listed,
-        "old_code": {"rows": sum(old.values()), "buckets": {str(b): rows for b, rows in old.items()}} if old else None,
+        "old_code": code.counted(old) if old else None,
+        "out_of_date": _out_of_date(output, job) if states["done"] == len(rows) else [],
     }
+
+
+def _out_of_date(output: Output, job: Path | None) -> list[str]:
+    latest = code.latest(output.root)
+    is_known = latest and latest.definitions and all(map(os.path.exists, latest.definitions))
+    # Loading a job runs its code, which is not for a colleague's.
+    must_load = job and not is_known and old_code.made_rows(output) and job.stat().st_uid == os.getuid()
+    current = reloading.code_of(job) if job and must_load else None
+    return validity.why_out_of_date(output, None if isinstance(current, str) else current)
 
 
 def _bucket(output: Output, number: int, folder: Path, split: str | None, failed_log: Path | None) -> dict[str, Any]:

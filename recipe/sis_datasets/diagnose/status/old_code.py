@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 
-from ...engine import code
+from ...engine.validity import code
 from ...errors import OutputError
 from ...store.model import State
 from ...store.output import Output, Watcher
@@ -15,26 +15,26 @@ _NAMED_BUCKETS = 20
 _watcher = lru_cache(4096)(Watcher)  # so that `--watch` reads only the new records
 
 
-def _states(output: Output) -> dict[int, State]:
-    states = {}
+def states(output: Output) -> dict[int, State]:
+    found = {}
     for number, folder in output.buckets.items():
         with suppress(OutputError):  # it shows as that bucket's error
-            states[number] = _watcher(folder).state()
-    return states
+            found[number] = _watcher(folder).state()
+    return found
 
 
 def old_rows(output: Output) -> dict[int, int]:
     """By bucket, the rows from other code than that of the latest run."""
     latest = code.latest(output.root)
-    return code.old_rows_by_bucket(_states(output), latest) if latest else {}
+    return latest.old_rows_by_bucket(states(output)) if latest else {}
 
 
 def made_rows(output: Output) -> dict[int, int]:
     """By bucket, the rows that any version of the functions has made, and that an edit would thus make old."""
     return {
         number: sum(code.rows_made(state).values())
-        for number, state in _states(output).items()
-        if code.has_progress(state) and any(version.functions for version in state.notes.code)
+        for number, state in states(output).items()
+        if code.has_progress(state) and any(v.functions or any((v.reach or {}).values()) for v in state.notes.code)
     }
 
 
@@ -44,9 +44,14 @@ def sentence(rows: Mapping[int, int]) -> str:
     return f"{sum(rows.values()):,} rows came from other code: {', '.join(named[:_NAMED_BUCKETS])}{more}."
 
 
-def warning(report: Mapping) -> str | None:
+def remarks(report: Mapping) -> list[str]:
     """:param report: what `status` returns"""
-    if not report["old_code"]:
-        return None
-    rows = {int(bucket): count for bucket, count in report["old_code"]["buckets"].items()}
-    return f"{sentence(rows)} `{'resume' if report['job'] else 'run'} --redo-old-code` makes them again."
+    lines = [f"Out of date: {reason}." for reason in report["out_of_date"]]
+    if lines and report["job"]:
+        lines.append(
+            "Sisyphus never runs a finished job again. Another `version` makes it anew, and all that follow it."
+        )
+    if report["old_code"]:
+        rows = {int(bucket): count for bucket, count in report["old_code"]["buckets"].items()}
+        lines.append(f"{sentence(rows)} `{'resume' if report['job'] else 'run'} --redo-old-code` makes them again.")
+    return lines

@@ -27,7 +27,7 @@ def render(report: dict[str, Any], durations: Sequence[float], durations_note: s
         tag("h1", f"{total['fraction']:.0%}: {states}"),
         note(f"{report['out']}, {time.strftime('%Y-%m-%d %H:%M:%S')}"),
         tag("p", f"{rows}, {size_text(total['bytes'])}{hours}"),
-        tag("p", old_code.warning(report) or "", of="failed"),
+        tag("p", " ".join(old_code.remarks(report)), of="failed"),
         html.charts({"Throughput": _throughput(report["buckets"]), "Clip durations": lengths}),
         tag("h2", "Buckets"),
         _buckets(report["buckets"]),

@@ -29,11 +29,15 @@ class DatasetsSource(Source):
 
     def read(self, reading: Reading) -> Iterator[Rows]:
         assert reading.spec
+        reading.names(self.files_of(reading.file))
         return _read(reading.spec, self.builder, reading)
 
     def complete(self, found: Found, planning: Planning) -> None:
         if self.builder != WHOLE:
             probe.read_first_rows(self, found, {**found.options, **planning.spec.source_options}, planning)
+
+    def files_of(self, item: Item) -> list[str]:
+        return (item.extra or {}).get("files", [])
 
     def file_of(self, item: Item) -> SourceFile | None:
         return None if self.builder == WHOLE else item
@@ -50,7 +54,8 @@ def _read(spec: Spec, builder: str, reading: Reading) -> Iterator[Rows]:
         refresh_settings()
         given = {key: spec.load_opts[key] for key in ("data_files", "data_dir") if key in spec.load_opts}
         access = {"token": spec.access.token, "storage_options": dict(spec.access.storage_options) or None}
-        arguments = {"path": spec.path, "name": spec.name, **given, **access, **(reading.file.extra or {})}
+        arguments = {"path": spec.path, "name": spec.name, **given, **access}
+        arguments["split"] = (reading.file.extra or {})["split"]
     else:
         escaped = "".join(f"[{char}]" if char in "*?[" else char for char in reading.path)
         arguments = {"path": builder, "data_files": [escaped], "split": "train"}

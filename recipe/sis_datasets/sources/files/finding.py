@@ -80,7 +80,7 @@ def _files(planning: Planning, base: str, config: Config, builder: str | None) -
     elif not sifted:
         splits = {name: _of_builder(files, chosen) for name, files in splits.items()}
     if chosen == WHOLE or (chosen not in SOURCES and chosen.endswith(("folder", "lance"))):
-        return _whole(spec, base, list(splits))
+        return _whole(spec, base, splits)
     if empty := [name for name, files in splits.items() if not files and chosen != "mds"]:
         raise NotFound(f"{spec.path}: the split {empty[0]} has no {chosen} file")
     known = SOURCES[chosen].options if chosen in SOURCES else ()
@@ -172,7 +172,7 @@ def _of_builder(files: list[SourceFile], builder: str) -> list[SourceFile]:
     return kept
 
 
-def _whole(spec: Spec, base: str, splits: list[str]) -> Found:
+def _whole(spec: Spec, base: str, splits: dict[str, list[SourceFile]]) -> Found:
     if spec.buckets > 1 or spec.max_files:
         raise SpecError(
             f"{spec.path}: only `datasets` can read these files, and only all at once. Leave out concurrent and"
@@ -180,4 +180,5 @@ def _whole(spec: Spec, base: str, splits: list[str]) -> Found:
         )
     commit = re.match(r"hf://datasets/[^@]+@(\w+)", base)
     options = {"revision": commit[1]} if commit else {}
-    return Found(WHOLE, {name: [SourceFile(base or spec.path, extra={"split": name})] for name in splits}, options)
+    extras = {name: {"split": name, "files": [f.url for f in splits[name] if not is_remote(f.url)]} for name in splits}
+    return Found(WHOLE, {name: [SourceFile(base or spec.path, extra=extra)] for name, extra in extras.items()}, options)

@@ -11,6 +11,7 @@ from ...columns.rows import Rows
 from ...errors import Ambiguous, DataError
 from ...plan.found import Found
 from ...plan.patterns import names_a_split
+from ...store.versions import FileVersion
 from ...transport.source import SourceFile, is_remote
 from ..base import Planning, Reading
 from . import csv_plan, metadata, zips
@@ -120,7 +121,10 @@ class _Matcher:
             raise DataError(f"{table.url}: no column is called file_name or *_file_name, only {list(rows.features)}")
         self._found.options["metadata"].append(table._replace(extra=None))
         self._found.options["metadata_tables"].append(metadata.keep(rows, self._planning))
-        self._found.inputs.append((table.extra or {}).get("zip", table))
+        if not table.extra:  # a zip is looked at as an item
+            self._found.inputs.append(FileVersion(*table[:3]))
+        elif not any(file.url.startswith(f"{table.extra['zip'].url}/") for file in self._listed.values()):
+            self._found.inputs.append(FileVersion(*table.extra["zip"][:3]))
         folder = table.url.rpartition("/")[0]
         for row, cells in enumerate(zip(*columns.values())):
             if len(cells) == 1 and isinstance(cells[0], str):

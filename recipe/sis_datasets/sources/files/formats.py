@@ -12,6 +12,7 @@ from ...columns.features import declared
 from ...columns.rows import Rows
 from ...errors import DataError
 from ...plan.found import Found, Item
+from ...store.versions import Spans
 from ...transport.source import SourceFile, is_remote
 from ...transport.spool import Ranges
 from ..base import Planning, Reading, Source
@@ -38,6 +39,7 @@ from .base import EARLY_RULES
 from .notes import WORTH_NOTES
 from .planned import by_ranges, forget_notes, reading_for
 
+_HEADER_BYTES = 64 << 10  # hold a table's header or an Arrow schema, which every range needs
 _RULES = "rules"  # in the options of each plan but those of release 0.1.0
 
 
@@ -52,7 +54,6 @@ class Files(Source):
     has_members: bool = False
     same_columns: bool = True
     reads_early: bool = False
-    relists: bool = True
 
     def read(self, reading: Reading) -> Iterator[Rows]:
         return self.reader(_by_its_rules(reading))
@@ -62,6 +63,15 @@ class Files(Source):
         found.options[_RULES] = 2
         probe.check_format(found, _options(found, planning), planning)
         self.settle(found, planning)
+
+    def plans_by(self, item: Item, options: Mapping[str, Any]) -> bool:
+        return "range" in (item.extra or {}) or _is_zip(item) or self.is_surveyed(options)
+
+    def spans(self, reading: Reading) -> Spans | None:
+        extra = reading.file.extra or {}
+        if "range" not in extra:
+            return None
+        return [[0, min(_HEADER_BYTES, extra["offset"])], [extra["offset"], extra["offset"] + extra["weight"]]]
 
     def settle(self, found: Found, planning: Planning) -> None:
         """The part of `complete` that differs by format."""
@@ -105,6 +115,9 @@ class Csv(Files):
             if not features:
                 super().settle(found, planning)
 
+    def is_surveyed(self, options: Mapping[str, Any]) -> bool:
+        return "number_columns" in options
+
     def content(self, item: Item, options: Mapping[str, Any], tables: Path) -> Any:
         """A file's survey follows from its bytes, while their table changes with any other file."""
         return item.extra, {key: value for key, value in options.items() if key != "surveys"}
@@ -128,8 +141,13 @@ class Parquet(Files):
     def ranges(self, options: Mapping[str, Any], columns: Sequence[str] | None) -> Ranges | None:
         return parquet_ranges.ranges_for(options.get("filters"), columns)
 
+    def spans(self, reading: Reading) -> Spans | None:
+        return parquet_ranges.spans_read(reading.path, reading.file, reading.options.get("filters"), reading.columns)
+
 
 class Folder(Files):
+    has_zips = True
+
     def read(self, reading: Reading) -> Iterator[Rows]:
         return zips.read(reading) if _is_zip(reading.file) else super().read(reading)
 
@@ -159,6 +177,14 @@ class Folder(Files):
             file["row"] = table.schema.metadata, repr(table.slice(file["row"], 1).to_pylist())
         extra.pop("metadata", None)
         return extra, files, {key: value for key, value in options.items() if not key.startswith("metadata")}
+
+    def spans(self, reading: Reading) -> Spans | None:
+        return zips.directory_of(reading.path) if _is_zip(reading.file) else None
+
+    def files_of(self, item: Item) -> list[str]:
+        cells = (item.extra or {}).get("files", {}).values()
+        named = (file for cell in cells for file in (cell if isinstance(cell, list) else [cell]))
+        return [file["url"] for file in named if file and file["size"] is not None]
 
     def file_of(self, item: Item) -> SourceFile | None:
         """An item without a size is a row of the metadata whose file is missing, or that names several."""

@@ -1,9 +1,10 @@
-"""The bytes of a remote Parquet file that its reader will touch."""
+"""The bytes of a Parquet file that its reader will touch."""
 
 from __future__ import annotations
 
 import datetime
 import io
+import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -42,6 +43,16 @@ def wanted_ranges(
         ranges.append((start, end))
     most = 0.5 if len(groups) == metadata.num_row_groups else 1 if within else 0.8
     return ranges if sum(end - start for start, end in ranges) < most * size else None
+
+
+def spans_read(path: str, file: SourceFile, filters: Any, columns: Sequence[str] | None) -> list[list[int]] | None:
+    """`wanted_ranges` of a file on disk, and its footer."""
+    with open(path, "rb", buffering=0) as stream:
+        size = os.fstat(stream.fileno()).st_size
+        if (ranges := wanted_ranges(stream, file._replace(size=size), filters, columns)) is None:
+            return None
+        footer = int.from_bytes(os.pread(stream.fileno(), 4, size - 8), "little") + 8
+    return [*map(list, ranges), [size - footer, size]]
 
 
 def _footer(stream: io.RawIOBase, size: int) -> Any:

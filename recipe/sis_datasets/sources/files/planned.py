@@ -9,14 +9,13 @@ from contextlib import suppress
 from typing import Any, BinaryIO, cast
 
 from ...columns import conditions
+from ...store.layout import NOTES
 from ...transport.reader import Download
 from ...transport.source import SourceFile, is_remote
 from ...transport.stream import RangeFile
 from ..base import Planning, Reading
 from .base import reuse_memory
 from .notes import WORTH_NOTES
-
-_NOTES = ".notes"
 
 
 def reading_for(file: SourceFile, options: Mapping[str, Any], planning: Planning) -> Reading:
@@ -29,12 +28,12 @@ def reading_for(file: SourceFile, options: Mapping[str, Any], planning: Planning
     reading.threads = spec.num_proc or len(os.sched_getaffinity(0))
     if (file.size or 0) >= WORTH_NOTES:
         planning.tables.mkdir(exist_ok=True)
-        reading.scratch = planning.tables / _NOTES
+        reading.scratch = planning.tables / NOTES
     return reading
 
 
 def forget_notes(planning: Planning) -> None:
-    shutil.rmtree(planning.tables / _NOTES, ignore_errors=True)
+    shutil.rmtree(planning.tables / NOTES, ignore_errors=True)
     with suppress(OSError):
         planning.tables.rmdir()
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import io
+import os
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
@@ -50,6 +52,13 @@ def members(archive: SourceFile, planning: Planning) -> list[SourceFile]:
             extra = {"zip": archive, "member": number}
             found.append(SourceFile(f"{archive.url}/{name}", entry.compress_size, extra=extra))
     return sorted(found, key=lambda file: file.url)
+
+
+def directory_of(path: str) -> list[list[int]] | None:
+    """Where the list of the members lies. It holds a checksum of each."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return [[archive.start_dir, os.path.getsize(path)]]
+    return None
 
 
 def content(member: SourceFile, planning: Planning) -> bytes:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -93,10 +93,18 @@ class Gatherer:
     """
     :param files: the open shards, whose batches all have `schema`
     :param limit: raise `TooLarge` for a column of more bytes or list items
+    :param check: is told of a file's number and the starts and ends of its ranges, before they are read
     """
 
-    def __init__(self, files: Sequence[int], schema: pa.Schema, batches: Sequence[Located], limit: float) -> None:
-        self._files, self._schema, self._limit = files, schema, limit
+    def __init__(
+        self,
+        files: Sequence[int],
+        schema: pa.Schema,
+        batches: Sequence[Located],
+        limit: float,
+        check: Callable[[int, np.ndarray, np.ndarray], None],
+    ) -> None:
+        self._files, self._schema, self._limit, self._check = files, schema, limit, check
         self._firsts = np.cumsum([(0, 0), *map(shape_of, schema.types)], axis=0).tolist()
         nodes, count = self._firsts[-1]
         if any((len(batch.nodes), len(batch.buffers)) != (16 * nodes, 16 * count) for batch in batches):
@@ -191,8 +199,15 @@ class Gatherer:
         numbers, offsets = np.divmod(addresses, 1 << _FILE_BITS)
         if len(numbers) and not 0 <= numbers[0] <= numbers[-1] < len(self._files):
             raise Damage("changed bytes", "a buffer lies outside its file")
+        edges = [*np.flatnonzero(np.diff(numbers, prepend=-1)).tolist(), len(numbers)]
+        for part in map(slice, edges, edges[1:]):
+            self._check(int(numbers[part.start]), offsets[part], offsets[part] + lengths[part])
         for number, offset, start, stop in zip(*(a.tolist() for a in (numbers, offsets, targets, targets + lengths))):
             read_into(memory[start:stop], self._files[number], offset)
+
+
+def offset_of(address: int) -> int:
+    return address % (1 << _FILE_BITS)
 
 
 def read_into(memory: memoryview, file: int, offset: int) -> None:

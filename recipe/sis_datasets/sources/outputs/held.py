@@ -15,6 +15,8 @@ import xxhash
 from ... import files
 from ...columns.features import Features
 from ...errors import OutputError
+from ...store import blocks
+from ...store.layout import BLOCK_HASHES
 from ...store.reader import Damage, ShardReader
 
 log = logging.getLogger("sis_datasets")
@@ -50,6 +52,13 @@ class Held(NamedTuple):
     def content(self) -> str:
         """Equal for two names of the same bytes."""
         return self.digest or os.path.realpath(self.path)
+
+    @property
+    def block_hashes(self) -> str | None:
+        """Their file: beside the buckets of the view that holds the shard, or where it was first stored."""
+        view = os.path.dirname(self.path.rpartition(f"/{FOLDER}/")[0])
+        paths = (os.path.join(folder, BLOCK_HASHES, self.digest) for folder in (view, self.bucket) if folder)
+        return None if self.stamp else next(filter(os.path.isfile, paths), None)
 
     def without(self, columns: Iterable[str]) -> Held:
         return self._replace(columns=tuple(name for name in self.columns if name not in columns))
@@ -158,13 +167,14 @@ class Linker:
         self._first: dict[str, Held] = {}
         self.symbolic = False
 
-    def link(self, source: str, target: str) -> None:
+    def link(self, source: str, target: str, checked: str | None = None) -> None:
+        """:param checked: another name of the same file, which is preferred, but may lie in a draft"""
         source = os.path.realpath(source)
         try:
-            files.link(Path(source), Path(target))  # outlives the removal of the source
+            files.link(Path(os.path.realpath(checked or source)), Path(target))  # outlives the removal of the source
         except FileNotFoundError:
             raise OutputError(f"{source} is missing. Run `sis-datasets verify`") from None
-        except OSError as error:  # another file system or user, or no links across folders, as on AFS
+        except OSError as error:  # another file system or user, too many links, or none across folders as on AFS
             if not os.path.lexists(target):
                 os.symlink(source, target)
             if not self.symbolic:
@@ -191,8 +201,9 @@ class Linker:
             folder.mkdir(parents=True, exist_ok=True)
             if os.path.islink(linked.path):
                 os.unlink(linked.path)
-            self.link(first.path if first and not self.symbolic else held.path, linked.path)
+            self.link(held.path, linked.path, first.path if first else None)
         if not first:
             with opened(linked, held.path):
                 self._first[held.content] = linked
+            blocks.share(held.block_hashes, folder.parents[1], digest)
         return linked

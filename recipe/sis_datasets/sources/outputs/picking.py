@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import lru_cache
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,9 @@ import xxhash
 from ...columns import buffers
 from ...columns.roles import is_bulky
 from ...errors import DataError
+from ...store import blocks
 from ...store.reader import Damage
-from .gathering import Gatherer, Located, locate, read_into, shape_of
+from .gathering import Gatherer, Located, locate, offset_of, read_into, shape_of
 from .held import Held, opened
 
 OPEN_FILES = 128
@@ -45,20 +46,47 @@ class Picker:
         self.offsets = np.array([slot.offset for slot in slots], np.int64)
         self._hashes = None if held.stamp else np.array([int(slot.digest or "0", 16) for slot in slots], np.uint64)
         self._unchecked = np.full(len(slots), self._hashes is not None)
+        self._held = held
 
-    def ways(self, rows: np.ndarray, edges: np.ndarray, columns: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    def reads_whole(self, edges: np.ndarray, columns: Sequence[str]) -> np.ndarray:
         """
-        For each batch, whether to read it whole, and whether to check its hash even if not.
+        For each batch, whether that is quicker than gathering its rows.
 
-        :param edges: where each batch's rows begin among the ascending `rows`
+        :param edges: where each batch's rows begin among the wanted ones
         """
         wanted, counts = np.diff(edges), np.diff(self.firsts)
-        if self._gathers and self._bulky and self._bulky.isdisjoint(columns):  # a hash covers the audio too
-            return np.zeros(len(counts), bool), np.zeros(len(counts), bool)
+        if self._gathers and self._bulky and self._bulky.isdisjoint(columns):
+            return np.zeros(len(counts), bool)
         share = np.where(self.sizes < _TINY_ROW_BYTES * counts, _TINY_SHARE, 2)
-        # Whoever takes a batch's first row checks it. So the readers of a shuffled view check each once between them.
-        has_first = rows[np.minimum(edges[:-1], len(rows) - 1)] == self.firsts[:-1]
-        return (share * wanted >= counts) | (not self._gathers), has_first & self._unchecked
+        return (share * wanted >= counts) | (not self._gathers)
+
+    def check(self, file: int, starts: np.ndarray, ends: np.ndarray, sound: set[int]) -> None:
+        """
+        Before these ascending ranges of bytes are gathered. Only without block hashes are their batches read whole.
+
+        :param sound: the blocks that have been checked
+        """
+        batches = np.maximum(np.searchsorted(self.offsets, starts, "right") - 1, 0)
+        if not self._unchecked[batches].any():
+            return
+        with suppress(OSError), open(self._block_hashes or "", "rb", buffering=0) as hashes:
+            size = int(self.offsets[-1] + self.sizes[-1])
+            for first, stop in zip((starts // blocks.BLOCK).tolist(), (-(-ends // blocks.BLOCK)).tolist()):
+                while first in sound and first < stop:
+                    first += 1
+                if not blocks.are_sound(file, hashes.fileno(), first, stop, size):
+                    break
+                sound.update(range(first, stop))
+            else:
+                return
+        lasts = np.searchsorted(self.offsets, ends)  # a range may join short values of neighbouring batches
+        for index in sorted({index for pair in zip(batches.tolist(), lasts.tolist()) for index in range(*pair)}):
+            if self._unchecked[index]:
+                self.read(file, index)
+
+    @cached_property
+    def _block_hashes(self) -> str | None:
+        return self._held.block_hashes
 
     def read(self, file: int, index: int) -> pa.Buffer:
         data = pa.allocate_buffer(int(self.sizes[index]))
@@ -83,15 +111,19 @@ def _shared(schema: pa.Schema) -> pa.Schema:
     return schema
 
 
+class _Named(Damage):
+    """It names its shard."""
+
+
 @contextmanager
 def _naming(paths: Sequence[str]) -> Iterator[None]:
     try:
         yield
     except (Damage, pa.ArrowException, OSError) as error:
-        if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
+        if isinstance(error, MemoryError | _Named) or (isinstance(error, OSError) and error.errno):
             raise
         where = paths[0] if len(paths) == 1 else f"{paths[0]}, or one of {len(paths) - 1} other shards,"
-        raise Damage("changed bytes", f"{where} is damaged: {error}. Run `sis-datasets verify --deep`") from None
+        raise _Named("changed bytes", f"{where} is damaged: {error}. Run `sis-datasets verify --deep`") from None
 
 
 class Wanted(NamedTuple):
@@ -107,13 +139,20 @@ def pick(shards: Sequence[Wanted], columns: Sequence[str], limit: float) -> Iter
     """
     located: list[Located] = []
     scattered: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # batches in `located`, rows in them, positions
+    heads: list[list[tuple[int, int]]] = [[] for _ in shards]
+    sound: list[set[int]] = [set() for _ in shards]
+
+    def check(number: int, starts: np.ndarray, ends: np.ndarray) -> None:
+        with _naming([shards[number].picker.path]):
+            shards[number].picker.check(files[number], starts, ends, sound[number])
+
     with ExitStack() as stack:
         files = [stack.enter_context(open(shard.picker.path, "rb", buffering=0)).fileno() for shard in shards]
         for number, (picker, rows, positions) in enumerate(shards):
             if rows[-1] >= picker.firsts[-1]:
                 raise DataError(f"{picker.path} has no row {rows[-1]}. Run `sis-datasets verify`")
             edges = np.searchsorted(rows, picker.firsts)
-            counts, (whole, due) = np.diff(edges), picker.ways(rows, edges, columns)
+            counts, whole = np.diff(edges), picker.reads_whole(edges, columns)
             rows, numbers = rows - np.repeat(picker.firsts[:-1], counts), np.full(len(counts), -1)
             with _naming([picker.path]):
                 for index in np.flatnonzero(counts).tolist():
@@ -122,15 +161,16 @@ def pick(shards: Sequence[Wanted], columns: Sequence[str], limit: float) -> Iter
                         part = slice(edges[index], edges[index + 1])
                         yield Fragment(picker.taken(files[number], index, rows[part], columns), positions[part])
                         continue
-                    if due[index]:
-                        picker.read(files[number], index)
+                    heads[number].append((int(picker.offsets[index]), offset_of(found.body)))
                     numbers[index] = len(located)
                     located.append(found)
+            if heads[number]:
+                check(number, *np.array(heads[number]).T)
             batches = np.repeat(numbers, counts)
             scattered.append((batches[batches >= 0], rows[batches >= 0], positions[batches >= 0]))
         if located:
             batches, rows, positions = map(np.concatenate, zip(*scattered))
             order = np.argsort(positions)
             with _naming([shard.picker.path for shard in shards]):
-                gatherer = Gatherer(files, shards[0].picker.schema, located, limit)
+                gatherer = Gatherer(files, shards[0].picker.schema, located, limit, check)
                 yield Fragment(gatherer.batch(batches[order], rows[order], columns), positions[order])

@@ -84,6 +84,23 @@ def _is_one_of_several(bucket: Path) -> bool:
     return bool(layout.BUCKET_NAME.fullmatch(bucket.name)) and any(beside)
 
 
+def missing_files(folder: Path, state: State) -> list[str]:
+    """Those of a finished bucket besides its shards."""
+    tracks = state.splits
+    names = [manifest.split_folder(state, split) + name for split in tracks for name in (layout.STATE, layout.INFO)]
+    names += [layout.BAD_ROWS] * any(track.at.bad for track in tracks.values()) + state.notes.record_files
+    paths = [str(folder / name) for name in dict.fromkeys(names)]
+    paths += [held.path for held in View.from_json(state.notes.view, folder).files] if state.notes.view else []
+    return [path for path in paths if not os.path.exists(path)]
+
+
+def check_whole(folder: Path, state: State) -> None:
+    manifest.check_sizes(folder, state)
+    for path in missing_files(folder, state):
+        way = "Restart its bucket" if path.endswith(".jsonl") else "Run `sis-datasets repair`"
+        raise OutputError(f"{path} is missing. {way}")
+
+
 class Origin(NamedTuple):
     """Where a row's first columns are stored."""
 

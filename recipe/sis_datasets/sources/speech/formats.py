@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from ...plan.found import Found, Item
 from ...plan.listing import join
 from ...plan.patterns import by_split
 from ...spec import Spec
+from ...store.versions import FileVersion
 from ...transport.source import SourceFile, is_remote
 from ..base import Loader, Planning, Reading, Source
 from ..files.compression import open_plain
@@ -33,6 +34,7 @@ class Manifest(Source):
 
     unit = "segment"
     same_columns = True
+    lists_items = False
     name: str
     rules = Rules()
 
@@ -49,12 +51,19 @@ class Manifest(Source):
         return _joined(join(os.getcwd(), options.get("data_dir") or "."), options["data_files"])
 
     def find(self, planning: Planning) -> Found | None:
+        splits = self._listed(planning)
+        return None if splits is None else self._plan(splits, planning)
+
+    def manifests(self, planning: Planning) -> list[str]:
+        return [file.url for files in (self._listed(planning) or {}).values() for file in files]
+
+    def _listed(self, planning: Planning) -> dict[str, list[SourceFile]] | None:
         spec = planning.spec
         if (patterns := self.patterns(spec)) is None:
             return None
         _check_options(spec, self.name)
         names = selection.needed(spec.load_opts.get("split"), list(patterns), spec.path)
-        return self._plan(planning.lister.find_all({name: patterns[name] for name in names}), planning)
+        return planning.lister.find_all({name: patterns[name] for name in names})
 
     def _plan(self, splits: dict[str, list[SourceFile]], planning: Planning) -> Found:
         from .collect import Collector
@@ -80,7 +89,8 @@ class Manifest(Source):
             (item.extra or {})["table"] = table
         root = join(os.getcwd(), planning.spec.source_options.get("audio_root", "."))
         options = {"manifests": [file.url for file in manifests.files], "cwd": os.getcwd() if is_remote(root) else root}
-        return Found(self.name, items, options, inputs=manifests.files, duration_column="duration")
+        inputs = [*(FileVersion(*file[:3]) for file in manifests.files), *map(FileVersion, manifests.absent)]
+        return Found(self.name, items, options, inputs=inputs, missing=writer.tried, duration_column="duration")
 
     def pieces(self, item: Item, weight: int, found: Found, planning: Planning) -> list[Item]:
         return parts.pieces(planning.tables, item, weight)
@@ -90,6 +100,11 @@ class Manifest(Source):
 
     def file_of(self, item: Item) -> SourceFile | None:
         return item if (item.extra or {})["is_file"] else None
+
+    def reads_bytes(self, columns: Sequence[str] | None) -> bool:
+        from .reading import wants_audio
+
+        return wants_audio(columns)
 
     def read(self, reading: Reading) -> Iterator[Rows]:
         from .reading import read

@@ -7,13 +7,13 @@ import json
 import re
 from codecs import BOM_UTF8
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, BinaryIO
 
 from ...errors import DataError, NotFound
 from ...plan.listing import join
-from ...transport.source import SourceFile
+from ...transport.source import SourceFile, is_remote
 from ..base import Planning
 from ..files.compression import open_plain
 from ..items import as_damage
@@ -30,6 +30,7 @@ class Manifests:
     def __init__(self, planning: Planning) -> None:
         self.planning = planning
         self.files: list[SourceFile] = []
+        self.absent: list[str] = []  # those that would have been read if they had been there
         self._numbers: dict[str, int] = {}
 
     def number(self, file: SourceFile) -> int:
@@ -39,10 +40,11 @@ class Manifests:
 
     def beside(self, file: SourceFile, name: str) -> SourceFile | None:
         url = join(file.url.rpartition("/")[0] + "/", name)
-        try:
-            return next(iter(self.planning.lister.find([url])[url]), None)
-        except NotFound:
-            return None
+        with suppress(NotFound):
+            for found in self.planning.lister.find([url])[url]:
+                return found
+        self.absent += [] if is_remote(url) else [url]
+        return None
 
     def place(self, manifest: int, line: int) -> str:
         return f"{self.files[manifest].url}, line {line}"

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import pickle
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import lru_cache
+from shutil import which
 
 import numpy as np
 import pyarrow as pa
@@ -23,16 +27,32 @@ from .entries import COMMAND, Cut, Rules
 from .loading import Load, Recordings
 
 _PIECE_BYTES = 1 << 20  # half a minute
+_WORD = re.compile(r"""(>+\s*\S+)|'([^']*)'|"([^"]*)"|([^\s"'|<>;&()=]+)""")
 
 
 def read(reading: Reading, rules: Rules) -> Iterator[Rows]:
     with closing(Recordings(rules, reading.options["cwd"], reading.scratch)) as recordings:
         reader = _Reader(reading, recordings)
         for base, batch in parts.batches(reading.tables, reading.file):
+            if wants_audio(reading.columns) and not reading.path:
+                reading.names(
+                    _local_files(parts.cuts_of(batch[max(reading.start - base, 0) :]), reading.options["cwd"])
+                )
             edges = buffers.cuts(parts.weights_of(batch), _PIECE_BYTES)
             for start, stop in zip(edges, edges[1:]):
                 if base + stop > reading.start:
                     yield reader.rows(batch.slice(start, stop - start), base + start)
+
+
+def _local_files(cuts: list[Cut], cwd: str) -> Iterator[str]:
+    """Of a command, those of its words that are files, and neither programs nor written to."""
+    for location in dict.fromkeys(location for cut in cuts for location, _ in cut.tracks):
+        if location.startswith(COMMAND):
+            words = Counter("".join(word) for word in _WORD.findall(location.removeprefix(COMMAND)) if not word[0])
+            paths = (os.path.join(cwd, word) for word, count in words.items() if count == 1)  # or it is a scratch file
+            yield from (path for path in paths if os.path.isfile(path) and ("." in path[-6:] or not which(path)))
+        elif not is_remote(location):
+            yield location
 
 
 class _Reader:

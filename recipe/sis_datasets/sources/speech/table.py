@@ -104,6 +104,7 @@ class TableWriter:
         self._sink, self._features, self._manifests = sink, features, manifests
         self._schema, self._locator = schema_of(features), Locator(manifests)
         self._missing, self._bad, self._found = Faults(), Faults(), 0
+        self.tried: list[str] = []  # where the missing recordings were looked for
         self._waiting: list[_Row] = []
         self._owners: list[tuple[_Listed, int]] = []  # of the waiting rows: each item, and how many are its
         sink.write(self._schema.serialize())
@@ -175,6 +176,7 @@ class TableWriter:
         tried = self._locator.candidates(first.tracks[files.index(None)][0], first.manifest)
         problem = f"there is no {' and no '.join(map(public_name, tried))}"
         if run.is_first:
+            self.tried += map(public_name, tried)
             self._missing.add(f"{self._manifests.place(first.manifest, first.line)}: {problem}")
         return problem
 

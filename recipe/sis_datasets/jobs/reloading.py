@@ -1,15 +1,15 @@
-"""Run as a module by `engine.current`: loads a job as its worker would, and records its functions' code."""
+"""Run as a module by `engine.reloading`: loads a job as its worker would, and prints its functions' code."""
 
 from __future__ import annotations
 
 import gzip
+import json
 import pickle
 import sys
 import tarfile
 from pathlib import Path
 
-from ..engine import code
-from .preparing import BucketJob
+from ..engine.validity import code
 
 
 def _saved(job: Path) -> bytes:
@@ -22,8 +22,7 @@ def _saved(job: Path) -> bytes:
 
 def main(folder: Path) -> None:
     job = pickle.loads(gzip.decompress(_saved(folder)))
-    if isinstance(job, BucketJob) and (spec := job._spec()).code:
-        code.remember(folder / "output", code.of(spec))
+    print("\n" + json.dumps(code.of(job._spec(), folder / "output").to_json()))  # the user's modules may print too
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import subprocess
@@ -9,29 +10,31 @@ import sys
 from pathlib import Path
 
 from .. import files
+from ..jobdir import SETUP
 from ..redact import redact
+from .validity.code import Latest
 
-SETUP = "setup.json"  # in the output: where the job's tasks have found their code
 _SECONDS = 300
 
 
-def note_setup(root: Path, folder: str) -> None:
+def note_setup(root: Path, folder: str, work: str) -> None:
     """:param folder: the Sisyphus setup's, which holds `settings.py` and the recipes"""
     sisyphus = os.path.dirname(os.path.dirname(sys.modules["sisyphus"].__file__ or ""))
-    setup = {"folder": folder, "python": sys.executable, "path": [*map(os.path.abspath, sys.path), sisyphus]}
-    if files.read_json(root / SETUP) is None:
+    path = [*map(os.path.abspath, sys.path), sisyphus]
+    setup = {"folder": folder, "work": work, "python": sys.executable, "path": path}
+    if (files.read_json(root / SETUP) or {}).get("folder") != folder:
         files.replace_json(root / SETUP, setup)
 
 
-def refresh(job: Path) -> str | None:
-    """Make `code.latest` tell of today's code. Returns why that failed, if it did."""
+def code_of(job: Path) -> Latest | str:
+    """The job's code as it is today, or why that cannot be loaded."""
     job = job.absolute()
     setup = files.read_json(job / "output" / SETUP)
-    if not setup:  # release 0.1.0 left none
+    if not setup or not os.path.isdir(setup["folder"]):  # release 0.1.0 left none, and a setup may be renamed
         folder = next((str(parent) for parent in job.parents if (parent / "settings.py").exists()), ".")
         sis = Path(shutil.which("sis") or "sis").resolve()
         setup = {"folder": folder, "python": sys.executable, "path": [*sys.path, str(sis.parent)]}
-    command = [setup["python"], "-m", "sis_datasets.jobs.current", str(job)]
+    command = [setup["python"], "-m", "sis_datasets.jobs.reloading", str(job)]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(setup["path"])}
     try:
         done = subprocess.run(
@@ -39,4 +42,6 @@ def refresh(job: Path) -> str | None:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
-    return redact(done.stderr.strip().rpartition("\n")[2]) or "it ended without a word" if done.returncode else None
+    if done.returncode:
+        return redact(done.stderr.strip().rpartition("\n")[2]) or "it ended without a word"
+    return Latest.from_json(json.loads(done.stdout.strip().rpartition("\n")[2]))

@@ -1,0 +1,188 @@
+"""Whether a plan would still be made as it was. Planning is repeated only where a file that it has read differs."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
+
+from ... import files
+from ...errors import NotFound, SisDatasetsError
+from ...plan.found import Found, Item
+from ...plan.planfile import Plan
+from ...sources.base import Planning
+from ...sources.files.parallel import threaded_where_slow
+from ...sources.registry import source_of
+from ...sources.resolve import files_now, resolve
+from ...spec import Spec
+from ...store import layout
+from ...store.versions import FileVersion
+from ..listing import planning_for, turn_to_list
+from .today import Today, impatient
+
+T = TypeVar("T")
+_FEW_INPUTS = 100  # more are left to the last check, or each task would look at all of them
+_STAMPED_OPTIONS = ("surveys", "metadata")  # these hold the files' times
+
+
+class Growth(NamedTuple):
+    new: list[str]
+    gone: list[str]
+
+
+def changed_inputs(spec: Spec, plan: Plan, buckets: Sequence[int] | None, today: Today, *, saving: bool) -> list[str]:
+    """
+    The files by which the plan would now be another.
+
+    :param buckets: only for a task of these, where a look at everything would be too much
+    """
+    suspects = _suspects(plan, buckets, today)
+    while suspects and (stands := _on_record(plan, suspects)) is None:
+        if not saving:
+            return [] if _stands(spec, plan, suspects) else list(suspects)
+        with turn_to_list(plan.root, lambda: _on_record(plan, suspects) is not None) as ours:
+            if ours:
+                everything = _suspects(plan, None, today) | suspects
+                _record(plan, everything, _stands(spec, plan, everything))
+    return list(suspects) if suspects and not stands else []
+
+
+def confirmed(plan: Plan) -> dict[str, list[Any]]:
+    """The versions of changed files with which planning has given the same plan."""
+    return _memo(plan)["same"]
+
+
+def _suspects(plan: Plan, buckets: Sequence[int] | None, today: Today) -> dict[str, list[Any]]:
+    header, source = plan.header, source_of(plan.header.builder)
+    inputs = _inputs(plan) if buckets is None or len(_inputs(plan)) <= _FEW_INPUTS else []
+    then = [FileVersion(*each) for each in inputs]
+    then += map(FileVersion, plan.appendix().get("missing", ()) if buckets is None else ())
+    known = {version.url for version in then}
+    if header.slices or source.is_surveyed(header.options) or header.spec.get("balance") == '"even"' or source.has_zips:
+        for item in _items(plan, buckets):
+            if (
+                item.url not in known
+                and source.file_of(item)
+                and (header.slices or source.plans_by(item, header.options))
+            ):
+                known.add(item.url)
+                then.append(FileVersion(*item[:3]))
+    pairs = zip(then, threaded_where_slow(today.version, [version.url for version in then]))
+    removed = {each[0] for each in inputs if each[1] is not None}
+    return {
+        old.url: list(now[1:4])
+        for old, now in pairs
+        if now and (today.differs(old, now) or (now.size is None and old.url in removed))
+    }
+
+
+def _inputs(plan: Plan) -> list[list[Any]]:
+    """Format 1 lists only a folder's metadata, and elsewhere."""
+    header = plan.header
+    return header.inputs if header.format > 1 else [file[:3] for file in header.options.get("metadata", ())]
+
+
+def _items(plan: Plan, buckets: Iterable[int] | None) -> Iterator[Item]:
+    return (item for splits in plan.each_bucket(buckets) for listed in splits.values() for item in listed)
+
+
+def _memo(plan: Plan) -> dict[str, Any]:
+    with suppress(ValueError):
+        found = files.read_json(plan.root / layout.TOUCHED / layout.REPLANNED)
+        if found and found["plan"] == plan.header.id:
+            return found
+    return {"plan": plan.header.id, "same": {}, "other": {}}
+
+
+def _on_record(plan: Plan, suspects: Mapping[str, list[Any]]) -> bool | None:
+    memo = _memo(plan)
+    if all(memo["same"].get(url) == version for url, version in suspects.items()):
+        return True
+    now = Today()
+    unchanged = (suspects.get(url) or list((now.version(url) or ())[1:4]) for url in memo["other"])
+    return False if memo["other"] and list(unchanged) == list(memo["other"].values()) else None
+
+
+def _record(plan: Plan, suspects: Mapping[str, list[Any]], stands: bool) -> None:
+    memo = _memo(plan)
+    memo |= {"same": suspects, "other": {}} if stands else {"other": suspects}
+    (plan.root / layout.TOUCHED).mkdir(exist_ok=True)
+    files.replace_json(plan.root / layout.TOUCHED / layout.REPLANNED, memo)
+
+
+def _again(spec: Spec, plan: Plan, look: Callable[[Planning], T]) -> T:
+    """Without the warnings that planning has given already."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with planning_for(spec, lambda count: None, plan.root, keep=False) as planning:
+            return look(planning)
+    finally:
+        logging.disable(before)
+
+
+def _stands(spec: Spec, plan: Plan, suspects: Mapping[str, list[Any]]) -> bool:
+    try:
+        return _is_same(plan, _again(spec, plan, resolve), growing=True)
+    except SisDatasetsError:  # no harm if the sources are just gone
+        return all(size is None for size, _, _ in suspects.values())
+
+
+def has_other_parents(spec: Spec, plan: Plan) -> bool:
+    """Whether the outputs that the rows come from have been made again."""
+    with suppress(SisDatasetsError):  # they are gone, or being made
+        return bool(plan.header.parents) and not _is_same(plan, _again(spec, plan, resolve), growing=False)
+    return False
+
+
+def _is_same(plan: Plan, found: Found, *, growing: bool) -> bool:
+    """:param growing: leave out the files that have come since"""
+    planned: dict[str, list[Item]] = {split: [] for split in plan.header.splits}
+    for splits in plan.each_bucket():
+        for split, listed in splits.items():
+            planned[split] += listed
+    urls = {item.url for items in planned.values() for item in items}
+    then = {split: sorted(items, key=lambda item: item.number) for split, items in planned.items()}
+    now = {split: [i for i in items if i.url in urls or not growing] for split, items in found.splits.items()}
+    return _gist(plan.header, then) == _gist(found, {split: items for split, items in now.items() if split in then})
+
+
+def _gist(of: Any, splits: Mapping[str, list[Item]]) -> str:
+    """All that a header or a listing says about the rows, without the files' sizes and times."""
+    options = {key: value for key, value in of.options.items() if key not in _STAMPED_OPTIONS}
+    source = source_of(of.builder)
+    items = {
+        split: [[item.url, {**(item.extra or {}), "files": source.files_of(item)}] for item in listed]
+        for split, listed in splits.items()
+    }
+    return json.dumps([of.builder, options, of.features, of.slices, items])
+
+
+def growth(spec: Spec, plan: Plan) -> Growth:
+    """The files that a fresh plan would have and this one has not, and the other way round."""
+    header, source = plan.header, source_of(plan.header.builder)
+    firsts = [item.url for split in header.splits for item in plan.first_files(split)]
+    if header.parents or any(url.startswith("hf://") for url in [*firsts, *(each[0] for each in header.inputs)]):
+        return Growth([], [])  # a repo is read at the planned commit
+
+    def urls(items: Iterable[Item], inputs: Iterable[Sequence[Any]]) -> set[str]:
+        own = {url for item in items for url in [*([item.url] if source.file_of(item) else ()), *source.files_of(item)]}
+        return own | {each[0] for each in inputs if each[1] is not None}
+
+    planned, listed = urls(_items(plan, None), _inputs(plan)), set[str]()
+    try:
+        listed = _again(impatient(spec), plan, lambda planning: files_now(planning, source))
+        unlisted = planned - {each[0] for each in _inputs(plan)} if source.lists_items else set()
+        if unlisted <= listed <= planned:
+            return Growth([], [])
+        # Planning leaves some files out on purpose, which only planning can tell.
+        found = _again(impatient(spec), plan, resolve)
+    except NotFound:
+        return Growth([], [])
+    except SisDatasetsError:  # a new file may be the cause
+        return Growth(sorted(listed - planned), [])
+    now = urls((item for items in found.splits.values() for item in items), found.inputs)
+    unlisted_inputs = {each[0] for each in found.inputs} - listed  # cards and the like, which `changed_inputs` judges
+    return Growth(sorted(now - planned - unlisted_inputs), sorted(planned - now - {each[0] for each in _inputs(plan)}))
