@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sis_datasets import prepare
+from sis_datasets import Lookup, prepare
 from sis_datasets.audio import Transcode
 from sis_datasets.cli import main
 
@@ -87,6 +87,31 @@ CASES = {
     ),
 }
 
+ENDINGS = ("!", "?")
+
+
+def ending(row):
+    return ENDINGS[len(row["text"]) % 2]
+
+
+def punctuate(row):
+    return {"text": row["text"] + ending(row)}
+
+
+# What release 0.1.0 could not do.
+LATER_CASES = {
+    "kaldi": Case("kaldi", {"data_dir": f"{SOURCES}/kaldi", "split": "train"}, {"concurrent": 2, **SMALL}),
+    "ranges": Case("csv", train("table.csv"), {"concurrent": 2, "balance": "even", **LARGE}),
+    "helpers": Case(
+        "parquet",
+        train("*.parquet"),
+        {
+            "map_func": [punctuate, Lookup(f"{SOURCES}/names.csv", key="id", on="id"), lambda row: {"one": 1}],
+            "max_shard_size": 2000,
+        },
+    ),
+}
+
 # Only their digests are kept, which hold for one release of the codecs.
 ENCODED = {
     format: Case(
@@ -120,3 +145,25 @@ EXPORTS = {
     "oggzip": lambda out: command("export-oggzip", "finished/tars", "--out", out),
     "text": export_text,
 }
+
+
+def make_views():
+    choose = "--choose", "Shuffle(1)", "Take(rows=10)"
+    command("select", "finished/kaldi", *choose, "--concurrent", 2, "--out", "finished/view")
+    command(
+        "add-columns", "finished/view", "--map", "release.cases:punctuate", "--num-proc", 1, "--out", "finished/added"
+    )
+
+
+LATER_EXPORTS = {
+    "oggzip-of-a-view": lambda out: command("export-oggzip", "finished/added", "--out", out),
+    "stm": lambda out: command("export-transcripts", "finished/added", "--format", "stm", "--out", f"{out}/stm.gz"),
+}
+
+
+def cases_of(version):
+    return CASES if version == "0.1.0" else CASES | LATER_CASES
+
+
+def exports_of(version):
+    return EXPORTS if version == "0.1.0" else EXPORTS | LATER_EXPORTS

@@ -1,8 +1,8 @@
 """
 Writes the fixtures of a release: VERSION.tar.xz, and the digests of its shards as VERSION.json.
 
-    git worktree add ../release-0.1.0 182c7c4
-    python tests/release/write.py ../release-0.1.0 0.1.0
+    git worktree add ../release-0.2.0 b525f5f
+    python tests/release/write.py ../release-0.2.0 0.2.0
 
 The archive holds sources/, finished/NAME and killed/NAME. Fixtures that are committed are never written again.
 """
@@ -55,6 +55,9 @@ def write_sources(folder):
     clips = {f"folder/{i:02d}.wav": data.clip(seed=i) for i in range(12)}
     listed = "".join(f"{i:02d}.wav,words of {i},speaker {i % 3}\n" for i in reversed(range(12)))
     data.write(folder, {**clips, "folder/metadata.csv": "file_name,text,speaker\n" + listed})
+    recordings = "".join(f"r{i} /proc/self/cwd/sources/folder/{i:02d}.wav\n" for i in range(12))
+    data.write(folder, {"kaldi/wav.scp": recordings, "kaldi/text": "".join(f"r{i} words of {i}\n" for i in range(12))})
+    data.write(folder, {"names.csv": "id,name\n" + "".join(f"{i},name {i}\n" for i in range(100))})
     for path in folder.rglob("*"):
         os.utime(path, (MODIFIED, MODIFIED))
 
@@ -85,8 +88,8 @@ def export_until_killed(export, out):
 
     step = journal.Journal.step
 
-    def fatal_step(self, note):
-        step(self, note)
+    def fatal_step(*arguments):
+        step(*arguments)
         os.kill(os.getpid(), signal.SIGKILL)
 
     journal.Journal.step, journal.FIRST_COMMIT_SECONDS = fatal_step, 0
@@ -98,11 +101,11 @@ def digests(out):
     return {str(path.relative_to(out)): hashlib.sha256(path.read_bytes()).hexdigest()[:16] for path in shards}
 
 
-def write_outputs():
+def write_outputs(version):
     from release import cases
 
     pinned = {}
-    for name, case in cases.CASES.items():
+    for name, case in cases.cases_of(version).items():
         in_child(case.run, f"finished/{name}")
         in_child(run_until_killed, case, f"{cases.CURRENT}/killed/{name}", status=-signal.SIGKILL)
         pinned[name] = digests(f"finished/{name}")
@@ -110,7 +113,9 @@ def write_outputs():
         in_child(case.run, f"encoded/{name}")
         pinned[name] = digests(f"encoded/{name}")
     in_child(cases.command, "combine", "finished/tars", "--out", "finished/combined")
-    for name, export in cases.EXPORTS.items():
+    if version != "0.1.0":
+        in_child(cases.make_views)
+    for name, export in cases.exports_of(version).items():
         in_child(export, f"finished/{name}")
         in_child(export_until_killed, export, f"killed/{name}", status=-signal.SIGKILL)
     return {"codecs": cases.codecs(), "shards": pinned}
@@ -130,7 +135,7 @@ def main(checkout, version):
         os.symlink(HERE.parent, "tests")
         sys.path[:1] = ["/proc/self/cwd/recipe", "/proc/self/cwd/tests"]
         write_sources(Path("sources"))
-        pinned = write_outputs()
+        pinned = write_outputs(version)
         (HERE / f"{version}.json").write_text(json.dumps(pinned, indent=1) + "\n")
         with tarfile.open(HERE / f"{version}.tar.xz", "w:xz", preset=6) as archive:
             for name in ("sources", "finished", "killed"):
