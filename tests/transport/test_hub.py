@@ -121,6 +121,15 @@ def test_offline_a_partial_download_is_refused(home, run, monkeypatch, missing):
         run(REPO, on_error="skip")
 
 
+def test_offline_a_gap_in_numbered_names_is_refused_without_a_listing(home, run, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    contents = {f"train-0000{n}-of-00003.jsonl": json.dumps({"n": n}) for n in range(3)}
+    downloaded(home, contents, list(contents)[:2], tree=False)
+    with pytest.raises(SourceError, match="train-00002-of-00003.jsonl"):
+        run(REPO)
+    assert list(open_dataset(run(REPO, "train-0000[01]-*"))["n"]) == [0, 1]
+
+
 class Proxy(BaseHTTPRequestHandler):
     def do_CONNECT(self):
         self.send_error(407)

@@ -7,7 +7,7 @@ import logging
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,18 @@ from . import local
 log = logging.getLogger("sis_datasets")
 Entries = dict[str, tuple[int, str | None]]  # size and checksum by path
 _PATHS_PER_REQUEST, _MAX_PATH_REQUESTS = 500, 4
+
+
+def _siblings(paths: Iterable[str]) -> Iterator[str]:
+    """All files of the series that names such as ``train-00002-of-00010.parquet`` belong to."""
+    series: dict[tuple[str, int, int, str], set[int]] = {}
+    for name in filter(None, (re.fullmatch(r"(.*[-_/])(\d+)(-of-(\d{1,6}))(\.[\w.]+)", path) for path in paths)):
+        series.setdefault((name[1], len(name[2]), int(name[4]), name[3] + name[5]), set()).add(int(name[2]))
+    for (start, digits, count, end), numbers in series.items():
+        first = int(count in numbers)  # some count from 1
+        yield from (
+            f"{start}{number:0{digits}d}{end}" for number in range(first, first + count) if len(numbers) < count
+        )
 
 
 class Repo:
@@ -143,10 +155,9 @@ class Repo:
             blob = Path(os.readlink(file.url) if os.path.islink(file.url) else "")
             checksum = checksum_named(blob.name) if blob.parent.name == "blobs" else None
             found[file.url[len(root) + 1 :]] = file.size or 0, checksum
-        log.warning(
-            "%s: offline, so using the %d files in %s. A partial download cannot be told", self._name, len(found), root
-        )
-        return found
+        message = "%s: offline, so using the %d files in %s. A partial download shows only by numbered names"
+        log.warning(message, self._name, len(found), root)
+        return dict.fromkeys(_siblings(found), (0, None)) | found
 
     def check_downloaded(self, wanted: Iterable[SourceFile]) -> None:
         """Offline, those of these files that are in this repo must be at hand."""
