@@ -8,11 +8,13 @@ from functools import partial
 import numpy as np
 import pytest
 
-from sis_datasets import SourceError, add_columns, open_dataset, select
+from sis_datasets import OutputError, SourceError, add_columns, open_dataset, select
 from sis_datasets.audio import Transcode
 from sis_datasets.choose import Shuffle
 from sis_datasets.diagnose.status import status
+from sis_datasets.engine import job
 from sis_datasets.sources.speech import table as speech_table
+from sis_datasets.spec import make_spec
 from sis_datasets.views.combine import combine
 from support import data, functions
 
@@ -218,12 +220,39 @@ def test_status_tells_that_the_parent_of_a_view_was_made_again(tmp_path, run):
     assert all(str(out) in status(child)["out_of_date"][0] for child in children)
 
 
+@pytest.mark.parametrize("child", ["copy", "ranges", "added"])
+def test_a_parents_last_task_may_widen_an_empty_bucket_under_its_child(tmp_path, run, child):
+    files, parent = (
+        data.write(tmp_path, {f"{n}.jsonl": json.dumps({"id": n}) for n in (0, 1, 2, 3, 4.5)}),
+        tmp_path / "parent",
+    )
+    plan = job.start(make_spec("json", load_dataset_opts={"data_files": files, "split": "train"}, concurrent=6), parent)
+    job.run(plan, range(6))
+    again = partial(run, parent, out=tmp_path / "child", concurrent=3, balance="even" if child == "ranges" else "size")
+    if child == "added":
+        again = partial(add_columns, parent, out=tmp_path / "child", map_func=functions.logged)
+    again()
+    before = data.shards_of(parent)
+    job.finish(plan)
+    again()
+    assert data.shards_of(parent) != before and status(tmp_path / "child")["out_of_date"] == []
+
+
+def test_hours_count_all_buckets_or_are_absent(tmp_path, run):
+    files = data.write(tmp_path, {"a.jsonl": '{"id": 1, "duration": 1800.0}', "b.jsonl": '{"id": 2}'})
+    timed, out = run("json", files[:1], concurrent=2), run("json", files, concurrent=2)
+    select(out, [], out=tmp_path / "view")
+    assert json.loads((timed / "stats.json").read_text())["hours"] == status(timed)["total"]["hours"] == 0.5
+    assert all("hours" not in json.loads((each / "stats.json").read_text()) for each in (out, tmp_path / "view"))
+    assert [status(each)["total"]["hours"] for each in (out, combine(out, tmp_path / "all"))] == [None, None]
+
+
 @pytest.mark.parametrize("name", ["dataset/bad_rows.jsonl", "dataset/files.jsonl", "dataset/dataset_info.json"])
 def test_no_rerun_succeeds_while_one_of_its_files_is_missing(tmp_path, run, name):
     files = data.write(tmp_path, {"a.jsonl": '{"id": 1}\n{cut\n'})
     again = partial(run, "json", files, out=tmp_path / "out", on_error="skip", max_bad_rows=1)
     (again() / name).unlink()
-    with pytest.raises(Exception, match=f"{name} is missing"):
+    with pytest.raises(OutputError, match=f"{name} is missing"):
         again()
 
 

@@ -95,3 +95,24 @@ def test_the_training_example_gives_datasets_and_references_with_the_same_names(
     lines = [line.split(maxsplit=6) for line in data.lines_in(setup.output("training/dev.stm"))[:-1]]
     assert {f"demo/{line[0]}/1": line[6] for line in lines} == texts
     assert gzip.open(setup.output("training/dev.xml.gz")).read().count(b"<segment ") == len(texts)
+
+
+def test_a_damaged_shard_is_the_last_error_and_zips_are_found_in_a_renamed_setup(tmp_path, run):
+    out = run("webdataset", data.speech_tars(tmp_path, 1))
+    setup = Setup(tmp_path / "old")
+    code = f"""
+        import os
+        from sisyphus import tk
+        from sis_datasets import DataError
+        from sis_datasets.jobs import ExportOggZipJob, ExportTranscriptsJob
+        rows = tk.Path({str(out)!r})
+        zips, texts = ExportOggZipJob(rows), ExportTranscriptsJob(rows, format="kaldi")
+    """
+    setup.python(code + "\n        zips._sis_setup_directory(), zips.run(0), zips.finish()")
+    renamed = Setup(setup.folder.rename(tmp_path / "new"))
+    found = renamed.python(code + "\n        print([*map(os.path.exists, zips.returnn_dataset()['path'].get())])")
+    assert found.startswith("[True]")
+    shard = next(out.glob("dataset/*.arrow"))
+    shard.write_bytes(shard.read_bytes().replace(b"00_003", b"00_993"))
+    failing = "\n        try: texts.run()\n        except DataError as error: print(error)"
+    assert "does not match its hash" in renamed.python(code + failing)

@@ -12,7 +12,7 @@ from pathlib import Path
 import datasets
 import pytest
 
-from sis_datasets import DataError, Filter, FunctionError, OutputError, SpecError, follow, open_dataset, select
+from sis_datasets import DataError, Filter, FunctionError, OutputError, SpecError, follow, open_dataset, select, verify
 from sis_datasets.choose import HoldOut, Mix, Shuffle, Sort, Take, Unique, Without
 from sis_datasets.cli import main
 from sis_datasets.sources.outputs.stored import Stored, splits_in
@@ -230,6 +230,38 @@ def test_without_links_across_folders_symbolic_ones_are_used_with_a_warning(tmp_
     shutil.rmtree(first)
     with pytest.raises(OutputError, match="symbolic link to .*raw.*missing"):
         open_dataset(tmp_path / "b")
+
+
+def test_a_view_is_whole_if_the_limit_of_links_is_met_half_way(tmp_path, monkeypatch):
+    def link(source, target, link=os.link):
+        if str(source).endswith(".arrow") and os.stat(source).st_nlink >= 3:
+            raise OSError(errno.EMLINK, "Too many links")
+        link(source, target)
+
+    out = corpus(tmp_path / "raw", concurrent=None)
+    monkeypatch.setattr(os, "link", link)
+    select(out, Shuffle(1), out=tmp_path / "view", concurrent=4)
+    assert sorted(ids_of(tmp_path / "view")) == sorted(ids_of(out)) and verify(tmp_path / "view", deep=True).ok
+
+
+@pytest.mark.parametrize("command", ["select", "combine"])
+def test_a_rerun_removes_another_nodes_draft_and_brings_back_a_missing_file(tmp_path, raw, command):
+    words, place = [command, str(raw), "--out", str(tmp_path / "out")], "out/.select" if command == "select" else ".out"
+    assert main(words) == 0
+    whole = set(tmp_path.rglob("*"))
+    data.write(tmp_path, {f"{place}.draft@another-node@1@0123456789ab/dataset/rows.arrow": "left"})
+    next(tmp_path.glob("out/dataset/.held/*" if command == "select" else "out/*.arrow")).unlink()
+    assert main(words) == 0 and set(tmp_path.rglob("*")) == whole
+
+
+@pytest.mark.parametrize("viewed", [False, True])
+def test_reading_writes_nothing_into_an_output(tmp_path, viewed):
+    out = corpus(tmp_path / "raw")
+    select(out, Shuffle(1), out=tmp_path / "view")
+    before, dataset = set(tmp_path.rglob("*")), open_dataset(tmp_path / "view" if viewed else out)
+    last = pickle.loads(pickle.dumps(dataset)).select(range(len(dataset) - 2, len(dataset)))
+    made = last.cast_column("id", datasets.Value("large_string")).filter(lambda row: True).sort("id")
+    assert len(made) == 2 and made.cache_files and set(tmp_path.rglob("*")) == before
 
 
 def test_a_saved_dataset_that_is_written_over_is_noticed(tmp_path):

@@ -59,8 +59,9 @@ def redo_old_code(job: Path) -> list[int]:
             + "\nGive the job another `version` instead. That makes it anew, and all jobs that depend on it"
         )
     for bucket in rows:  # first, since the manager hands a bucket with these files to any new job
-        for name in (layout.DATASET_DICT, layout.STATE):
-            (output.buckets[bucket] / name).unlink(missing_ok=True)
+        folder = output.buckets[bucket]
+        for mark in (folder / layout.DATASET_DICT, folder / layout.STATE, *folder.glob(f"[!.]*/{layout.STATE}")):
+            mark.unlink(missing_ok=True)
     (output.root / layout.STATS).unlink(missing_ok=True)
     (output.root / layout.KEEP_MARK).unlink(missing_ok=True)
     if latest := code.latest(output.root):

@@ -166,7 +166,7 @@ def open_index(
         # A local table that was corrected gets a new index.
         stamps = [files_of(table, access, str(shared.parent)) for table in tables]
         root = shared / f"lookup-{digest(json.dumps([spec.identity, key, stamps]).encode())}"
-        table = replace(job.start(spec, root), may_skip=False)
+        table = replace(job.start(spec, root, [0]), may_skip=False)
         plan = table.plan
         if not layout.is_finished(plan.folder(0)):
             run_bucket(table, 0, patient=True)

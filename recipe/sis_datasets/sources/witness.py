@@ -16,6 +16,7 @@ from .files.parallel import threaded_where_slow
 
 _AT_ONCE_BYTES = 4 << 20  # hashing this much takes no longer than starting a thread is worth
 _EARLY_SECONDS = 2
+_REMEMBERED = 70_000  # files, which is more than a unit has rows
 
 
 class Witness:
@@ -32,6 +33,8 @@ class Witness:
 
     def note_named(self, files: Iterable[tuple[int, str]], *, hashing: bool = True) -> None:
         """Local files that the rows of these items name. Each is looked at once."""
+        if len(self._named) > 2 * _REMEMBERED:
+            self._named = dict(list(self._named.items())[-_REMEMBERED:])
         wanted = dict.fromkeys(files)
         unknown = [path for path in dict.fromkeys(path for _, path in wanted) if path not in self._named]
         found = threaded_where_slow((lambda path: hashed(look_at(path))) if hashing else look_at, unknown)
@@ -43,7 +46,8 @@ class Witness:
                 self.note(item, version)
 
     def knows(self, path: str) -> bool:
-        return path in self._named and bool(self._named[path][1].digest)
+        known = self._named.get(path)
+        return bool(known and known[1].digest)
 
     def note_other(self, version: FileVersion) -> None:
         """A file that a function has named."""

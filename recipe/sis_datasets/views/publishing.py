@@ -154,6 +154,9 @@ class _Split:
         self._edges = even_edges(len(rows), buckets)
         self._copies = occurrences(self._pool.identities(rows.numbers))
         self._microseconds = rows.microseconds()
+        has_untimed = any(part.stored.rows and not part.stored.durations for part in self._pool.parts)
+        if has_untimed and self._microseconds is not None and (self._microseconds < 0).any():
+            self._microseconds = None  # the hours of some of the corpora would pass for those of all
         features = dict.fromkeys(map(reference_column, range(len(self._pool.references))), INT64)
         self._encoder = Encoder(features if self._copies is None else {**features, COPY: value("int32")})
 

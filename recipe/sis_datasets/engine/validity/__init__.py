@@ -213,10 +213,10 @@ def check_usable(folders: Iterable[Path]) -> None:
     Before views, exports and later runs take the rows of these buckets. An output that has passed its last check is
     of one piece, whatever has changed since. Any other may hold old rows beside new ones.
     """
-    by_root: dict[Path, list[Path]] = {}
+    by_root: dict[Path, set[Path]] = {}
     for folder in folders:
         bucket = folder if layout.BUCKET_NAME.fullmatch(folder.name) else folder.parent
-        by_root.setdefault(bucket.parent, []).append(bucket)
+        by_root.setdefault(bucket.parent, set()).add(bucket)
     for root, buckets in by_root.items():
         if (root / layout.STATS).exists() or not (plan := read_plan(root)):
             continue

@@ -66,15 +66,23 @@ def first_track(state: State, split: str) -> str | None:
     return next((kind + split for kind in TRACK_KINDS if kind + split in state.tracks), None)
 
 
+def is_empty(item: Item) -> bool:
+    """A parent's last task may write such a part again, to give it the columns of the others."""
+    return (item.extra or {}).get("samples") == 0
+
+
 def changes(plan: Plan, items: Mapping[str, FileList], state: State, reads: Reads, today: Today) -> Iterator[Change]:
     """Also the files that are gone, if others that the rows name are still there."""
     noted = [(split, item, then) for split, own in reads.items() for item, files in own.items() for then in files]
     unrecorded: list[tuple[str, int, FileVersion]] = []
-    source, own_files = source_of(plan.header.builder), set()
+    source, own_files, empty = source_of(plan.header.builder), set(), set()
     for split, listed in items.items():
         stamps, recorded = state.notes.stamps.get(split, {}), reads.get(split, {})
         for item in _begun(state, split, listed):
             own_files.add(item.url)
+            if plan.header.parents and is_empty(item):
+                empty.add((split, item.number))
+                continue
             if item.checksum or any(version.url == item.url for version in recorded.get(item.number, ())):
                 continue
             # Formats 1 and 2 knew only sizes and times. An earlier output's rows have a fingerprint instead.
@@ -83,7 +91,7 @@ def changes(plan: Plan, items: Mapping[str, FileList], state: State, reads: Read
                 unrecorded.append((split, item.number, FileVersion(item.url, *stamp)))
             elif source.stamp(item) not in (None, stamp):
                 yield Change(split, item.number, item.url)
-    noted += unrecorded
+    noted = [each for each in noted if each[:2] not in empty] + unrecorded
     urls = list(dict.fromkeys(then.url for _, _, then in noted))
     versions = dict(zip(urls, threaded_where_slow(today.version, urls)))
     some_are_left = any(now and now.size is not None for url, now in versions.items() if url not in own_files)

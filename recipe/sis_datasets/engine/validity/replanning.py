@@ -20,11 +20,12 @@ from ...spec import Spec
 from ...store import layout
 from ...store.versions import FileVersion
 from ..listing import planning_for, turn_to_list
+from .reads import is_empty
 from .today import Today, impatient
 
 T = TypeVar("T")
 _FEW_INPUTS = 100  # more are left to the last check, or each task would look at all of them
-_STAMPED_OPTIONS = ("surveys", "metadata")  # these hold the files' times
+_STAMPED_OPTIONS = ("surveys", "metadata", "layouts")  # these hold times and sizes, and say no more than the items
 
 
 class Growth(NamedTuple):
@@ -153,10 +154,12 @@ def _gist(of: Any, splits: Mapping[str, list[Item]]) -> str:
     """All that a header or a listing says about the rows, without the files' sizes and times."""
     options = {key: value for key, value in of.options.items() if key not in _STAMPED_OPTIONS}
     source = source_of(of.builder)
-    items = {
-        split: [[item.url, {**(item.extra or {}), "files": source.files_of(item)}] for item in listed]
-        for split, listed in splits.items()
-    }
+
+    def meaning(item: Item) -> Any:
+        extra = {**(item.extra or {}), "weight": None, "files": source.files_of(item)}
+        return item.url if of.parents and is_empty(item) else [item.url, sorted(extra.items())]
+
+    items = {split: list(map(meaning, listed)) for split, listed in splits.items()}
     return json.dumps([of.builder, options, of.features, of.slices, items])
 
 
