@@ -76,6 +76,33 @@ CHANGES = {
     "a class's constant": ({"mine": "class F:\n    v = @\n    def __call__(self, row):\n        pass\nf = F()"}, "F"),
     "a global object": ({"mine": "class N:\n    pass\nn = N()\nn.v = @\ndef f(row):\n    return n.v"}, "mine.n"),
     "a partial's argument": ({"mine": f"import functools\n{G}f = functools.partial(map, g)"}, "mine.g"),
+    "import_module": (
+        {"mine": "import importlib\nf = lambda row: importlib.import_module(f'pack.{row}').g(row)", "pack/de": G},
+        "pack.de:g",
+    ),
+    "a folder that is added to the path": (
+        {
+            "mine": "import sys\nT = __file__[:-7] + 'tools'\ndef f():\n  sys.path.append(T)\n  from other import g",
+            "tools/other": G,
+        },
+        "other:g",
+    ),
+    "an imported class's attribute": (
+        {"mine": "from other import B\nB.v = @\nf = lambda: B", "other": "class B: v = 0"},
+        "B",
+    ),
+    "singledispatch": (
+        {"mine": f"import functools\n@@functools.singledispatch\ndef h(x): pass\n@@h.register(int)\n{G}f = lambda: h"},
+        "mine.g",
+    ),
+    "subclasses": ({"mine": "class B: pass\nclass C(B): v = @\nf = lambda: B.__subclasses__()"}, "mine.C"),
+    "a table that is also a cache": (
+        {
+            "mine": "import other\nT = {}\nT.update(vars(other)['V'])\ndef f(row):\n    T[row] = 1",
+            "other": "V = {'a': @}",
+        },
+        "mine.T",
+    ),
     "a huge number": ({"mine": "BIG = @ << 20_000\ndef f(row):\n    return BIG"}, "mine.BIG"),
     "the order of lambdas": ({"mine": "a = lambda: 1\nb = lambda: 2\nf = [a, b][::3 - 2 * @]"}, "<lambda>"),
 }
@@ -87,6 +114,10 @@ NO_CHANGES = {
     "a local of a global's name": {"mine": f"{G}def f(row):\n    g = row.g\n    return g"},
     "a cache": {"mine": "C = {}\ndef f(row):\n    C[row] = 1\nf(@)"},
     "a model that is loaded once": {"mine": "M = None\ndef f(row):\n    global M\n    M = M or row\nf(@)"},
+    "a script's block in an imported module": {"mine": "S = 0\nf = lambda: S\nif __name__ == '__main__':\n    S = @"},
+    "a closure's other flags": {
+        "mine": "import argparse\ndef main(a):\n    return lambda: a.lang\nf = main(argparse.Namespace(n=@, lang=0))"
+    },
     "the time": {"mine": "import time\nT = time.time()\ndef f(row):\n    return T"},
     "the folder": {"mine": "import os\nHERE = os.path.dirname(__file__)\ndef f(row):\n    return HERE"},
     "the task's number": {

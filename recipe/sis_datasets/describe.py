@@ -8,7 +8,7 @@ import json
 import os
 import re
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -26,7 +26,9 @@ class Description:
     what it can do, since a config object may answer to any name.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, steady: Callable[[Any, Any], Any] | None = None) -> None:
+        """:param steady: gives the part of an object's state that counts"""
+        self._steady = steady
         # These two are how formats 1 and 2 tell versions of the code apart, so they must never change.
         self.code: dict[str, str] = {}
         self.details: list[str] = []  # what else decides their results: defaults, helpers, constants, tables
@@ -142,6 +144,8 @@ class Description:
             state = {slot: getattr(value, slot, None) for slot in slots}
         else:
             state = getattr(value, "__dict__", None) or (None if " at 0x" in repr(value) else repr(value))
+        if self._steady:
+            state = self._steady(value, [value.pattern, value.flags] if isinstance(value, re.Pattern) else state)
         return [name_of(kind), self._plain(state)]
 
 

@@ -28,6 +28,15 @@ def job_of(output: Path) -> Path | None:
     return output.parent if output.name == "output" and (output.parent / "info").is_file() else None
 
 
+def inputs_of(job: Path) -> list[str]:
+    lines = (job / "info").read_text(errors="replace").splitlines()
+    return [line.removeprefix("INPUT:").strip() for line in lines if line.startswith("INPUT:")]
+
+
+def is_finished(job: Path) -> bool:
+    return (job / "info").is_file() and any((job / mark).exists() for mark in ("finished", _ARCHIVE))
+
+
 def consumers(job: Path, paths: Collection[str]) -> list[Path]:
     """The jobs of this setup that have started, and that have one of these paths of the job's output as an input."""
     job, work = job.resolve(), _work_of(job)
@@ -39,8 +48,7 @@ def consumers(job: Path, paths: Collection[str]) -> list[Path]:
         folders.clear()
         if ".cleared." in os.path.basename(parent) or not any(n.startswith(("log.", "finished")) for n in names):
             continue
-        lines = Path(parent, "info").read_text(errors="replace").splitlines()
-        inputs = (line.removeprefix("INPUT:").strip() for line in lines if line.startswith("INPUT:"))
+        inputs = inputs_of(Path(parent))
         if any(ours.search(path) or ours.search(real := os.path.realpath(path)) or real == str(job) for path in inputs):
             found.append(Path(parent))
     return sorted(found)

@@ -70,6 +70,8 @@ def run_here(
         if is_rerun and (plan := read_plan(root)):
             validity.check_options(plan, spec)
             validity.check_listing(spec, plan)
+        if restart and chosen is not None and not any(old_code.values()):
+            job.check_others_code(spec, root, chosen)
         if restart:
             planning.restart(spec, root, chosen)
     this = job.start(spec, root, chosen, job.workers_for(spec, num_proc), **old_code)
@@ -80,6 +82,6 @@ def run_here(
     if this.redo_old_code or not all(map(layout.is_finished, folders)):
         job.check_finished_ones(this, buckets)
     job.run(this, buckets)
-    if all(map(layout.is_finished, folders)):
+    if all(map(layout.is_finished, folders)) and not job.waits_for_redo(this):
         job.finish(this, is_rerun=is_rerun)
     return {bucket: folders[bucket] for bucket in buckets}

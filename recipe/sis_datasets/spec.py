@@ -13,6 +13,7 @@ from typing import Any
 from .describe import Description, digest, is_features
 from .errors import SpecError
 from .reach import Reach
+from .reach.accidents import steady_state
 from .traits import Selects
 
 DEFAULT_SHARD_BYTES = 500_000_000
@@ -152,7 +153,9 @@ class Spec:
 
     @cached_property
     def _described(self) -> tuple[dict[str, str], Description]:
-        description = Description()
+        return self._describe(Description())
+
+    def _describe(self, description: Description) -> tuple[dict[str, str], Description]:
         options: dict[str, Any] = {
             "path": self.paths if self.more_paths else self.path,
             "name": self.name,
@@ -180,9 +183,14 @@ class Spec:
             identity[DEFAULTS] = description.text(description.bound_defaults)
         return identity, description
 
-    @property
+    @cached_property
     def identity(self) -> dict[str, str]:
         """The options that decide the rows, as text without secrets."""
+        return self._describe(Description(steady_state))[0]
+
+    @property
+    def early_identity(self) -> dict[str, str]:
+        """As formats 1 and 2 have it, with all attributes of the user's objects."""
         return self._described[0]
 
     @property

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import soundfile
 
 from sis_datasets import OutputError, SourceError, add_columns, open_dataset, select
 from sis_datasets.audio import Transcode
@@ -141,12 +142,16 @@ def with_path(row, folder):
     return {"audio": f"{folder}/{row['id']}.wav"}
 
 
+def with_frames(row, root, folder):
+    return {"frames": soundfile.info(root / folder / f"{row['id']}.wav").frames}
+
+
 def with_size(row):
     with open(row["path"], "rb") as clip:
         return {"size": len(clip.read())}
 
 
-@pytest.mark.parametrize("way", ["put together", "embedded", "added"])
+@pytest.mark.parametrize("way", ["put together", "embedded", "added", "by its id"])
 def test_a_clip_is_watched_wherever_its_path_comes_from(tmp_path, run, way):
     import datasets
 
@@ -159,6 +164,8 @@ def test_a_clip_is_watched_wherever_its_path_comes_from(tmp_path, run, way):
     arguments = {"map_func": [named, Transcode(format="flac")]}
     if way == "embedded":
         arguments = {"map_func": named, "map_opts": {"remove_columns": ["id", "path"], "features": features}}
+    if way == "by its id":
+        arguments = {"map_func": partial(with_frames, root=tmp_path.parent, folder=tmp_path.name)}
     again = partial(run, "json", files, out=tmp_path / "out", **arguments)
     if way == "added":
         again = partial(add_columns, run("json", files), out=tmp_path / "out", map_func=with_size)
@@ -216,6 +223,8 @@ def test_status_tells_that_the_parent_of_a_view_was_made_again(tmp_path, run):
     children = [tmp_path / "view", tmp_path / "added", combine(out, tmp_path / "all"), run(out)]
     run("parquet", files, out=out, restart=True)
     assert [status(child)["out_of_date"] for child in children] == [[]] * 4
+    data.write(tmp_path, {"part-001.parquet": data.parquet_bytes({"id": [1], "text": ["a"]})})
+    assert all("part-001.parquet has changed" in status(child)["out_of_date"][0] for child in children)
     run("parquet", files[:1], out=out, restart=True)
     assert all(str(out) in status(child)["out_of_date"][0] for child in children)
 
@@ -254,6 +263,7 @@ def test_no_rerun_succeeds_while_one_of_its_files_is_missing(tmp_path, run, name
     (again() / name).unlink()
     with pytest.raises(OutputError, match=f"{name} is missing"):
         again()
+    assert status(tmp_path / "out")["states"]["failed"] == 1
 
 
 def test_a_rerun_removes_what_tries_on_other_nodes_have_left(tmp_path, run):

@@ -4,11 +4,13 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
 from sis_datasets import FunctionError, Lookup, OutputError, SpecError, open_dataset
 from sis_datasets.cli import main
+from sis_datasets.diagnose.status import status
 from sis_datasets.store import progress
 from support import data, functions
 
@@ -80,11 +82,66 @@ def test_nothing_takes_rows_from_an_output_that_is_half_redone(tmp_path, run, mo
     run("parquet", files, out=out, map_func=module(VERSIONS["code"] % 1).f, concurrent=2)
     arguments = {"out": out, "map_func": module(VERSIONS["code"] % 2).f, "concurrent": 2, "redo_old_code": True}
     with pytest.raises(OutputError, match="25 rows in bucket 1"):
-        run("parquet", files, only_buckets=[0], **arguments)
+        run("parquet", files, only_buckets=[0], restart=True, **{**arguments, "redo_old_code": False})
+    assert len(open_dataset(out)) == 50
+    assert not (run("parquet", files, only_buckets=[0], **arguments) / "stats.json").exists()
     for words in (["select"], ["combine"], ["run"], ["export-parquet"], ["export-transcripts", "--format", "kaldi"]):
         assert main([*words, str(out), "--out", str(tmp_path / words[0])]) == 1
         assert "25 rows in bucket 1 came from other code" in capsys.readouterr().err
     assert list(open_dataset(run("parquet", files, **arguments))["v"]) == [2] * 50
+
+
+LOADERS = {
+    "at import": "LEX = json.load(open(PATH))\ndef f(row):\n    return {'v': LEX.setdefault('k', 0)}",
+    "with the node's values": "C = {'n': os.cpu_count(), **json.load(open(PATH))}\nf = lambda row: {'v': C['k']}",
+    "into a library's object": "D = collections.UserDict(json.load(open(PATH)))\nf = lambda row: {'v': D['k']}",
+    "on first use": "@functools.cache\ndef lex():\n    return json.load(open(PATH))\nf = lambda row: {'v': lex()['k']}",
+    "in a later import": "def f(row):\n    import mine_lexicon\n    return {'v': mine_lexicon.LEX['k']}",
+}
+
+
+@pytest.mark.parametrize("source", LOADERS.values(), ids=LOADERS)
+def test_a_file_that_the_code_names_and_reads_counts_as_code(tmp_path, run, module, source):
+    head = (
+        "import collections, functools, json, os\nPATH = os.path.join(os.path.dirname(__file__), 'data', 'lex.json')\n"
+    )
+    data.write(tmp_path, {"data/lex.json": '{"k": 1}', "mine_lexicon.py": head + "LEX = json.load(open(PATH))"})
+    again = partial(run, "parquet", data.numbered_parquet(tmp_path, 1), out=tmp_path / "out")
+    again(map_func=module(head + source).f)
+    os.utime(tmp_path / "data/lex.json", (1, 1))
+    again(map_func=module(head + source).f)
+    data.write(tmp_path, {"data/lex.json": '{"k": 2}'})
+    assert "lex.json" in status(tmp_path / "out")["out_of_date"][0]
+    with pytest.raises(OutputError, match="the file lex.json"):
+        again(map_func=module(head + source).f)
+    assert set(open_dataset(again(map_func=module(head + source).f, redo_old_code=True))["v"]) == {2}
+
+
+OBJECT = """
+import random, time
+class F:
+    def __init__(self, words, seed=0):
+        self.began = time.time()
+        self.words = list(set(words))
+        self.model = None
+        self.noise = random.Random(seed).random()
+    def __call__(self, row):
+        self.model = self.model or {"loaded": True}
+        with open(__file__ + ".txt", "a") as calls:
+            calls.write("call")
+"""
+
+
+def test_an_objects_cache_clock_and_log_are_no_change_but_its_arguments_are(tmp_path, run, module):
+    again, kind = partial(run, "parquet", data.numbered_parquet(tmp_path, 1), out=tmp_path / "out"), module(OBJECT).F
+    again(map_func=kind("abc"))
+    used = kind("abc")
+    used({})
+    used.words.reverse()
+    again(map_func=used)
+    for other in (kind("abd"), kind("abc", seed=1)):
+        with pytest.raises(SpecError, match="other options"):
+            again(map_func=other)
 
 
 def test_a_file_that_is_edited_after_its_import_is_not_taken_for_what_runs(tmp_path, run, module):

@@ -120,6 +120,15 @@ def test_no_export_succeeds_while_one_of_its_files_is_missing(tmp_path, corpus, 
             assert tree(tmp_path / "x") == expected
 
 
+@pytest.mark.parametrize("name", ["parquet", "webdataset"])
+def test_a_shard_that_was_cut_is_written_again(tmp_path, corpus, name):
+    expected = unbroken(name, corpus, tmp_path / "x")
+    command(*words(name, corpus, tmp_path / "x"))
+    next((tmp_path / "x").glob("*/*0*")).write_bytes(b"cut")
+    command(*words(name, corpus, tmp_path / "x"))
+    assert tree(tmp_path / "x") == expected
+
+
 def test_buckets_that_are_exported_one_by_one_must_agree(tmp_path, corpus):
     expected = unbroken("hdf", corpus, tmp_path / "x")
     command(*words("hdf", corpus, tmp_path / "x"), "--bucket", 0)

@@ -112,6 +112,7 @@ def test_another_version_with_reuse_makes_only_the_corrected_recording_again(tmp
     assert "Out of date" not in said(capsys, "status", setup.folder / "alias/corpus")
     data.write(tmp_path / "data", {"text": text.replace("said u2", "sang u2")})
     assert "data/text has changed" in said(capsys, "status", setup.folder / "alias/corpus")
+    assert "data/text has changed" in said(capsys, "status", setup.job("ExportTranscripts"))
     more = "job = corpus(version=2, reuse=job.out_dirs)"
     Setup(setup.folder, SPEECH.format(source=str(tmp_path / "data"), more=more), EAGER)
     setup.run(CALLS=tmp_path / "calls")

@@ -54,8 +54,14 @@ def add_commands(commands: Any) -> None:
 
 def status(args: argparse.Namespace) -> int:
     """Show each bucket's progress, bad rows and last error"""
-    from ..diagnose.status import status
+    from ..diagnose.status import of_inputs, old_code, status
+    from ..store.output import find_output
 
+    if jobdir.is_finished(Path(args.dir)) and not find_output(args.dir):
+        report: dict[str, Any] = {"job": args.dir, "out_of_date": of_inputs(Path(args.dir)), "old_code": None}
+        lines = ["This job is finished, and has no rows of its own.", *old_code.remarks(report)]
+        print_json(report) if args.json else print("\n".join(map(printable, lines)))
+        return 0
     while True:
         report = status(args.dir)
         if args.html:

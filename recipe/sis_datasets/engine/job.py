@@ -10,6 +10,7 @@ from pathlib import Path
 from .. import files
 from ..console import size_text
 from ..errors import OutputError, SpecError
+from ..plan.planfile import read_plan
 from ..sources.outputs.stored import check_whole
 from ..spec import Spec
 from ..store import layout, manifest, totals
@@ -113,6 +114,20 @@ def check_finished_ones(job: Job, buckets: Sequence[int]) -> None:
     states = validity.states_of(job.plan, finished)
     staying = {b: state for b, state in states.items() if not job.redo_old_code or job.code.old_rows(state) is None}
     validity.check_files(job.plan, staying, job.spec)
+
+
+def check_others_code(spec: Spec, root: Path, buckets: Sequence[int]) -> None:
+    """Before these buckets are discarded for a run that would then be refused."""
+    if plan := read_plan(root):
+        if validity.changed_options(plan.header, spec):
+            return  # the restart refuses that
+        others = (bucket for bucket in range(spec.buckets) if bucket not in buckets)
+        validity.check_code(root, code.of(spec, root), validity.states_of(plan, others))
+
+
+def waits_for_redo(job: Job) -> bool:
+    """Whether other tasks of an array still have their buckets to make again. The last of them finishes."""
+    return job.redo_old_code and bool(job.code.old_rows_by_bucket(validity.states_of(job.plan)))
 
 
 def finish(job: Job, *, is_rerun: bool = False) -> None:

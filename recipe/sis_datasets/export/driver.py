@@ -84,7 +84,7 @@ class Export:
         if waiting := sorted(set(chosen) - set(ready)):
             raise OutputError(
                 f"{self.buckets[waiting[0]].parent}: the buckets {waiting} are not finished."
-                " The others are exported; run this again later"
+                f"{' The others are exported.' * bool(result)} Run this again later"
             )
         return result
 

@@ -33,7 +33,7 @@ from .places import Place
 log = logging.getLogger("sis_datasets")
 WORK, CARD = ".export", "README.md"
 _LAYOUT = f"{WORK}/layout.json"
-_STAMP = re.compile(rb"<!-- sis-datasets export (\w+), (\d+) shards -->")
+_STAMP = re.compile(rb"<!-- sis-datasets export (\w+), (\d+) shards(?:, (\d+) bytes)? -->")
 _CARD_ROW = re.compile(rb"(?m)^\| (\w[\w.]*) \| \d+ \| \d+ \|$")
 _ENDINGS = (".tar", ".parquet")
 
@@ -205,9 +205,14 @@ class ShardExport:
             raise other_export(self.place)
         return int(stamp[2])
 
-    def _is_complete(self, layout: Layout, shards: int) -> bool:
+    def _is_complete(self, layout: Layout, sizes: dict[str, int]) -> bool:
         indexes = (name for split in {run.published for run in layout.runs} for name in self.exporter.indexes(split))
-        return self._carded(layout) == shards and all(self.place.read(name) for name in indexes)
+        if self._carded(layout) != len(sizes):
+            return False
+        stamp = _STAMP.search(self.place.read(CARD) or b"")
+        return bool(stamp and int(stamp[3] or sum(sizes.values())) == sum(sizes.values())) and all(
+            self.place.read(name) for name in indexes
+        )
 
     def _clear(self, layout: Layout) -> None:
         """Only what an export has written, as its card or its claim shows."""
@@ -226,7 +231,7 @@ class ShardExport:
     def _claim(self, layout: Layout) -> None:
         # In the order in which a rival writes them, so that it cannot slip between two looks.
         there, claimed, carded = self._shards_there(layout), self._claimed(), self._carded(layout)
-        if carded is not None and self._is_complete(layout, len(there)):
+        if carded is not None and self._is_complete(layout, there):
             return self._tidy(layout)
         if there and not claimed and carded is None:
             raise OutputError(f"{self.place} holds other shards, such as {min(there)}. Use another folder")
@@ -309,7 +314,7 @@ class ShardExport:
         for run in layout.runs:
             shards = self._finished(run, sizes)
             if sum(shard.rows for shard in shards) < run.rows:
-                if self._is_complete(layout, len(sizes)):
+                if self._is_complete(layout, sizes):
                     return self._tidy(layout)
                 raise OutputError(f"{self.place}: the shards of bucket {run.bucket} are missing. Run this again")
             splits.setdefault(run.published, []).extend(shards)
@@ -361,5 +366,6 @@ def _card(header: dict[str, Any], layout: Layout, splits: dict[str, list[Shard]]
 
     lines = [f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n", "| Split | Rows | Shards |", "|---|---|---|"]
     lines += [f"| {name} | {sum(s.rows for s in shards)} | {len(shards)} |" for name, shards in splits.items()]
-    lines += ["", f"<!-- sis-datasets export {layout.identity}, {sum(map(len, splits.values()))} shards -->", ""]
+    sizes = [shard.size for shards in splits.values() for shard in shards]
+    lines += ["", f"<!-- sis-datasets export {layout.identity}, {len(sizes)} shards, {sum(sizes)} bytes -->", ""]
     return "\n".join(lines).encode()

@@ -21,6 +21,7 @@ from ..describe import code_text, digest
 from .uses import Uses, nested, uses_of
 
 _FRAMEWORKS = ("sis_datasets", "sisyphus")  # often run from a checkout
+MAIN = "__main__"
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _NO_EFFECT = ("annotation", "returns", "type_comment", "kind", "ctx")
 _CHANGING = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "popitem", "remove", "clear"}
@@ -60,29 +61,32 @@ def _tree(node: Any) -> Any:
     return [type(node).__name__, *([name, _tree(value)] for name, value in fields if value not in (None, []))]
 
 
-def _root(node: ast.AST) -> str | None:
-    """The name at the start of ``name.a[b].c``."""
+def _root(node: ast.AST, attribute: bool = False) -> str | None:
+    """The ``name`` in ``name.a[b].c``, or with `attribute` the ``a``."""
+    outer = None
     while isinstance(node, ast.Attribute | ast.Subscript):
-        node = node.value
-    return node.id if isinstance(node, ast.Name) else None
+        outer, node = getattr(node, "attr", None), node.value
+    return (outer if attribute else node.id) if isinstance(node, ast.Name) else None
 
 
-def written_by(node: ast.AST) -> set[str]:
-    """The outer names whose values a function changes."""
+def written_by(node: ast.AST, *, attributes: bool = False) -> set[str]:
+    """The outer names whose values a function changes, or else the attributes."""
     names: set[str | None] = set()
     for inner in ast.walk(node):
-        if isinstance(inner, ast.Global | ast.Nonlocal):
+        if isinstance(inner, ast.Global | ast.Nonlocal) and not attributes:
             names.update(inner.names)
         elif isinstance(inner, ast.Attribute | ast.Subscript) and not isinstance(inner.ctx, ast.Load):
-            names.add(_root(inner))
+            names.add(_root(inner, attributes))
         elif isinstance(inner, ast.Call) and isinstance(inner.func, ast.Attribute) and inner.func.attr in _CHANGING:
-            names.add(_root(inner.func))
+            names.add(_root(inner.func.value, attributes))
     return set(filter(None, names))
 
 
 def _bound_by(statement: ast.stmt) -> set[str]:
     if isinstance(statement, _DEFINITIONS):
-        return {statement.name}
+        decorators = (each.func if isinstance(each, ast.Call) else each for each in statement.decorator_list)
+        registries = (_root(each) for each in decorators if isinstance(each, ast.Attribute) and "regist" in each.attr)
+        return {statement.name, *filter(None, registries)}
     if isinstance(statement, ast.Import | ast.ImportFrom):
         return {alias.asname or alias.name.partition(".")[0] for alias in statement.names}
     inner = list(ast.walk(statement))
@@ -92,17 +96,20 @@ def _bound_by(statement: ast.stmt) -> set[str]:
     return names | written_by(statement) | {isinstance(called, ast.Attribute) and _root(called) or ""}
 
 
-def _flattened(body: Sequence[ast.AST], guards: list[ast.stmt]) -> Iterator[tuple[ast.stmt, list[ast.stmt]]]:
+def _flattened(
+    body: Sequence[ast.AST], guards: list[ast.stmt], is_main: bool
+) -> Iterator[tuple[ast.stmt, list[ast.stmt]]]:
     """The statements at a module's top level, each with the conditions and contexts around it."""
     for node in body:
         if isinstance(node, ast.If):
-            yield from _flattened([*node.body, *node.orelse], [*guards, ast.Assert(node.test, None)])
+            runs = is_main or ast.unparse(node.test) != "__name__ == '__main__'"
+            yield from _flattened([*node.body * runs, *node.orelse], [*guards, ast.Assert(node.test, None)], is_main)
         elif isinstance(node, ast.With):
-            yield from _flattened(node.body, [*guards, ast.With(node.items, [ast.Pass()], None)])
+            yield from _flattened(node.body, [*guards, ast.With(node.items, [ast.Pass()], None)], is_main)
         elif isinstance(node, ast.Try):
-            yield from _flattened([*node.body, *node.handlers, *node.orelse, *node.finalbody], guards)
+            yield from _flattened([*node.body, *node.handlers, *node.orelse, *node.finalbody], guards, is_main)
         elif isinstance(node, ast.ExceptHandler):
-            yield from _flattened(node.body, guards)
+            yield from _flattened(node.body, guards, is_main)
         elif isinstance(node, ast.stmt):
             yield node, guards
 
@@ -114,8 +121,8 @@ def _compiled(body: list[ast.stmt], flags: int = 0) -> CodeType:
 
 
 class Module:
-    def __init__(self, file: str, text: bytes) -> None:
-        self.file = file
+    def __init__(self, file: str, text: bytes, is_main: bool) -> None:
+        self.file, self.is_main = file, is_main
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             self._tree = ast.parse(text)
@@ -125,10 +132,13 @@ class Module:
     def statements(self) -> dict[str, list[ast.stmt]]:
         """By name, those that make or change its value. Of an import, only the part that gives this name."""
         found: dict[str, list[ast.stmt]] = {}
-        for statement, guards in _flattened(self._tree.body, []):
+        for statement, guards in _flattened(self._tree.body, [], self.is_main):
             for name in _bound_by(statement):
                 found.setdefault(name, []).extend([*guards, _narrowed(statement, name)])
         return found
+
+    def is_value(self, name: str) -> bool:
+        return any(isinstance(statement, ast.Assign | ast.AnnAssign) for statement in self.statements.get(name, ()))
 
     def digest_of(self, name: str) -> str:
         return syntax(self.statements.get(name, []))
@@ -173,9 +183,9 @@ def _narrowed(statement: ast.stmt, name: str) -> ast.stmt:
 _parsed = lru_cache(256)(Module)
 
 
-def module_at(file: str | None) -> Module | None:
+def module_at(file: str | None, is_main: bool = False) -> Module | None:
     try:
-        return _parsed(os.path.realpath(file), Path(file).read_bytes()) if file else None
+        return _parsed(os.path.realpath(file), Path(file).read_bytes(), is_main) if file else None
     except (OSError, SyntaxError, ValueError):
         return None
 
@@ -187,14 +197,14 @@ def absolute(level: int, name: str, package: str) -> str | None:
         return None
 
 
-def find_module(name: str) -> tuple[str | None, Sequence[str] | None] | None:
+def find_module(name: str, folders: Sequence[str] = ()) -> tuple[str | None, Sequence[str] | None] | None:
     """Its file, and its folders if it is a package. Nothing is imported, since that may load a model."""
     if loaded := sys.modules.get(name):
         return vars(loaded).get("__file__"), vars(loaded).get("__path__")
     parent, _, last = name.rpartition(".")
     if not parent:
-        spec = importlib.util.find_spec(name)
+        spec = PathFinder.find_spec(name, list(folders)) or importlib.util.find_spec(name)
     else:
-        above = find_module(parent)
+        above = find_module(parent, folders)
         spec = PathFinder.find_spec(last, list(above[1])) if above and above[1] else None
     return (spec.origin if spec.has_location else None, spec.submodule_search_locations) if spec else None

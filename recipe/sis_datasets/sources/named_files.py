@@ -6,20 +6,22 @@ import os
 import re
 from collections.abc import Iterator
 from functools import cached_property
-
-import pyarrow as pa
+from itertools import islice
+from typing import Any
 
 from ..columns.features import MEDIA, STRING, Feature, holds, list_of, value
 from ..columns.media import lacks_bytes, paths_in
 from ..columns.rows import ROW_BITS, Rows
+from ..reach.paths import folders_among
 from ..spec import Spec
 from ..transport.source import is_remote
 from .base import Lender
 from .witness import Witness
 
-_FILE_NAME = re.compile(r"[^\n\0]{1,4000}\.[A-Za-z]\w{1,6}")
+_NAME = re.compile(r"[^\n\0]{1,1000}")
+_ENDING = re.compile(r"\.[A-Za-z]\w{1,6}")
 _TEXTS = (STRING, value("large_string"), list_of(STRING))
-_TRIED_ROWS = 8
+_TRIED_ROWS, _TRIED_UNITS, _MOST_ENDINGS, _MANY_STRINGS = 8, 20, 20, 2000
 # Code with none of these in its names most likely wants only the path, which is no reason to read terabytes.
 _OPENS = re.compile(r"(?i)open|read|load|audio|image|video|soundfile|info|subprocess|system|transcode")
 
@@ -28,24 +30,27 @@ class NamedFiles:
     def __init__(self, spec: Spec, witness: Witness, lender: Lender | None) -> None:
         """:param lender: has the columns, if the rows only refer to it"""
         self._spec, self._witness, self._lender = spec, witness, lender
+        self._known: dict[tuple[str, str], tuple[list[tuple[str, str]], int]] = {}
 
     def note(self, rows: Rows, source: str) -> None:
         """:param source: the file that the rows are from"""
-        if self._lender:
-            texts = {name: feature for name, feature in self._lender.features.items() if feature in _TEXTS}
-            wanted = {name: texts[name] for name in texts if name in self._mentioned and self._opens}
-            table = pa.table({name: self._lender.column(rows.table, name) for name in wanted})
-            rows = Rows(table, wanted, rows.places)
-        for name, feature in rows.features.items():
-            if holds(feature, MEDIA):
-                if any(lacks_bytes(chunk, feature) for chunk in rows.table[name].chunks):
-                    self._witness.note_named(_paths(rows, name, feature, ""))
-            elif feature not in _TEXTS:
-                continue
-            elif name in self._spec.path_columns:
-                self._witness.note_named(_paths(rows, name, feature, ""))
-            elif name in self._mentioned and (folder := self._folder_of(rows, name, source)) is not None:
-                self._witness.note_named(_paths(rows, name, feature, folder), hashing=self._opens)
+        for name, feature in (self._lender.features if self._lender else rows.features).items():
+            if feature in _TEXTS and name in self._spec.path_columns:
+                self._witness.note_named(self._paths(rows, name, feature, "", ""))
+            elif feature in _TEXTS and name in self._mentioned:
+                for folder, ending in self._ways(rows, name, os.path.dirname(source)):
+                    self._witness.note_named(self._paths(rows, name, feature, folder, ending), hashing=self._opens)
+            elif not self._lender and _has_bare_paths(rows, name):
+                self._witness.note_named(self._paths(rows, name, feature, "", ""))
+
+    def _cells(self, rows: Rows, column: str) -> list[Any]:
+        return (self._lender.column(rows.table, column) if self._lender else rows.table[column]).to_pylist()
+
+    def _paths(self, rows: Rows, column: str, feature: Feature, folder: str, ending: str) -> Iterator[tuple[int, str]]:
+        start = os.path.abspath(folder)
+        for item, cell in zip((rows.places >> ROW_BITS).tolist(), self._cells(rows, column)):
+            paths = _texts(cell) if feature in _TEXTS else paths_in(cell, feature)
+            yield from ((item, os.path.join(start, path + ending)) for path in paths if not is_remote(path))
 
     @cached_property
     def _mentioned(self) -> set[str]:
@@ -58,25 +63,28 @@ class NamedFiles:
 
     @cached_property
     def _folders(self) -> list[str]:
-        return sorted(text for text in self._mentioned if "\0" not in text and text != "/" and os.path.isdir(text))
+        return folders_among({text for text in self._mentioned if "/" in text or len(self._mentioned) < _MANY_STRINGS})
 
-    def _folder_of(self, rows: Rows, column: str, source: str) -> str | None:
-        """Where the column's paths start, if it holds paths."""
-        cells = rows.table[column].slice(0, _TRIED_ROWS).to_pylist()
-        names = [text for cell in cells for text in _texts(cell) if _FILE_NAME.fullmatch(text)]
-        beside = os.path.dirname(source)
-        for folder in ["", *self._folders, beside, os.path.join(beside, "clips")] if names else ():
-            if any(os.path.isfile(os.path.join(folder, name)) for name in names):
-                return folder
-        return None
+    def _ways(self, rows: Rows, column: str, beside: str) -> list[tuple[str, str]]:
+        """The folders and endings with which the column's texts name files."""
+        known, tries = self._known.get((column, beside), ([], 0))
+        if known or tries == _TRIED_UNITS:
+            return known
+        cells = self._cells(rows.slice(0, min(len(rows), _TRIED_ROWS)), column)
+        names = [text for cell in cells for text in _texts(cell) if _NAME.fullmatch(text)]
+        for ending in ["", *sorted(filter(_ENDING.fullmatch, self._mentioned))[:_MOST_ENDINGS]]:
+            files = [name + ending for name in names if _ENDING.fullmatch(os.path.splitext(name + ending)[1])]
+            folders = (*self._folders, beside, os.path.join(beside, "clips"))
+            found = (each for each in folders if any(os.path.isfile(os.path.join(each, file)) for file in files))
+            known += [(folder, ending) for folder in islice(found, 1)]
+        self._known[column, beside] = known, tries + 1
+        return known
+
+
+def _has_bare_paths(rows: Rows, column: str) -> bool:
+    feature = rows.features[column]
+    return holds(feature, MEDIA) and any(lacks_bytes(chunk, feature) for chunk in rows.table[column].chunks)
 
 
 def _texts(cell: str | list[str | None] | None) -> list[str]:
     return [text for text in (cell if isinstance(cell, list) else [cell]) if text]
-
-
-def _paths(rows: Rows, column: str, feature: Feature, folder: str) -> Iterator[tuple[int, str]]:
-    start = os.path.abspath(folder)
-    for item, cell in zip((rows.places >> ROW_BITS).tolist(), rows.table[column].to_pylist()):
-        paths = _texts(cell) if feature in _TEXTS else paths_in(cell, feature)
-        yield from ((item, os.path.join(start, path)) for path in paths if not is_remote(path))

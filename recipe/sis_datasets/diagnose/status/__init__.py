@@ -11,10 +11,11 @@ from ... import jobdir
 from ...engine import reloading, validity
 from ...engine.validity import code
 from ...errors import OutputError
+from ...sources.outputs.stored import check_whole
 from ...store import layout, progress, records, totals
 from ...store.manifest import read_manifest
 from ...store.model import BAD
-from ...store.output import Output
+from ...store.output import Output, find_output
 from ..ancestry import output_of, split_folder
 from . import old_code
 
@@ -58,6 +59,13 @@ def status(out: str | os.PathLike[str], *, bad_rows: int = LISTED_BAD_ROWS) -> d
     }
 
 
+def of_inputs(job: Path) -> list[str]:
+    """For a job without rows of its own, such as an export: why the outputs that it has read are out of date."""
+    roots = {found.root: None for found in map(find_output, jobdir.inputs_of(job)) if found}
+    reports = (status(root, bad_rows=0) for root in roots)
+    return [f"its input {report['out']} is, since {reason}" for report in reports for reason in report["out_of_date"]]
+
+
 def _out_of_date(output: Output, job: Path | None) -> list[str]:
     latest = code.latest(output.root)
     is_known = latest and latest.definitions and all(map(os.path.exists, latest.definitions))
@@ -96,6 +104,7 @@ def _bucket(output: Output, number: int, folder: Path, split: str | None, failed
 def _from_manifest(folder: Path, split: str | None, files: int | None) -> dict[str, Any]:
     if not (state := read_manifest(folder)):
         raise OutputError(f"{folder / layout.MANIFEST} is missing. `sis-datasets repair` rebuilds it")
+    check_whole(folder, state)
     sums = totals.of_track(state.splits[split]) if split and split in state.splits else totals.of_bucket(state)
     beat = {**state.notes.history, **sums, "fraction": 1.0, "files_done": files}
     seconds = beat.get("seconds") or float("inf")

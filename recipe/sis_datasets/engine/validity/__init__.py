@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ...errors import DataError, OutputError, SisDatasetsError, SpecError
 from ...plan.filelist import FileList
 from ...plan.planfile import Plan, difference, read_plan
-from ...reach import changed_definitions
+from ...reach.definitions import changed_definitions
 from ...sources.outputs.held import View
 from ...spec import DEFAULTS, Spec
 from ...store import layout, records
@@ -61,7 +61,7 @@ def changed_options(header: Header, spec: Spec, ignored: Iterable[str] = ()) -> 
         kept = {key: text for key, text in options.items() if key not in ignored}
         return kept if header.format < 3 else {key: _LAMBDA.sub(r"\1", text) for key, text in kept.items()}
 
-    return difference(compared(header.spec), compared(spec.identity))
+    return difference(compared(header.spec), compared(spec.identity if header.format >= 3 else spec.early_identity))
 
 
 def check_options(plan: Plan, spec: Spec) -> None:
@@ -235,14 +235,15 @@ def check_parents(plan: Plan, buckets: Sequence[int] | None) -> None:
         check_usable(folder for output in outputs for folder in output.buckets.values())
 
 
-def why_out_of_date(output: Output, current: Latest | None = None) -> list[str]:
+def why_out_of_date(output: Output, current: Latest | None = None, seen: frozenset[Path] = frozenset()) -> list[str]:
     """
     For a finished output, without its job's arguments. It runs none of the user's code, and asks no server.
 
     :param current: today's code, if the caller has loaded it
+    :param seen: the outputs that were made from this one
     """
     states = {bucket: state for bucket, folder in output.buckets.items() if (state := read_manifest(folder))}
-    reasons = list(_of_views(output, states))
+    reasons = [*_of_views(output, states), *_of_parents(output, states, seen)]
     if not output.header:
         return reasons
     plan, latest = Plan(output.root, output.header), code.latest(output.root)
@@ -260,6 +261,19 @@ def why_out_of_date(output: Output, current: Latest | None = None) -> list[str]:
             reasons.append(why_plan_is_old(spec, plan, None, saving=False) or "")
             reasons.append(refusals.of_growth(replanning.growth(spec, plan)))
     return list(dict.fromkeys(filter(None, reasons)))
+
+
+def _of_parents(output: Output, states: Mapping[int, State], seen: frozenset[Path]) -> Iterator[str]:
+    seen |= {*output.buckets.values()}
+    for parent in dict.fromkeys(parent for state in states.values() for parent in state.notes.parents):
+        with suppress(SisDatasetsError):
+            found = find_output(parent)
+            if (
+                found
+                and seen.isdisjoint(found.buckets.values())
+                and all(map(layout.is_finished, found.buckets.values()))
+            ):
+                yield from (f"its parent {parent} is, since {reason}" for reason in why_out_of_date(found, None, seen))
 
 
 def _of_views(output: Output, states: Mapping[int, State]) -> Iterator[str]:

@@ -15,7 +15,7 @@ from ...spec import Spec
 from ...store import layout
 from ...store.model import MAPPED, OUT, State
 from ...store.notes import Code
-from ...store.versions import FileVersion
+from ...store.versions import FileVersion, look_at
 from ...transport.source import is_remote
 from .today import Today
 
@@ -103,9 +103,8 @@ def of(spec: Spec, root: Path) -> Latest:
             definitions.setdefault(file, {}).update(names)
     known = {table[:4]: table for table in earlier.tables} if earlier else {}
     today = Today()
-    for number, (name, listed) in enumerate(_tables(spec, root), 1):
+    for label, listed in _tables(spec, root).items():
         own = [known.get(f[:4]) or f._replace(digest=f.stamp if is_remote(f.url) else today.digest(f)) for f in listed]
-        label = f"the table of Lookup {number} ({public_name(name).rstrip('/').rpartition('/')[2]})"
         before = (earlier.code.reach or {}).get(TABLES, {}).get(label) if earlier else None
         if found := digest(repr([(file.size, file.digest) for file in own]).encode()) if own else before:
             reach[TABLES][label] = found  # a table that is gone is taken to be as it was
@@ -117,9 +116,22 @@ def of(spec: Spec, root: Path) -> Latest:
     return replace(current, kept=bool(earlier and earlier.kept and not current.differences(earlier.code)))
 
 
-def _tables(spec: Spec, root: Path) -> list[tuple[str, list[FileVersion]]]:
+def _tables(spec: Spec, root: Path) -> dict[str, list[FileVersion]]:
+    """By their names, the tables of Lookups and the data files that the code names."""
     holders = {id(holder): holder for each in spec.reach.values() for holder in each.versioned}
-    return [table for holder in holders.values() for table in holder._tables(spec.access, str(root))]
+    tables = [table for holder in holders.values() for table in holder._tables(spec.access, str(root))]
+    named = {f"the table of Lookup {n} ({_last_part(name)})": found for n, (name, found) in enumerate(tables, 1)}
+    inside = f"{root.resolve()}/"
+    for path in sorted(
+        {path for each in spec.reach.values() for path in each.data_files if not path.startswith(inside)}
+    ):
+        named.setdefault(f"the file {_last_part(path)}", []).append(look_at(path))
+    return named
+
+
+def _last_part(path: str) -> str:
+    """The rest changes when a setup is renamed."""
+    return public_name(path).rstrip("/").rpartition("/")[2]
 
 
 def tag(version: Code) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ... import jobdir
 from ...errors import OutputError, SourceError
+from ...store.header import read_header
 from .reads import Change
 from .replanning import Growth
 
@@ -54,10 +55,10 @@ def way_on(root: Path, buckets: Collection[int] = ()) -> str:
     if jobdir.job_of(root):
         return "Give the job another `version`. With `reuse`, the new job takes the unchanged rows from this one"
     only = f" --bucket {' '.join(map(str, buckets))}" if 0 < len(buckets) <= 50 else ""
-    return (
-        f"Run with --restart{only}, or into a new folder with --reuse {shlex.quote(str(root))},"
-        " which takes the unchanged rows from here"
-    )
+    header, restart = read_header(root), f"Run the command that made it with --restart{only}, or into a new folder"
+    if header and header.parents:
+        return restart
+    return f"{restart} with --reuse {shlex.quote(str(root))}, which takes the unchanged rows from here"
 
 
 def out_of_date(root: Path, reason: str, buckets: Collection[int] = ()) -> OutOfDate:
@@ -72,8 +73,9 @@ def of_code(names: Iterable[str], rows: Mapping[int, int]) -> str:
 def code_ways(root: Path) -> str:
     job = jobdir.job_of(root)
     command = f"sis-datasets resume {shlex.quote(str(job))} " if job else ""
+    lead = "Choose one" if job else "Add one of these to the command that made it"
     return (
-        f"Choose one:\n  {command}--redo-old-code  makes those rows again\n"
+        f"{lead}:\n  {command}--redo-old-code  makes those rows again\n"
         f"  {command}--keep-old-code  keeps them, if the change only concerns rows that are not made yet\n"
         f"  another `version` of the job{'' if job else ', or another folder,'} leaves this output as it is"
     )
