@@ -75,10 +75,8 @@ def run_here(
         if restart:
             planning.restart(spec, root, chosen)
     this = job.start(spec, root, chosen, job.workers_for(spec, num_proc), **old_code)
-    buckets, folders = (
-        range(spec.buckets) if chosen is None else chosen,
-        list(map(this.plan.folder, range(spec.buckets))),
-    )
+    buckets = range(spec.buckets) if chosen is None else chosen
+    folders = list(map(this.plan.folder, range(spec.buckets)))
     if this.redo_old_code or not all(map(layout.is_finished, folders)):
         job.check_finished_ones(this, buckets)
     job.run(this, buckets)

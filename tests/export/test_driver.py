@@ -129,6 +129,13 @@ def test_a_shard_that_was_cut_is_written_again(tmp_path, corpus, name):
     assert tree(tmp_path / "x") == expected
 
 
+def test_a_restart_with_a_typing_error_leaves_the_earlier_export(tmp_path, corpus):
+    command(*words("hdf", corpus, tmp_path / "x"))
+    before = tree(tmp_path / "x")
+    command(*words("hdf", corpus, tmp_path / "x"), "--restart", "--tag-column", "typo", status=2)
+    assert tree(tmp_path / "x") == before
+
+
 def test_buckets_that_are_exported_one_by_one_must_agree(tmp_path, corpus):
     expected = unbroken("hdf", corpus, tmp_path / "x")
     command(*words("hdf", corpus, tmp_path / "x"), "--bucket", 0)

@@ -54,14 +54,11 @@ def add_commands(commands: Any) -> None:
 
 def status(args: argparse.Namespace) -> int:
     """Show each bucket's progress, bad rows and last error"""
-    from ..diagnose.status import of_inputs, old_code, status
+    from ..diagnose.status import status
     from ..store.output import find_output
 
     if jobdir.is_finished(Path(args.dir)) and not find_output(args.dir):
-        report: dict[str, Any] = {"job": args.dir, "out_of_date": of_inputs(Path(args.dir)), "old_code": None}
-        lines = ["This job is finished, and has no rows of its own.", *old_code.remarks(report)]
-        print_json(report) if args.json else print("\n".join(map(printable, lines)))
-        return 0
+        return _status_of_inputs(args)
     while True:
         report = status(args.dir)
         if args.html:
@@ -75,6 +72,19 @@ def status(args: argparse.Namespace) -> int:
         if not args.watch or report["states"]["done"] + report["states"]["failed"] == len(report["buckets"]):
             return int(report["states"]["failed"] > 0)
         time.sleep(_WATCH_SECONDS)
+
+
+def _status_of_inputs(args: argparse.Namespace) -> int:
+    from ..diagnose.status import of_inputs, old_code
+
+    report = {"job": args.dir, "out_of_date": of_inputs(Path(args.dir)), "old_code": None}
+    if args.json:
+        print_json(report)
+    else:
+        print(
+            "\n".join(map(printable, ["This job is finished, and has no rows of its own.", *old_code.remarks(report)]))
+        )
+    return 0
 
 
 def _status_text(report: dict[str, Any]) -> str:

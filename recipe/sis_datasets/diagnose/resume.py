@@ -52,11 +52,10 @@ def redo_old_code(job: Path) -> list[int]:
         return []
     _refuse_running(output.buckets.values())
     if started := jobdir.consumers(job, [layout.STATS, *(output.buckets[bucket].name for bucket in rows)]):
+        listed = "".join(f"  {consumer}\n" for consumer in started)
         raise OutputError(
-            "".join(
-                [f"These jobs have started on the rows of {job}, and would keep them:", *(f"\n  {j}" for j in started)]
-            )
-            + "\nGive the job another `version` instead. That makes it anew, and all jobs that depend on it"
+            f"These jobs have started on the rows of {job}, and would keep them:\n{listed}"
+            "Give the job another `version` instead. That makes it anew, and all jobs that depend on it"
         )
     for bucket in rows:  # first, since the manager hands a bucket with these files to any new job
         folder = output.buckets[bucket]
@@ -73,12 +72,13 @@ def redo_old_code(job: Path) -> list[int]:
 
 def keep_old_code(job: Path) -> dict[int, int]:
     """Let the rows of other code stay until the next edit, and return them by bucket."""
-    output, current, rows = _old_rows(_job_at(job))
-    if not output or not rows:
-        return {}
-    (output.root / layout.REDO_MARK).unlink(missing_ok=True)
-    if isinstance(current, str):  # the first task records its code
-        (output.root / layout.KEEP_MARK).touch()
+    output, current, rows = _old_rows(job := _job_at(job))
+    if output and not jobdir.is_finished(job):
+        # A task may see other values than we do, such as from its environment. So the first one records its own.
+        definitions = {} if isinstance(current, str) else current.definitions
+        files.replace_json(output.root / layout.KEEP_MARK, definitions)
+        (output.root / layout.REDO_MARK).unlink(missing_ok=True)
+    if not output or not rows or isinstance(current, str):
         return rows
     code.remember(output.root, replace(current, kept=True))
     if stats := files.read_json(output.root / layout.STATS):

@@ -52,7 +52,7 @@ def start(
         raise SpecError("redo_old_code and keep_old_code rule each other out")
     with disk_errors(root):
         # The marks first, since whoever removes one has recorded the choice by then.
-        redo_unfinished, keep = (root / layout.REDO_MARK).exists(), (root / layout.KEEP_MARK).exists()
+        redo_unfinished, keep = (root / layout.REDO_MARK).exists(), code.is_to_keep(root)
         current, is_new = code.of(spec, root), not (root / layout.PLAN).exists()
         if keep or keep_old_code or redo_old_code:
             current = replace(current, kept=not redo_old_code)
@@ -151,7 +151,8 @@ def finish(job: Job, *, is_rerun: bool = False) -> None:
         if old := job.code.old_rows_by_bucket(states):
             stats["old_code"] = code.counted(old)
         files.replace_json(plan.root / layout.STATS, stats)
-        (plan.root / layout.REDO_MARK).unlink(missing_ok=True)
+        for mark in (layout.REDO_MARK, layout.KEEP_MARK):
+            (plan.root / mark).unlink(missing_ok=True)
         _sweep(job)
 
 

@@ -7,6 +7,7 @@ import filecmp
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -78,6 +79,8 @@ class Export:
         ready = [bucket for bucket in chosen if is_finished(self.buckets[bucket])]
         if self.restart:
             check_usable(self.buckets[bucket] for bucket in ready)
+            with suppress(OutputError):  # which may only say that the other export is there
+                self._check_names(ready)  # first, so that a typing error costs nothing
             self._clear(chosen)
         self.check(ready)
         result = guarded(self.out, lambda: self._write_and_join(ready)) if ready else []

@@ -40,9 +40,8 @@ def export_parquet(
 ) -> str:
     """`out` is a folder, or an ``s3://`` or ``gs://`` URL. It is returned."""
     place = place_of(out, storage_options, retry or RetryPolicy())
-    ShardExport(Parquet(byte_count("max_shard_size", max_shard_size)), buckets_of(dirs), place, split).run(
-        restart=restart
-    )
+    exporter = Parquet(byte_count("max_shard_size", max_shard_size))
+    ShardExport(exporter, buckets_of(dirs), place, split, restart).run()
     return str(place)
 
 

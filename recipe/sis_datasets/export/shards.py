@@ -129,13 +129,14 @@ class ShardExport:
     buckets: dict[int, Path]
     place: Place
     split: str | None = None
+    restart: bool = False  # replace another export
 
-    def run(self, *, restart: bool = False) -> None:
-        self.check(restart=restart)
+    def run(self) -> None:
+        self.check()
         self._guarded(lambda: self._write_all(list(self.buckets)))
         self.join()
 
-    def check(self, *, restart: bool = False) -> None:
+    def check(self) -> None:
         """All that can be refused before a shard is written. Then it claims the place."""
         if waiting := [bucket for bucket, folder in self.buckets.items() if not is_finished(folder)]:
             raise OutputError(f"{self.buckets[waiting[0]].parent}: the buckets {waiting} are not finished")
@@ -145,7 +146,7 @@ class ShardExport:
             runs = [run for run in layout.runs if run.split == split]
             refuse_repeats(self._namings(runs), repeated([naming.hashes() for naming in self._namings(runs)]))
         warn_if_mixed([self._source(run) for run in layout.runs])
-        if restart:
+        if self.restart:
             self._guarded(lambda: self._clear(layout))
         self._guarded(lambda: self._claim(layout))
 
@@ -206,13 +207,12 @@ class ShardExport:
         return int(stamp[2])
 
     def _is_complete(self, layout: Layout, sizes: dict[str, int]) -> bool:
-        indexes = (name for split in {run.published for run in layout.runs} for name in self.exporter.indexes(split))
         if self._carded(layout) != len(sizes):
             return False
-        stamp = _STAMP.search(self.place.read(CARD) or b"")
-        return bool(stamp and int(stamp[3] or sum(sizes.values())) == sum(sizes.values())) and all(
-            self.place.read(name) for name in indexes
-        )
+        stamp, size = _STAMP.search(self.place.read(CARD) or b""), sum(sizes.values())
+        indexes = (name for split in {run.published for run in layout.runs} for name in self.exporter.indexes(split))
+        is_uncut = stamp and int(stamp[3] or size) == size  # release 0.2.0 stated no size
+        return bool(is_uncut) and all(map(self.place.read, indexes))
 
     def _clear(self, layout: Layout) -> None:
         """Only what an export has written, as its card or its claim shows."""

@@ -58,7 +58,7 @@ def export_webdataset(
     """`out` is a folder, or an ``s3://`` or ``gs://`` URL. The `options` are those of `ExportWebDatasetJob`."""
     place = place_of(out, storage_options, retry or RetryPolicy())
     exporter = WebDataset(byte_count("max_shard_size", max_shard_size), **options)
-    ShardExport(exporter, buckets_of(dirs), place, split).run(restart=restart)
+    ShardExport(exporter, buckets_of(dirs), place, split, restart).run()
     return str(place)
 
 

@@ -89,9 +89,9 @@ class BaseJob(Job, metaclass=_Construction):
         except Exception as error:
             # A new error, since Sisyphus prints the variables of every frame, tokens included.
             if isinstance(error, SisDatasetsError):
+                # The others take more than a message.
                 kind = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
-                says_way = error.names_way_on
-                raise kind(str(error).rstrip() + ("" if says_way else f"\n{hint}")) from None
+                raise kind(str(error).rstrip() + ("" if error.names_way_on else f"\n{hint}")) from None
             raise SisDatasetsError(f"{redact(traceback.format_exc())}{hint}") from None
 
     def _granted(self, resource: str) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 
 from ... import files
 from ...describe import digest
+from ...reach.definitions import changed_definitions
 from ...redact import public_name
 from ...spec import Spec
 from ...store import layout
@@ -151,6 +152,12 @@ def _by_bytecode(version: Code, other: Code, role: str | None = None) -> list[st
 def latest(root: Path) -> Latest | None:
     record = files.read_json(root / layout.CODE)
     return Latest.from_json(record) if record else None
+
+
+def is_to_keep(root: Path) -> bool:
+    """Whether `resume --keep-old-code` has left its mark, and nothing was edited since."""
+    definitions = files.read_json(root / layout.KEEP_MARK)
+    return definitions is not None and not changed_definitions(definitions)
 
 
 def remember(root: Path, current: Latest) -> None:

@@ -61,15 +61,11 @@ def _suspects(plan: Plan, buckets: Sequence[int] | None, today: Today) -> dict[s
     then = [FileVersion(*each) for each in inputs]
     then += map(FileVersion, plan.appendix().get("missing", ()) if buckets is None else ())
     known = {version.url for version in then}
-    if header.slices or source.is_surveyed(header.options) or header.spec.get("balance") == '"even"' or source.has_zips:
-        for item in _items(plan, buckets):
-            if (
-                item.url not in known
-                and source.file_of(item)
-                and (header.slices or source.plans_by(item, header.options))
-            ):
-                known.add(item.url)
-                then.append(FileVersion(*item[:3]))
+    is_cut = header.spec.get("balance") == '"even"'
+    if header.slices or is_cut or source.has_zips or source.is_surveyed(header.options):  # or else no item counts
+        items = (item for item in _items(plan, buckets) if item.url not in known and source.file_of(item))
+        read = {item.url: item for item in items if header.slices or source.plans_by(item, header.options)}
+        then += (FileVersion(*item[:3]) for item in read.values())
     pairs = zip(then, threaded_where_slow(today.version, [version.url for version in then]))
     removed = {each[0] for each in inputs if each[1] is not None}
     return {
