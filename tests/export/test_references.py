@@ -69,12 +69,13 @@ def test_the_other_transcripts(tmp_path):
 
 
 def test_transcripts_read_no_audio(tmp_path):
-    rows = speech([9])
+    rows = speech([299])
     out = stored(tmp_path / "out", rows)
     (shard,) = out.glob("*/data-*.arrow")
-    flip(shard, shard.read_bytes().index(rows[0]["audio"]["bytes"]))
-    assert text_of(out, tmp_path, "stm").startswith("u09 1 speaker_0  0.00  1.00 <d0> ")
-    assert list(segments_in(export_bliss(out, out=tmp_path / "bliss", audio=False))) == ["corpus/u09/1"]
+    clip = rows[0]["audio"]["bytes"]
+    flip(shard, shard.read_bytes().index(clip) + len(clip) // 2)  # its ends share a hashed block with other columns
+    assert text_of(out, tmp_path, "stm").startswith("u299 1 speaker_2  0.00 30.00 <d0> ")
+    assert list(segments_in(export_bliss(out, out=tmp_path / "bliss", audio=False))) == ["corpus/u299/1"]
     assert [path.name for path in (tmp_path / "bliss").iterdir()] == ["corpus.xml.gz"]
     with pytest.raises(DataError, match="hash"):
         export_bliss(out, out=tmp_path / "clips")

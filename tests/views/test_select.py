@@ -207,6 +207,7 @@ sis_datasets.select({str(raw)!r}, sis_datasets.choose.Shuffle(1), out="view", co
         open_dataset(tmp_path / "view")
     select(raw, Shuffle(2), out=tmp_path / "view", concurrent=2)
     assert sorted(os.listdir(tmp_path / "view")) == [
+        ".block-hashes",
         "dataset_shard_0",
         "dataset_shard_1",
         "selection.json",
