@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import resource
 import shutil
 import threading
 import zipfile
@@ -14,6 +15,7 @@ import pytest
 from sis_datasets import DataError, OutputError, SpecError, open_dataset, verify
 from sis_datasets.cli import main
 from sis_datasets.export import journal
+from sis_datasets.export.hdf import export_hdf
 from sis_datasets.export.text import extract_text
 from sis_datasets.spec import make_spec
 from support import data, functions
@@ -89,6 +91,29 @@ def test_labels_and_audio_as_hdf(tmp_path, prepared, run):
     found = sequences(from_hdf([f"{tmp_path}/audio/master.hdf"]), "data")
     np.testing.assert_array_equal(found["03_007"][0][:, 0], data.samples_of(data.clip(seed=3007))[0])
     command("export-hdf", prepared, "--out", tmp_path / "labels", "--column", "x", status=1)
+
+
+@pytest.mark.skipif(h5py.version.hdf5_version_tuple < (2,), reason="HDF5 1 fills what it cannot open")
+@pytest.mark.parametrize("name", ["inputs", "targets/data/classes"])
+def test_the_master_fails_where_it_cannot_open_a_bucket(tmp_path, prepared, name):
+    master = export_hdf(prepared, out=tmp_path / "hdf", column="x", targets={"classes": "labels"})
+    with h5py.File(tmp_path / "hdf/bucket_0.hdf") as file:
+        first = file[name][...]
+    with h5py.File(shutil.copy(master, tmp_path)) as file, pytest.raises(OSError):
+        file[name][0]
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with h5py.File(master) as file:
+        values = file[name]
+        np.testing.assert_array_equal(values[: len(first)], first)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        try:
+            with pytest.raises(OSError, match="read data"):
+                values[-1]
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    (tmp_path / "hdf/bucket_2.hdf").write_bytes(b"cut")
+    with h5py.File(master) as file, pytest.raises(OSError):
+        file[name][-1]
 
 
 def test_verify_finds_what_the_master_cannot_read(tmp_path, prepared):

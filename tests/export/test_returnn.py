@@ -1,6 +1,5 @@
 """Targets, and the cases that RETURNN's readers stumble over."""
 
-import shutil
 
 import h5py
 import numpy as np
@@ -47,9 +46,9 @@ def test_verify_checks_the_targets_too(labelled):
     assert [(p.cause, p.indices) for p in verify(labelled, deep=True).problems] == [("changed bytes", (2, 3))]
 
 
-def test_a_master_without_its_buckets_reads_as_nothing_plausible(tmp_path, labelled):
-    with h5py.File(shutil.copy(labelled, tmp_path)) as file:
-        assert np.isnan(file["inputs"][...]).all() and (file["targets/data/classes"][...] < -(2**31)).all()
+def test_what_hdf5_1_reads_for_a_missing_bucket_is_not_plausible(labelled):
+    with h5py.File(labelled) as file:
+        assert np.isnan(file["inputs"].fillvalue) and file["targets/data/classes"].fillvalue < -(2**31)
 
 
 def test_the_master_holds_no_time(labelled):

@@ -1,4 +1,4 @@
-"""Checks an HDF5 master's sources. HDF5 itself reads a missing one as the fill value."""
+"""Checks an HDF5 master's sources. HDF5 1 itself reads a missing one as the fill value."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def verify(master: Path, deep: bool) -> Report:
                     cause, detail = CHANGED, "its samples do not match their hash"
         except (OSError, KeyError) as error:
             cause = MISSING if not path.exists() else TRUNCATED if "truncated" in str(error) else "bad header"
-            detail = "the master reads its rows as its fill value" if cause == MISSING else str(error)
+            detail = "the master cannot read its rows" if cause == MISSING else str(error)
         if cause:
             spans = [(first, first + source["rows"] - 1) for first in (0, report.rows)]
             report.problems.append(Problem(cause, str(path), detail, spans[0], spans[1]))

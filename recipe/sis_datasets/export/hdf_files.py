@@ -16,6 +16,7 @@ from ..errors import DataError, OutputError, SpecError
 from .sequences import Form
 
 DATA_AT = 1 << 16
+_LINKS = "buckets/"
 
 
 @dataclass
@@ -128,6 +129,8 @@ def joined(out: Path, parts: list[Path], lacking: list[int]) -> bytes:
     wholes = wholes or [Array(INPUTS, ["<f4", [1], None], np.empty(0, np.int64), 1)]
     master = io.BytesIO()
     with h5py().File(master, "w") as file:
+        for part in parts:
+            file[_LINKS + part.name] = h5py().ExternalLink(part.name, "/")
         for number, whole in enumerate(wholes):
             _map(file, whole, {part.name: arrays[number] for part, arrays in own.items()})
         _describe(file, wholes, tags)
@@ -160,8 +163,10 @@ def _map(file: Any, whole: Array, pieces: dict[str, Array]) -> None:
     layout.dcpl.set_obj_track_times(False)
     for name, piece in pieces.items():
         if piece.size:
-            layout[at : at + piece.shape[0]] = h5.VirtualSource(name, piece.path, piece.shape, dtype)
+            # Through the link, since HDF5 2 then fails on a file that it cannot open. Named here, it would fill.
+            source = h5.VirtualSource(".", f"{_LINKS}{name}/{piece.path}", piece.shape, dtype)
+            layout[at : at + piece.shape[0]] = source
             at += piece.shape[0]
-    # HDF5 reads a source that it cannot open as this value, without an error.
+    # HDF5 1 reads such a file as this value, without an error.
     fill = np.nan if dtype.kind == "f" else np.iinfo(dtype.name).min or np.iinfo(dtype.name).max
     file.create_virtual_dataset(whole.path, layout, fillvalue=fill)
