@@ -1,6 +1,5 @@
 """Targets, and the cases that RETURNN's readers stumble over."""
 
-
 import h5py
 import numpy as np
 import pytest
