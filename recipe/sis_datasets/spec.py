@@ -13,7 +13,7 @@ from typing import Any
 from .describe import Description, digest, is_features
 from .errors import SpecError
 from .reach import Reach
-from .reach.accidents import steady_state
+from .reach.accidents import SteadyState
 from .traits import Selects
 
 DEFAULT_SHARD_BYTES = 500_000_000
@@ -186,7 +186,7 @@ class Spec:
     @cached_property
     def identity(self) -> dict[str, str]:
         """The options that decide the rows, as text without secrets."""
-        return self._describe(Description(steady_state))[0]
+        return self._describe(Description(SteadyState()))[0]
 
     @property
     def early_identity(self) -> dict[str, str]:

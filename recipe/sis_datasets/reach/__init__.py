@@ -37,6 +37,7 @@ class Reach(Definitions):
         self._empty: set[str] = set()  # at first. If the functions fill one, it is a cache
         self._written: set[str] = set()
         self._open: list[int] = []
+        self._steady = accidents.SteadyState()
         self._is_unordered = False  # the value that is being described
 
     @property
@@ -49,7 +50,9 @@ class Reach(Definitions):
         """:param functions: also classes and modules"""
         for function in functions:
             self._plain(function)
-        for kind in [each for each in self._done if isinstance(each, type)] * ("__subclasses__" in self.names):
+        if "__subclasses__" not in self.names:
+            return
+        for kind in [each for each in self._done if isinstance(each, type)]:
             subclasses: list[type] = type.__subclasses__(kind)
             for subclass in sorted(subclasses, key=name_of):
                 self._class(subclass)
@@ -206,7 +209,7 @@ class Reach(Definitions):
             return self._plain(value.__sis_state__())
         if is_ours(kind) or kind in (argparse.Namespace, types.SimpleNamespace) or (home and _is_own_module(home)):
             slots = {slot: getattr(value, slot, None) for slot in getattr(kind, "__slots__", ())}
-            return [kind.__name__, self._plain(accidents.steady_state(value, {**state, **slots}))]
+            return [kind.__name__, self._plain(self._steady(value, {**state, **slots}))]
         return self._plain(state.get("__wrapped__"))
 
 

@@ -17,6 +17,7 @@ _CHANCE = {"random", "default_rng", "uuid", "uuid1", "uuid4", "urandom", "tempfi
 _NODES = {"gethostname", "uname", "platform", "cpu_count", "sched_getaffinity", "cuda", "is_available", "__version__"}
 _VARIABLES = re.compile(r"(SLURM|SGE|CUDA|OMP)_\w+|TMPDIR|HOSTNAME|(LOCAL_)?RANK")
 _EMPTY = re.compile(r"None|False|0(\.0)?|\[\]|\{\}|(\w+\.)?(dict|list|set|Counter|OrderedDict|defaultdict)\(\w*\)")
+_Attributes = dict[str, tuple[set[str], set[str], bool]]
 
 
 def is_accidental(value: Any, names: Set[str], strings: Set[str]) -> bool:
@@ -37,21 +38,32 @@ def starts_empty(statements: list[ast.stmt]) -> bool:
     return all(value and _EMPTY.fullmatch(ast.unparse(value)) for value in values)
 
 
-def steady_state(instance: Any, state: Any) -> Any:
+class SteadyState:
     """The attributes of the user's object, without what is an accident or what its calls fill in."""
-    if not isinstance(state, Mapping) or not (made := _attributes(type(instance))):
-        return state
-    steady = {}
-    for name, value in state.items():
-        names, strings, is_cache = made.get(name, (set(), set(), False))
-        if not is_cache and not is_accidental(value, names, strings):
-            text = value.pattern if isinstance(value, re.Pattern) else value
-            is_loose = is_unordered(names) and isinstance(text, str | list | tuple)
-            steady[name] = sorted(map(repr, text)) if is_loose and all(type(each) is str for each in text) else value
-    return steady
+
+    def __init__(self) -> None:
+        self._known: dict[type, _Attributes] = {}  # a lexicon may hold many objects of one class
+
+    def __call__(self, instance: Any, state: Any) -> Any:
+        if not isinstance(state, Mapping) or not (made := self._attributes_of(type(instance))):
+            return state
+        steady = {}
+        for name, value in state.items():
+            names, strings, is_cache = made.get(name, (set(), set(), False))
+            if not is_cache and not is_accidental(value, names, strings):
+                text = value.pattern if isinstance(value, re.Pattern) else value
+                is_loose = is_unordered(names) and isinstance(text, str | list | tuple)
+                is_texts = is_loose and all(type(each) is str for each in text)
+                steady[name] = sorted(map(repr, text)) if is_texts else value
+        return steady
+
+    def _attributes_of(self, kind: type) -> _Attributes:
+        if kind not in self._known:
+            self._known[kind] = _attributes(kind)
+        return self._known[kind]
 
 
-def _attributes(kind: type) -> dict[str, tuple[set[str], set[str], bool]]:
+def _attributes(kind: type) -> _Attributes:
     """For each that a method sets: the names and strings that `__init__` makes it of, and whether calls fill it."""
     methods: dict[str, ast.AST] = {}
     for base in reversed(kind.__mro__):
