@@ -7,7 +7,6 @@ import filecmp
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -78,11 +77,9 @@ class Export:
             raise SpecError(f"there is no bucket {unknown[0]}, only {min(self.buckets)} to {max(self.buckets)}")
         ready = [bucket for bucket in chosen if is_finished(self.buckets[bucket])]
         if self.restart:
-            check_usable(self.buckets[bucket] for bucket in ready)
-            with suppress(OutputError):  # which may only say that the other export is there
-                self._check_names(ready)  # first, so that a typing error costs nothing
-            self._clear(chosen)
-        self.check(ready)
+            self._start_anew(chosen, ready)
+        else:
+            self.check(ready)
         result = guarded(self.out, lambda: self._write_and_join(ready)) if ready else []
         if waiting := sorted(set(chosen) - set(ready)):
             raise OutputError(
@@ -96,6 +93,21 @@ class Export:
         buckets = list(self.buckets if buckets is None else buckets)
         check_usable(self.buckets[bucket] for bucket in buckets)
         self._check_names(buckets)
+        self._check_out(buckets)
+
+    def _start_anew(self, chosen: list[int], ready: list[int]) -> None:
+        """`check`, with the other export cleared as late as can be, so that a typing error costs nothing."""
+        check_usable(self.buckets[bucket] for bucket in ready)
+        try:
+            self._check_names(ready)
+        except OutputError:  # which may only say that the other export is there
+            self._clear(chosen)
+            self._check_names(ready)
+        else:
+            self._clear(chosen)
+        self._check_out(ready)
+
+    def _check_out(self, buckets: list[int]) -> None:
         joined = self.out / self.exporter.joined if self.exporter.joined and self.exporter.suffix else None
         was_joined = joined and joined.exists()  # before the parts, which are written first
         parts, lacking = self._finished_parts()

@@ -195,8 +195,8 @@ class ShardExport:
         identity, features, runs = json.loads(data)
         return Layout(identity, features, [Run(*run) for run in runs])
 
-    def _carded(self, layout: Layout) -> int | None:
-        """How many shards our card lists, if it is there. Refuses any other card."""
+    def _carded(self, layout: Layout) -> re.Match[bytes] | None:
+        """The stamp of our card, if it is there. Refuses any other card."""
         if (card := self.place.read(CARD)) is None:
             return None
         stamp = _STAMP.search(card)
@@ -204,15 +204,14 @@ class ShardExport:
             raise OutputError(f"{self.place}/{CARD} is not that of an export. Use another folder")
         if stamp[1].decode() != layout.identity:
             raise other_export(self.place)
-        return int(stamp[2])
+        return stamp
 
     def _is_complete(self, layout: Layout, sizes: dict[str, int]) -> bool:
-        if self._carded(layout) != len(sizes):
+        stamp, size = self._carded(layout), sum(sizes.values())
+        if not stamp or int(stamp[2]) != len(sizes) or int(stamp[3] or size) != size:  # release 0.2.0 stated no size
             return False
-        stamp, size = _STAMP.search(self.place.read(CARD) or b""), sum(sizes.values())
         indexes = (name for split in {run.published for run in layout.runs} for name in self.exporter.indexes(split))
-        is_uncut = stamp and int(stamp[3] or size) == size  # release 0.2.0 stated no size
-        return bool(is_uncut) and all(map(self.place.read, indexes))
+        return all(map(self.place.read, indexes))
 
     def _clear(self, layout: Layout) -> None:
         """Only what an export has written, as its card or its claim shows."""
