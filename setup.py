@@ -34,11 +34,11 @@ setup(
     extras_require={
         "s3": ["s3fs"],
         "gs": ["gcsfs"],
-        "av": ["av>=13"],
+        "av": ["av>=14.2"],
         "hdf": ["h5py>=3.8"],
         # ipython and psutil are what a clone of Sisyphus needs.
         "test": [
-            "av>=13",
+            "av>=14.2",
             "dm-tree",
             "gcsfs",
             "h5py>=3.8",

@@ -42,6 +42,14 @@ class BadValue(DataError):
     """A value cannot be stored. The row that holds it is a bad row."""
 
 
+class CutOff(DataError):
+    """A file ends before its data does."""
+
+
+class BadHeader(DataError):
+    """What describes a file's data is damaged."""
+
+
 class Ambiguous(DataError):
     """A file can be read in two ways. Not a bad row, since an option settles it."""
 

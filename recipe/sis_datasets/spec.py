@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
+from . import rules
 from .describe import Description, digest, is_features
 from .errors import SpecError
 from .reach import Reach
@@ -107,7 +108,7 @@ class Spec:
     name: str | None
     load_opts: Mapping[str, Any]
     transforms: tuple[Callable[..., Any], ...]
-    transform_scope: str
+    transform_scope: str | None  # None is "bucket", without leave to depend on the bucketing
     map_funcs: tuple[Callable[..., Any], ...]
     map_opts: Mapping[str, Any] | Callable[[Any], Mapping[str, Any]]
     num_shards: int | Mapping[str, int] | None
@@ -153,7 +154,8 @@ class Spec:
 
     @cached_property
     def _described(self) -> tuple[dict[str, str], Description]:
-        return self._describe(Description())
+        with rules.of_format(2):
+            return self._describe(Description())
 
     def _describe(self, description: Description) -> tuple[dict[str, str], Description]:
         options: dict[str, Any] = {
@@ -161,7 +163,7 @@ class Spec:
             "name": self.name,
             **{f"load_dataset_opts[{key!r}]": value for key, value in self.load_opts.items()},
             "transform": self.transforms or None,
-            "transform_scope": self.transform_scope if self.transforms else None,
+            "transform_scope": (self.transform_scope or "bucket") if self.transforms else None,
             "map_func": self.map_funcs or None,
             "num_shards": self.num_shards,
             "max_shard_size": self.shard_bytes,
@@ -203,8 +205,9 @@ class Spec:
         """The transforms, and all other functions."""
         others = self.map_funcs, self.map_opts, self.unhashed_map_opts, self.load_opts.get("features")
         roles = {"transform": Description(), "map_func": Description()}
-        roles["transform"].text(self.transforms)
-        roles["map_func"].text(others)
+        with rules.of_format(2):
+            roles["transform"].text(self.transforms)
+            roles["map_func"].text(others)
         return roles
 
     @cached_property
@@ -229,7 +232,7 @@ class Spec:
     @property
     def stages_bucket(self) -> bool:
         """Whether a transform wants to see the whole bucket."""
-        return bool(self.transforms) and self.transform_scope == "bucket"
+        return bool(self.transforms) and self.transform_scope != "rows"
 
     @property
     def callables(self) -> list[Any]:
@@ -251,7 +254,7 @@ def make_spec(
     load_dataset_opts: Mapping[str, Any] | None = None,
     non_hashed_load_dataset_opts: Mapping[str, Any] | None = None,
     transform: Any = None,
-    transform_scope: str = "bucket",
+    transform_scope: str | None = None,
     map_func: Any = None,
     map_opts: Any = None,
     non_hashed_map_opts: Mapping[str, Any] | None = None,
@@ -283,7 +286,7 @@ def make_spec(
     check_count("concurrent", concurrent)
     check_count("max_files", max_files)
     check_count("connections", connections)
-    check_choice("transform_scope", transform_scope, "bucket", "rows")
+    check_choice("transform_scope", transform_scope, None, "bucket", "rows")
     check_choice("balance", balance, "round_robin", "size", "even")
     check_choice("on_error", on_error, "fail", "skip")
     if source_cache_size is not None and source_cache is None:

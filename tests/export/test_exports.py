@@ -76,6 +76,11 @@ def test_returnn_reads_buckets_the_combined_folder_and_the_master(tmp_path, prep
     command("combine", prepared, "--out", tmp_path / "all")
     command("export-hdf", prepared, "--out", tmp_path / "made", "--column", "x")
     hdf = shutil.move(tmp_path / "made", tmp_path / "moved")
+    with h5py.File(f"{hdf}/master.hdf") as file, pytest.raises(OSError):
+        file["inputs"][0]
+    assert "Export again" in str(verify(hdf).problems[0])
+    command("export-hdf", prepared, "--out", hdf, "--column", "x")
+    assert verify(hdf).ok
     for folder, ids in ((tmp_path / "all", range(60)), (prepared / "dataset_shard_1", range(20, 40))):
         assert_features(sequences(OPTIONS["hugging_face"](str(folder), SHAPE), "x"), ids)
         assert_features(sequences(OPTIONS["distributed"](str(folder), SHAPE, 1), "x"), ids)
@@ -93,14 +98,13 @@ def test_labels_and_audio_as_hdf(tmp_path, prepared, run):
     command("export-hdf", prepared, "--out", tmp_path / "labels", "--column", "x", status=1)
 
 
-@pytest.mark.skipif(h5py.version.hdf5_version_tuple < (2,), reason="HDF5 1 fills what it cannot open")
 @pytest.mark.parametrize("name", ["inputs", "targets/data/classes"])
-def test_the_master_fails_where_it_cannot_open_a_bucket(tmp_path, prepared, name):
+def test_a_master_gives_true_values_or_fails(tmp_path, prepared, name):
     master = export_hdf(prepared, out=tmp_path / "hdf", column="x", targets={"classes": "labels"})
     with h5py.File(tmp_path / "hdf/bucket_0.hdf") as file:
         first = file[name][...]
-    with h5py.File(shutil.copy(master, tmp_path)) as file, pytest.raises(OSError):
-        file[name][0]
+    with h5py.File(shutil.copy(master, tmp_path)) as file:
+        np.testing.assert_array_equal(file[name][: len(first)], first)
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     with h5py.File(master) as file:
         values = file[name]
@@ -111,7 +115,7 @@ def test_the_master_fails_where_it_cannot_open_a_bucket(tmp_path, prepared, name
                 values[-1]
         finally:
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    (tmp_path / "hdf/bucket_2.hdf").write_bytes(b"cut")
+    (tmp_path / "hdf/bucket_2.hdf").unlink()
     with h5py.File(master) as file, pytest.raises(OSError):
         file[name][-1]
 

@@ -48,7 +48,7 @@ def segments_in(path):
 
 
 def test_an_stm_has_real_speakers_and_times_in_sclites_order(tmp_path, segmented):
-    assert text_of(segmented, tmp_path, "stm").splitlines() == [
+    assert text_of(segmented, tmp_path, "stm_as_recorded").splitlines() == [
         f"b 1 speaker_1  0.00  0.20 <d0> {TEXTS[1]}",
         f"talk 1 speaker_2  9.00  9.30 <d0> {TEXTS[2]}",
         "talk 1 speaker_0 10.00 10.10 <d0> plain words",
@@ -147,7 +147,7 @@ def test_sclite_scores_words_at_the_times_of_the_corpus_against_the_stm(tmp_path
     for recording, segment in segments_in(export_bliss(segmented, out=tmp_path, audio=False)).values():
         for number, word in enumerate(segment.findtext("orth").split()):
             start = float(segment.get("start")) + 0.01 * (number + 1)
-            lines.append(f"{recording.get('name')} {int(segment.get('track', 0)) + 1} {start:.2f} 0.01 {word}\n")
+            lines.append(f"{recording.get('name')} 1 {start:.2f} 0.01 {word}\n")
     (tmp_path / "ctm").write_text("".join(lines))
     stm = export_transcripts(segmented, out=tmp_path / "stm", format="stm")
     call = ["sclite", "-r", stm, "stm", "-h", tmp_path / "ctm", "ctm", "-o", "rsum", "stdout"]

@@ -1,7 +1,6 @@
 """Targets, and the cases that RETURNN's readers stumble over."""
 
 import h5py
-import numpy as np
 import pytest
 
 from sis_datasets import DataError, SpecError, verify
@@ -43,11 +42,6 @@ def test_verify_checks_the_targets_too(labelled):
         offset = file["targets/data/classes"].id.get_offset()
     flip(labelled.with_name("bucket_2.hdf"), offset)
     assert [(p.cause, p.indices) for p in verify(labelled, deep=True).problems] == [("changed bytes", (2, 3))]
-
-
-def test_what_hdf5_1_reads_for_a_missing_bucket_is_not_plausible(labelled):
-    with h5py.File(labelled) as file:
-        assert np.isnan(file["inputs"].fillvalue) and file["targets/data/classes"].fillvalue < -(2**31)
 
 
 def test_the_master_holds_no_time(labelled):

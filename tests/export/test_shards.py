@@ -18,6 +18,7 @@ import yaml
 from sis_datasets import DataError, OutputError, open_dataset, prepare
 from sis_datasets.columns.features import declared
 from sis_datasets.export import parquet
+from sis_datasets.export.card import card_fields
 from sis_datasets.export.parquet import export_parquet
 from sis_datasets.export.places import Cloud
 from sis_datasets.export.webdataset import export_webdataset
@@ -64,7 +65,7 @@ def test_the_cards_features_are_as_datasets_writes_them():
         f=d.Translation(["de", "en"]),
         g=d.List(d.ClassLabel(names=["a"])),
     )
-    assert parquet._fields(declared(features)) == features._to_yaml_list()
+    assert card_fields(declared(features)) == features._to_yaml_list()
 
 
 def test_buckets_of_other_types_are_widened_and_row_groups_stay_small(tmp_path, monkeypatch):

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..errors import BadValue
 from . import layout
-from .decoders import BLOCK, Decoder, Ffmpeg, InCells, Sndfile, ffmpeg_format
+from .decoders import BLOCK, Decoder, InCells, Sndfile
+from .ffmpeg import Ffmpeg, ffmpeg_format
 from .layout.data import Data, Part
 from .layout.mpeg import after_tags
 
@@ -23,12 +24,13 @@ class Clip:
     def __init__(self, content: bytes | IO[bytes], *, for_segments: bool = False) -> None:
         self.data = data = Data(content)
         container = ffmpeg_format(data.read(after_tags(data, 0), 40))
-        parts = layout.parts_of(data, container)
+        parts = layout.parts_of(data, container, for_segments=for_segments)
         self._decoders = [_decoder(data, part, container, for_segments) for part in parts]
         self.mended = len(parts) > 1 or parts[0].mended  # other programs may read another length
         first = self._decoders[0]
         self.format, self.subtype = first.format, first.subtype
         self.samplerate, self.channels, self.leaps = first.samplerate, first.channels, first.leaps
+        self.late_start = first.late_start
         self.dtype = "float64" if self.subtype in ("PCM_32", "DOUBLE") else "float32"
         for other in self._decoders:
             if (other.samplerate, other.channels) != (self.samplerate, self.channels):
@@ -93,7 +95,7 @@ class Clip:
 
 def _decoder(data: Data, part: Part, container: str | None, for_segments: bool) -> Decoder:
     if container:
-        return Ffmpeg(data, part, container)
+        return Ffmpeg(data, part, container, for_segments)
     return InCells(data, part) if for_segments and part.entry else Sndfile(data, part)
 
 

@@ -16,6 +16,7 @@ OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
 LOSSY = ("OGG", "MP3")
 _CONTAINERS = {"wav": "WAV", "flac": "FLAC", "ogg": "OGG", "opus": "OGG"}
 _BLOCK = 65_536  # one large write of Vorbis overflows libvorbis's stack
+_MOST_CLIPPED = 0.02  # of the energy. A sine loses that much at a peak of 1.3
 MAX_BYTES = 2**31 - 2**20  # of one value in a shard
 
 
@@ -40,6 +41,22 @@ def read(clip: Clip, start: int = 0, stop: int | None = None) -> np.ndarray:
 
 def floats(samples: np.ndarray) -> np.ndarray:
     return samples * np.float32(1 / 32768) if samples.dtype == np.int16 else samples
+
+
+def within_scale(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """For floats that will be clipped at full scale. A few peaks may be, but not the waveform."""
+    for block in blocks:
+        peak = float(np.abs(block).max(initial=0))
+        if 1 < peak < np.inf and _energy(block - block.clip(-1, 1)) > _MOST_CLIPPED * _energy(block):
+            raise BadValue(
+                f"its samples reach {peak:g}, where full scale is 1, and clipping would spoil them. Scale the array in"
+                " a function before, such as by 1/32768 if it holds 16-bit values"
+            )
+        yield block
+
+
+def _energy(samples: np.ndarray) -> float:
+    return float(np.square(samples, dtype=np.float64).sum())
 
 
 def with_channels(samples: np.ndarray, channels: int | None) -> np.ndarray:

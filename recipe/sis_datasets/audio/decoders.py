@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
-from typing import Any
-
 import numpy as np
 import soundfile
 
+from .. import rules
 from ..errors import BadValue
 from .layout.data import Data, Part, Piece
 
@@ -16,12 +13,7 @@ BLOCK = 1 << 18  # frames
 _LOST = 1 << 62  # as a decoder's position after an error, so that the next read starts anew
 _NEAR = 16_384  # over fewer frames of FLAC, decoding on is quicker than a seek
 _CELL, _CELL_OFFSET = 128 * 1152, 4 * 1152  # frames of MP3. The offset is what its decoder needs to warm up
-_FFMPEG_SLACK = 0.15  # seconds of an encoder's delay and padding, which a container may count
-_FFMPEG_FORMATS = re.compile(
-    rb"(?P<mp4>....(?:ftyp|moov|mdat|wide|free))|(?P<matroska>\x1aE\xdf\xa3)|(?P<aac>\xff[\xf0\xf1\xf8\xf9])"
-    rb"|(?P<amr>#!AMR)|(?P<asf>0&\xb2u\x8ef\xcf\x11)|(?P<ogg>OggS.{24}(?:\x7fFLAC|Speex))",
-    re.DOTALL,
-)
+_OGG_SLACK = 0.02  # seconds that a stream may lack, since a copy from WebM has times in whole milliseconds
 
 
 class Decoder:
@@ -33,6 +25,7 @@ class Decoder:
     channels: int
     frames: int | None = None  # None until a decode has reached the end
     leaps = False  # whether it reaches a frame without decoding all before it
+    late_start = 0.0  # seconds before the first sample, which some players count and others do not
     _at = 0
     _damage: tuple[int, str] | None = None  # a frame that cannot be reached, and why
 
@@ -97,7 +90,10 @@ class Sndfile(Decoder):
 
     def _open(self, pieces: list[Piece]) -> _Straight:
         try:
-            return _Straight(self._data.open(pieces))
+            file = _Straight(self._data.open(pieces))
+            if file.subtype == "OPUS" and not rules.before(3):
+                file.seek(0)  # without it, a stream whose positions do not start at 0 keeps its pre-skip
+            return file
         except soundfile.LibsndfileError as error:
             problem = BadValue(f"the audio cannot be decoded: {error.error_string} ({self._data.size} bytes)")
             raise self._data.failure or problem from None
@@ -123,12 +119,15 @@ class Sndfile(Decoder):
 
     def _decode(self, count: int, dtype: str) -> np.ndarray:
         try:
-            return self._file.read(count, dtype, always_2d=True)
+            samples = self._file.read(count, dtype, always_2d=True)
         except soundfile.LibsndfileError as error:
             raise BadValue(f"the audio cannot be decoded to its end: {error.error_string}") from None
         finally:
             if self._data.failure:
                 raise self._data.failure
+        lacking = self._stated - self._at - len(samples)
+        is_rounded = self.format == "OGG" and 0 < lacking < _OGG_SLACK * self.samplerate and not rules.before(3)
+        return np.pad(samples, [(0, min(count - len(samples), lacking)), (0, 0)]) if is_rounded else samples
 
     def _ended(self) -> None:
         if self.frames is not None and self._at < self.frames:
@@ -160,83 +159,3 @@ class InCells(Sndfile):
 
     def _approach(self, frame: int) -> None:
         """`read` has entered the frame's cell."""
-
-
-def ffmpeg_format(head: bytes) -> str | None:
-    """Named to FFmpeg, which would otherwise also take a playlist and open what that lists."""
-    found = _FFMPEG_FORMATS.match(head)
-    return found.lastgroup if found else None
-
-
-class Ffmpeg(Decoder):
-    """The first audio stream of what libsndfile cannot read, through PyAV."""
-
-    def __init__(self, data: Data, part: Part, container: str) -> None:
-        self._data, self._part, self._container = data, part, container
-        self.format = container.upper()
-        self.samplerate = self.channels = 0
-        self._restart()
-        if self._left is None:
-            raise BadValue(f"the audio cannot be decoded: this {self.format} file has no samples")
-
-    def _restart(self) -> None:
-        self._blocks, self._at = self._decoded(), 0
-        self._left = next(self._blocks, None)
-
-    def _decoded(self) -> Iterator[np.ndarray]:
-        try:
-            import av
-        except ImportError:
-            raise BadValue(f"{self.format} audio needs PyAV. Install sis-datasets with its [av] extra") from None
-        try:
-            file = self._data.open(self._part.pieces)
-            with av.open(file, "r", format=self._container, metadata_errors="ignore") as container:
-                if not container.streams.audio:
-                    return
-                stream, frames = container.streams.audio[0], 0
-                for frame in container.decode(stream):
-                    frames += frame.samples
-                    yield self._samples(frame, stream)
-                stated = self._stated_seconds(container, stream)
-        except av.FFmpegError as error:
-            raise self._data.failure or BadValue(f"the audio cannot be decoded: {error.strerror}") from None
-        if self._data.failure:
-            raise self._data.failure
-        seconds = frames / (self.samplerate or 1)
-        if seconds < stated - _FFMPEG_SLACK:
-            raise BadValue(f"the audio is cut off: its header states {stated:.2f} s, and {seconds:.2f} s decode")
-
-    def _stated_seconds(self, container: Any, stream: Any) -> float:
-        if self._container == "mp4":
-            return float((stream.duration or 0) * stream.time_base)
-        if self._container != "matroska":
-            return 0  # FFmpeg only guesses
-        begin = float((stream.start_time or 0) * stream.time_base)
-        if tag := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", "")):
-            return int(tag[1]) * 3600 + int(tag[2]) * 60 + float(tag[3]) - begin
-        return (container.duration or 0) / 1e6 - begin if len(container.streams) == 1 else 0
-
-    def _samples(self, frame: Any, stream: Any) -> np.ndarray:
-        shape, samples = (frame.sample_rate, frame.layout.nb_channels), frame.to_ndarray()
-        if not self.samplerate:
-            self.samplerate, self.channels = shape
-            self.subtype = "PCM_24" if samples.dtype == np.int32 else stream.codec_context.codec.canonical_name.upper()
-        if shape != (self.samplerate, self.channels):
-            raise BadValue(f"the audio changes from {self.channels} channels at {self.samplerate} Hz to others")
-        samples = samples.T if frame.format.is_planar else samples.reshape(-1, self.channels)
-        if samples.dtype == np.uint8:
-            return (samples - 128.0) / 128
-        return samples if samples.dtype.kind == "f" else samples / -float(np.iinfo(samples.dtype).min)
-
-    def _approach(self, frame: int) -> None:
-        if frame < self._at:
-            self._restart()
-
-    def _decode(self, count: int, dtype: str) -> np.ndarray:
-        samples, filled = np.empty((count, self.channels), dtype), 0
-        while filled < count and self._left is not None:
-            taken = self._left[: count - filled]
-            samples[filled : filled + len(taken)] = taken
-            filled += len(taken)
-            self._left = self._left[len(taken) :] if len(taken) < len(self._left) else next(self._blocks, None)
-        return samples[:filled]

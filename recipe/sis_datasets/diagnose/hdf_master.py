@@ -1,4 +1,4 @@
-"""Checks an HDF5 master's sources. HDF5 1 itself reads a missing one as the fill value."""
+"""Checks an HDF5 master's sources. HDF5 itself reads the rest of one that was cut off as zeros."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from typing import Any
 
 import xxhash
 
-from .findings import CHANGED, MISSING, OVERWRITTEN, TRUNCATED, UNFINISHED, Problem, Report
+from .findings import BAD_HEADER, CHANGED, MISSING, OVERWRITTEN, TRUNCATED, UNFINISHED, Problem, Report
 
 MASTER = "master.hdf"
-INPUTS, TARGETS = "inputs", "targets/data/"
+INPUTS, TARGETS, BUCKETS = "inputs", "targets/data/", "buckets/"
 
 
 def find(path: Path) -> Path | None:
@@ -29,10 +29,14 @@ def verify(master: Path, deep: bool) -> Report:
             digest, *others = digests_of(file)
             own = {"file": master.name, "rows": len(file["seqTags"]), "digest": digest, "targets": others}
             listed = json.loads(file.attrs.get("sis_sources", "null")) or {"sources": [own], "lacking": []}
+            elsewhere = [path for path in _files_read(file) if path.resolve().parent != master.resolve().parent]
     except (OSError, KeyError) as error:
-        return Report(
-            "HDF5", [Problem(TRUNCATED if "truncated" in str(error) else "bad header", str(master), str(error))]
+        return Report("HDF5", [Problem(_cause(master, error), str(master), str(error))])
+    if elsewhere:
+        detail = (
+            f"it reads its rows from {elsewhere[0]}, and not from beside itself. Export again, which mends only this"
         )
+        report.problems.append(Problem(MISSING, str(master), detail))
     for source in listed["sources"]:
         path, cause, detail = master.resolve().parent / source["file"], None, ""
         try:
@@ -43,7 +47,7 @@ def verify(master: Path, deep: bool) -> Report:
                 elif deep and source["digest"] and [digest_of(file[name]) for name in paths_in(file)] != digests:
                     cause, detail = CHANGED, "its samples do not match their hash"
         except (OSError, KeyError) as error:
-            cause = MISSING if not path.exists() else TRUNCATED if "truncated" in str(error) else "bad header"
+            cause = _cause(path, error)
             detail = "the master cannot read its rows" if cause == MISSING else str(error)
         if cause:
             spans = [(first, first + source["rows"] - 1) for first in (0, report.rows)]
@@ -52,6 +56,18 @@ def verify(master: Path, deep: bool) -> Report:
     if listed["lacking"]:
         report.problems.append(Problem(UNFINISHED, str(master), f"it lacks the buckets {listed['lacking']}"))
     return report
+
+
+def _cause(path: Path, error: Exception) -> str:
+    """HDF5 tells it only in words."""
+    if not path.exists():
+        return MISSING
+    return TRUNCATED if "(truncated file: eof" in str(error) else BAD_HEADER
+
+
+def _files_read(master: Any) -> list[Path]:
+    pieces = (bucket.get(path) for bucket in master.get(BUCKETS, {}).values() for path in paths_in(master))
+    return [Path(piece.external[0][0]) for piece in pieces if piece is not None]
 
 
 def paths_in(file: Any) -> list[str]:

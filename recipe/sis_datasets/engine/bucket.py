@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .. import files
+from .. import files, rules
 from ..errors import OutputError, SisDatasetsError
 from ..sources.outputs.stored import check_whole
 from ..sources.shaping import Shape
@@ -32,7 +32,7 @@ def run_bucket(job: Job, bucket: int, *, patient: bool = False) -> State:
     """A bucket is taken from whoever has it, since they may hang. A `patient` caller waits for a live writer."""
     folder = job.plan.folder(bucket)
     try:
-        with disk_errors(folder):
+        with disk_errors(folder), rules.of_format(job.plan.header.format):
             if patient and progress.state_of(folder, progress.read(folder)) == "running":
                 _wait_for_successor(folder)
             while True:

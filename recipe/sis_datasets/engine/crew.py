@@ -21,10 +21,12 @@ class Workers(NamedTuple):
 class Crew:
     """Making one forks, so no other thread may run then."""
 
-    def __init__(self, steps: Sequence[Step], workers: Workers, skip: bool, duration_columns: Sequence[str]) -> None:
+    def __init__(
+        self, steps: Sequence[Step], workers: Workers, skip: bool, duration_columns: Sequence[str], salt: object
+    ) -> None:
         self.steps, self.skip, self.size = steps, skip, workers.processes if steps else 0
         self._duration_columns = tuple(duration_columns)
-        self._pool = Pool(self._serve, workers.threads) if steps else None
+        self._pool = Pool(self._serve, workers.threads, salt) if steps else None
 
     def _serve(self, message: tuple[int, Request], rank: int) -> Reply:
         step, request = message

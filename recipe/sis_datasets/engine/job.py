@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from .. import files
+from .. import files, rules
 from ..console import size_text
 from ..errors import OutputError, SpecError
 from ..plan.planfile import read_plan
@@ -87,7 +87,8 @@ def get_ready(job: Job) -> None:
     """Build what the functions share, unless no row is left to make."""
     plan = job.plan
     if job.redo_old_code or not all(layout.is_finished(plan.folder(bucket)) for bucket in range(job.spec.buckets)):
-        with disk_errors(plan.root):
+        with disk_errors(plan.root), rules.of_format(plan.header.format):
+            planning.ensure_secrets(job.spec, plan)
             for function in job.spec.callables:
                 if isinstance(function, Prepares):
                     function._get_ready(plan.root / layout.SHARED, job.spec.access)

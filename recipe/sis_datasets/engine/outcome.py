@@ -15,8 +15,9 @@ from ..steps import dropping, embed
 from ..steps.dropping import Dropped
 from ..steps.failures import RowFailure
 from ..store.entries import Entry
-from ..store.model import BAD, DROPPED, UNITS, Position, Track
+from ..store.model import BAD, DROPPED, OUT, UNITS, Position, Track
 from ..store.reader import ShardReader
+from .durations import check_seconds
 from .flow import Passage
 from .ledger import Ledger
 from .nulls import remember_types
@@ -42,6 +43,8 @@ def result_of(
     if rows.bad and not task.spec.skip_bad_rows:
         passage.failure = RowFailure(rows.bad[0], DataError, True)
         raise error_of(task, one, passage, before)
+    if len(rows) and one.track.startswith(OUT):
+        check_seconds(rows, task.spec.duration_columns, task.job.duration_columns, may_decode=not before.rows_out)
     whole = ledger.settled(passage, rows, before.rows_out)
     rows = replace(whole.rows, bad=tuple(map(one.named, whole.rows.bad)))
     traceable = one.steps and one.source and len(rows) and (rows.spans is None or not rows.spans.any())

@@ -6,9 +6,10 @@ import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from .. import files
+from .. import files, rules
 from ..console import Meter
 from ..errors import OutputError, SpecError
 from ..garbage import without_collection
@@ -21,7 +22,7 @@ from ..store.header import Header
 from ..store.output import Watcher
 from . import validity
 from .listing import find_sources, turn_to_list
-from .validity import refusals
+from .validity import refusals, replanning
 
 log = logging.getLogger("sis_datasets")
 
@@ -45,7 +46,8 @@ def ensure_plan(spec: Spec, root: Path) -> Plan:
                     files.publish_once(root / layout.PLAN, lines, root)
     validity.check_options(plan, spec)
     if (root / ADOPTED).exists():
-        fresh = Header.decode(_listed(spec, root)[1][0], root)
+        with rules.of_format(plan.header.format):
+            fresh = Header.decode(_listed(spec, root)[1][0], root)
         if _items_of(fresh) != _items_of(plan.header) or (
             fresh.sources != plan.header.sources
             and source_of(fresh.builder).lists_items
@@ -67,6 +69,19 @@ def current_plan(spec: Spec, plan: Plan, buckets: Sequence[int] | None) -> Plan:
     log.warning("%s, and no row is committed yet, so the plan is made anew", reason)
     restart(spec, plan.root, None)
     return read_plan(plan.root) or plan
+
+
+def ensure_secrets(spec: Spec, plan: Plan) -> None:
+    """For a bucket that is made again after the last check has removed them, or by another user."""
+    if "masked" not in plan.header.options:
+        return
+    from ..sources.speech import secrets
+
+    is_there = partial(os.access, secrets.file_in(plan.root, plan.header.options["masked"]), os.R_OK)
+    while not is_there():
+        with turn_to_list(plan.root, is_there) as ours:
+            if ours and not replanning.plans_alike(spec, plan, keep_secrets=True):
+                raise refusals.out_of_date(plan.root, "its manifest no longer gives the plan that was made")
 
 
 def _items_of(header: Header) -> object:

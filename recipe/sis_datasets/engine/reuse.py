@@ -110,6 +110,8 @@ def reuse_for(task: Task, one: Pass) -> Reuse | None:
         header = buckets[0][0].header
         if header.format < 2:
             reason = f"{buckets[0][0].root} is of release 0.1.0, which kept no record of its items' rows"
+        elif header.format != plan.header.format:
+            reason = f"{buckets[0][0].root} is of another release, which reads some values otherwise"
         elif (header.builder, header.features) != (plan.header.builder, plan.header.features):
             reason = "the source's format or stated features differ"
     if reason and buckets and task.job.is_news("reuse"):

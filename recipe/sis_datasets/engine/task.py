@@ -95,8 +95,12 @@ class Task:
 
     @contextmanager
     def crew(self, steps: Sequence[Step]) -> Iterator[Crew]:
+        progress = (
+            self.bucket,
+            [(name, track.at.rows_in, track.at.rows_out) for name, track in self.state.tracks.items()],
+        )
         with self.reporter.paused():
-            crew = Crew(steps, self.job.workers, self.spec.skip_bad_rows, self.job.duration_columns)
+            crew = Crew(steps, self.job.workers, self.spec.skip_bad_rows, self.job.duration_columns, progress)
         try:
             yield crew
         finally:

@@ -15,7 +15,7 @@ from typing import Any
 import datasets
 import numpy as np
 
-from .. import files
+from .. import chance, files, rules
 from ..columns.features import Features
 from ..columns.rows import LOST, Rows
 from ..errors import FunctionError, SisDatasetsError, SpecError
@@ -109,12 +109,13 @@ class WholeBucket:
         spec, first = self._spec, next(iter(given))
         if spec.load_opts.get("streaming"):
             given = {split: convert.iterable(dataset) for split, dataset in given.items()}
-        with self._as_users_code():
+        may_see_a_part = quiet or spec.transform_scope == "bucket" or rules.before(3)
+        with self._as_users_code(), chance.in_users_forks():
             result = transforms.apply(
                 spec.transforms,
                 convert.bundle(given, self._is_dict),
                 by_rows=False,
-                buckets=1 if quiet else spec.buckets,
+                buckets=1 if may_see_a_part else spec.buckets,
             )
             splits = {str(name): part for name, part in result.items()} if isinstance(result, dict) else {first: result}
             if isinstance(result, dict) and not (splits and all(map(SPLIT_NAME.fullmatch, splits))):

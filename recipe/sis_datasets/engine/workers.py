@@ -16,6 +16,7 @@ import struct
 import sys
 import threading
 import traceback
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +24,7 @@ from typing import Any, NoReturn
 
 import pyarrow as pa
 
+from .. import chance
 from ..errors import FunctionError
 
 Serve = Callable[[Any, int], Any]  # a request and the worker's rank
@@ -59,7 +61,9 @@ class WorkerDied(Exception):
 
 
 class Pool:
-    def __init__(self, serve: Serve, threads: int) -> None:
+    """:param salt: tells the workers' random numbers from those of any other pool"""
+
+    def __init__(self, serve: Serve, threads: int, salt: object = None) -> None:
         self._control, theirs = socket.socketpair()
         self._lock = threading.Lock()
         self._workers: dict[int, tuple[socket.socket, int]] = {}
@@ -69,7 +73,7 @@ class Pool:
         self._server = os.fork()
         if not self._server:
             self._control.close()
-            _child(parent, lambda: _fork_server(theirs, serve, threads))
+            _child(parent, lambda: _fork_server(theirs, serve, threads, salt))
         theirs.close()
 
     def call(self, rank: int, request: Any) -> Any:
@@ -128,10 +132,11 @@ def _child(parent: int, run: Callable[[], None]) -> NoReturn:
         os._exit(status)
 
 
-def _fork_server(control: socket.socket, serve: Serve, threads: int) -> None:
+def _fork_server(control: socket.socket, serve: Serve, threads: int, salt: object) -> None:
     """A number with a socket asks for a worker of that rank; one without, for that process's exit status."""
     _limit_threads(threads)
     workers, server = set(), os.getpid()
+    forks: Counter[int] = Counter()  # by rank
     with suppress(OSError):
         while (request := socket.recv_fds(control, _NUMBER.size, 1))[0]:
             (number,) = _NUMBER.unpack(request[0])
@@ -141,9 +146,11 @@ def _fork_server(control: socket.socket, serve: Serve, threads: int) -> None:
                 continue
             with socket.socket(fileno=request[1][0]) as channel:
                 channel.set_inheritable(False)
+                forks[number] += 1
+                own_salt = salt and (salt, number, forks[number])
                 if not (pid := os.fork()):
                     control.close()
-                    _child(server, lambda: _work(channel, serve, number))  # noqa: B023
+                    _child(server, lambda: _work(channel, serve, number, own_salt))  # noqa: B023
             workers.add(pid)
             control.sendall(_NUMBER.pack(pid))
     for pid in workers:
@@ -166,8 +173,10 @@ def _limit_threads(threads: int) -> None:
         torch.set_num_threads(1)
 
 
-def _work(channel: socket.socket, serve: Serve, rank: int) -> None:
-    with suppress(EOFError, ConnectionError):
+def _work(channel: socket.socket, serve: Serve, rank: int, salt: object) -> None:
+    if salt:
+        chance.reseed(salt)
+    with suppress(EOFError, ConnectionError), chance.in_users_forks():
         while True:
             reply = serve(_receive(channel), rank)
             sys.stdout.flush()

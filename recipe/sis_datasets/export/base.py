@@ -87,6 +87,18 @@ class Exporter(Protocol):
     def part(self, source: Stored, stem: Path) -> BucketPart:
         """How this bucket is written. `stem` is ``OUT/bucket_N``. Raises `SpecError` if a column is missing."""
 
+    def check(self, parts: Iterator[BucketPart]) -> None:
+        """Refuse, before a byte is written, what only shows across buckets."""
+        return None
+
+    def check_out(self, out: Path) -> None:
+        """Refuse a folder that holds another export, if neither the parts nor the joined file will show that."""
+        return None
+
+    def before_join(self, sources: Iterator[Stored]) -> None:
+        """Learn from all buckets what `join` needs. They come with the exported split, also those without rows."""
+        return None
+
     def identity_of(self, path: Path) -> str | None:
         """With a `suffix`: the `Part.identity` that a finished part holds."""
         return None

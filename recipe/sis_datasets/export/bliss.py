@@ -11,7 +11,7 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import count, groupby
@@ -23,9 +23,11 @@ from .. import files
 from ..errors import DataError, SpecError
 from ..sources.files.parallel import threaded_where_slow
 from ..sources.outputs.stored import Stored, buckets_of
+from . import scoring
 from .base import BucketPart, Chunk, Exporter
 from .clips import encoded, extension, file_stem
 from .driver import Export, other_export
+from .names import Naming
 from .segments import Columns, Segment, Segments
 from .transcripts import gzipped, lines_of
 
@@ -33,6 +35,7 @@ log = logging.getLogger("sis_datasets")
 CORPUS, AUDIO = "corpus.xml.gz", "audio"
 _CLIP_FOLDERS = "bucket_*-" + "[0-9a-f]" * 16
 _FOLDER_FILES, _THREADS = 2000, 8
+_RULES = 3  # in the identity of a part without clips, so that those of release 0.2.0 are made again
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _GENDERS = {"m": "male", "f": "female", "male_masculine": "male", "female_feminine": "female"}
 
@@ -52,17 +55,16 @@ def export_bliss(
 
 
 class _Entry(NamedTuple):
-    """A segment at its place in the XML. These sort as the lines of an STM do, which sclite needs."""
+    """A segment at its place in the XML."""
 
     subcorpora: tuple[str, ...]
     recording: str
     audio: str
-    track: int  # -1 for none
+    name: str
+    track: int | None
     start: float
     end: float
-    name: str
-    speaker: str | None
-    text: str | None
+    segment: Segment
 
 
 @dataclass
@@ -78,9 +80,16 @@ class Bliss(Columns, Exporter):
         self.suffix = ".jsonl" if self.audio else None  # these stay, so that a rerun writes no clip again
 
     def part(self, source: Stored, stem: Path) -> BucketPart:
-        if not self.audio and any(stem.parent.glob("bucket_*.jsonl")):
-            raise other_export(stem.parent / CORPUS)
         return _Part(source, stem, self)
+
+    def check(self, parts: Iterator[BucketPart]) -> None:
+        if self.audio:
+            rows = [row for part in parts for row in _placed_names(part.naming)]
+            self._refuse_repeats((*place[:2], row) for row, place in enumerate(self._places_of_clips(rows)))
+
+    def check_out(self, out: Path) -> None:
+        if not self.audio and any(out.glob("bucket_*.jsonl")):
+            raise other_export(out / CORPUS)
 
     def identity_of(self, path: Path) -> str | None:
         return next(lines_of([path]), b"").decode(errors="replace").strip()
@@ -106,44 +115,75 @@ class Bliss(Columns, Exporter):
         return gzipped(line.encode() for line in self._xml(out, [(Segment(*row), file) for *row, file in rows]))
 
     def _xml(self, out: Path, rows: list[tuple[Segment, str]]) -> Iterator[str]:
+        segments = [segment for segment, _ in rows]
+        # The real path stays when the setup is renamed.
+        entries = self._of_clips(rows, out.resolve()) if self.audio else self._for_scoring(segments)
+        self._refuse_repeats(entry[:3] for entry in entries)
         yield f'<?xml version="1.0" encoding="utf-8"?>\n<corpus name={quoteattr(self.name)}>\n'
-        yield from _speakers([segment for segment, _ in rows])
-        real = out.resolve()  # which stays when the setup is renamed
-        sizes = Counter(segment.recording for segment, _ in rows)
-        entries = [self._entry(segment, file and str(real / file), sizes[segment.recording]) for segment, file in rows]
-        entries.sort(key=lambda entry: entry[:7])
-        _warn_of_repeats(entries)
+        yield from _speakers(segments)
         inside: tuple[str, ...] = ()
-        for (subcorpora, recording, audio), segments in groupby(entries, lambda entry: entry[:3]):
+        for (subcorpora, recording, audio), own in groupby(entries, lambda entry: entry[:3]):
             shared = len(os.path.commonprefix([inside, subcorpora]))
             yield "  </subcorpus>\n" * (len(inside) - shared)
             yield from (f"  <subcorpus name={quoteattr(name)}>\n" for name in subcorpora[shared:])
             inside = subcorpora
             yield f"  <recording name={quoteattr(recording)} audio={quoteattr(audio)}>\n"
-            yield from map(_segment, segments)
+            yield from map(_segment, own)
             yield "  </recording>\n"
         yield "  </subcorpus>\n" * len(inside) + "</corpus>\n"
 
-    def _entry(self, segment: Segment, file: str, siblings: int) -> _Entry:
-        """The full name is cut at the row's own recording, unless the audio is only a piece of that."""
-        path = segment.name[len(self.name) :]
-        above, _, name = path.rpartition(f"/{segment.recording}/")
-        subcorpora, recording, (start, end) = tuple(above.split("/")[1:]), segment.recording, segment.times()
-        track = -1 if segment.channel is None or file else segment.channel
-        if file and (siblings > 1 or start):
-            subcorpora, (recording, _, name) = (), path[1:].rpartition("/")
-            start, end = 0.0, segment.duration or 0.0
-        return _Entry(subcorpora, recording, file or recording, track, start, end, name, segment.speaker, segment.text)
+    def _of_clips(self, rows: list[tuple[Segment, str]], folder: Path) -> list[_Entry]:
+        places = self._places_of_clips([(segment.name, segment.recording, segment.start) for segment, _ in rows])
+        entries = [
+            _Entry(subcorpora, recording, str(folder / file), name, None, 0.0, segment.duration or 0.0, segment)
+            for (subcorpora, recording, name), (segment, file) in zip(places, rows)
+        ]
+        return sorted(entries, key=lambda entry: entry[:3])
+
+    def _places_of_clips(self, rows: list[tuple[str, str, float]]) -> Iterator[tuple[tuple[str, ...], str, str]]:
+        """A full name is cut at the row's own recording, unless the clip is only a piece of that."""
+        sizes = Counter(recording for _, recording, _ in rows)
+        for full_name, recording, start in rows:
+            path = full_name[len(self.name) :]
+            if sizes[recording] > 1 or start:
+                yield (), *path[1:].rpartition("/")[::2]
+            else:
+                above, _, name = path.rpartition(f"/{recording}/")
+                yield tuple(above.split("/")[1:]), recording, name
+
+    def _for_scoring(self, segments: list[Segment]) -> list[_Entry]:
+        entries: list[_Entry] = []
+        for row in scoring.placed(segments):
+            segment = row.segment
+            subcorpora = row.sections[self.name.count("/") + 1 :] if segment.name == segment.own_name else row.sections
+            above = "/".join([self.name, *subcorpora, row.recording, ""])
+            if not segment.name.startswith(above) or (entries and (subcorpora, row.recording) < entries[-1][:2]):
+                raise SpecError(
+                    f"only some rows are of the corpus {self.name!r}, so {segment.name!r} cannot keep its name and fit"
+                    " the STM. Give the corpus another name"
+                )
+            name, audio = segment.name[len(above) :], segment.recording
+            audio = entries[-1].audio if entries and entries[-1][:2] == (subcorpora, row.recording) else audio
+            entries.append(_Entry(subcorpora, row.recording, audio, name, segment.channel, row.start, row.end, segment))
+        return entries
+
+    def _refuse_repeats(self, recordings: Iterable[tuple[tuple[str, ...], str, object]]) -> None:
+        """RASR refuses a name twice in one section. Each recording comes with its subcorpora and its audio."""
+        audios: dict[tuple[str, ...], object] = {}
+        for subcorpora, name, audio in recordings:
+            sections = ((subcorpora[: depth + 1], None) for depth in range(len(subcorpora)))
+            for path, own in (*sections, ((*subcorpora, name), audio)):
+                if audios.setdefault(path, own) != own:
+                    raise SpecError(
+                        f"the corpus {self.name!r} would have the name {'/'.join(path)!r} twice, which RASR refuses."
+                        " Where rows keep their full segment names, a recording's clips would share its name. Give the"
+                        " corpus another name, or export it with audio=False"
+                    )
 
 
-def _warn_of_repeats(entries: list[_Entry]) -> None:
-    pairs = zip(entries, entries[1:])
-    if repeat := next((a.recording for a, b in pairs if a[:2] == b[:2] and a.audio != b.audio), None):
-        log.warning(
-            "The rows keep their full segment names, so clips share the name of their recording, such as %r. Jobs"
-            " that tell recordings by name, as scoring does, need audio=False or another name for the corpus",
-            repeat,
-        )
+def _placed_names(naming: Naming) -> Iterator[tuple[str, str, float]]:
+    for first, batch in naming.source.batches(0, naming.columns):
+        yield from ((name, *place) for name, place in zip(naming.names(first, batch), naming.places(first, batch)))
 
 
 def _speakers(segments: list[Segment]) -> Iterator[str]:
@@ -160,12 +200,14 @@ def _speakers(segments: list[Segment]) -> Iterator[str]:
 
 
 def _segment(entry: _Entry) -> str:
-    track = f' track="{entry.track}"' if entry.track >= 0 else ""
+    track = f' track="{entry.track}"' if entry.track is not None else ""
     lines = [f'    <segment name={quoteattr(entry.name)} start="{entry.start:.6f}" end="{entry.end:.6f}"{track}>']
-    if entry.speaker is not None:
-        lines.append(f"      <speaker name={quoteattr(entry.speaker)}/>")
-    if entry.text is not None:
-        text = re.sub(r"[\r\n]+", " ", entry.text)  # i6_core drops a line break, which would make one word of two
+    if entry.segment.speaker is not None:
+        lines.append(f"      <speaker name={quoteattr(entry.segment.speaker)}/>")
+    if entry.segment.text is not None:
+        text = re.sub(
+            r"[\r\n]+", " ", entry.segment.text
+        )  # i6_core drops a line break, which would make one word of two
         lines.append(f"      <orth>{escape(text)}</orth>")
     return "\n".join([*lines, "    </segment>\n"])
 
@@ -177,7 +219,7 @@ class _Part(BucketPart):
         if options.audio or not self.segments.durations:
             self.audio = source.column("audio", "audio_column", options.audio_column)
         columns = [*self.segments.columns, *filter(None, [self.audio])]
-        super().__init__(self.segments.naming, columns, self.segments.roles, options.audio)
+        super().__init__(self.segments.naming, columns, self.segments.roles, options.audio or _RULES)
         self.folder = f"{AUDIO}/{stem.name}-{self.identity}"  # so that two exports never share a clip
 
     def write(self, chunk: Chunk, file: BinaryIO, notes: Sequence[Any]) -> None:

@@ -92,22 +92,18 @@ class Export:
         """All that can be refused before a byte is written."""
         buckets = list(self.buckets if buckets is None else buckets)
         check_usable(self.buckets[bucket] for bucket in buckets)
-        self._check_names(buckets)
+        self._check_rows(buckets)
         self._check_out(buckets)
 
     def _start_anew(self, chosen: list[int], ready: list[int]) -> None:
         """`check`, with the other export cleared as late as can be, so that a typing error costs nothing."""
         check_usable(self.buckets[bucket] for bucket in ready)
-        try:
-            self._check_names(ready)
-        except OutputError:  # which may only say that the other export is there
-            self._clear(chosen)
-            self._check_names(ready)
-        else:
-            self._clear(chosen)
+        self._check_rows(ready)
+        self._clear(chosen)
         self._check_out(ready)
 
     def _check_out(self, buckets: list[int]) -> None:
+        self.exporter.check_out(self.out)
         joined = self.out / self.exporter.joined if self.exporter.joined and self.exporter.suffix else None
         was_joined = joined and joined.exists()  # before the parts, which are written first
         parts, lacking = self._finished_parts()
@@ -158,9 +154,10 @@ class Export:
     def _parts(self, buckets: Iterable[int]) -> Iterator[BucketPart]:
         return (work.part for work in map(self._work, buckets) if work)
 
-    def _check_names(self, buckets: list[int]) -> None:
+    def _check_rows(self, buckets: list[int]) -> None:
         suspects = repeated([part.naming.hashes() for part in self._parts(buckets)])
         refuse_repeats((part.naming for part in self._parts(buckets)), suspects)
+        self.exporter.check(self._parts(buckets))
 
     def _is_done(self, work: _Work) -> bool:
         if not work.target.exists():
@@ -184,7 +181,7 @@ class Export:
         for bucket in ready:
             self.write(bucket)
         if len(ready) < len(self.buckets) and not self._finished_parts()[1]:
-            self._check_names(list(self.buckets))  # the others' too, but only once and not in every task
+            self._check_rows(list(self.buckets))  # the others' too, but only once and not in every task
         return self._join(expected=ready)
 
     def _finished_parts(self) -> tuple[list[Path], list[int]]:
@@ -227,6 +224,9 @@ class Export:
             log.warning("%s: there are no rows to export", self.out)
         if not self.exporter.joined:
             return parts
+        self.exporter.check_out(self.out)
+        if not lacking:
+            self.exporter.before_join(Stored(folder, self.split) for folder in self.buckets.values())
         blocks = self.exporter.join(self.out, parts, lacking)
         if blocks is None:
             return []

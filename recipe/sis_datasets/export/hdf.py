@@ -1,4 +1,4 @@
-"""RETURNN's `HDFDataset` layout: a file per bucket, and a master that joins them as a virtual dataset.
+"""RETURNN's `HDFDataset` layout: a file per bucket, and a master that joins them with no copy.
 
 A kill can wreck an open HDF5 file. So the samples are written as plain bytes at the offset where HDF5 will
 expect them, and its own structures are put around them at the end.
@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,11 +17,12 @@ from typing import Any, BinaryIO
 import numpy as np
 import xxhash
 
-from ..columns.features import kind
+from ..columns.features import LISTS, Feature, kind
 from ..diagnose.hdf_master import INPUTS, MASTER, TARGETS
 from ..errors import DataError, OutputError, SpecError
-from ..sources.outputs.stored import Stored, buckets_of
+from ..sources.outputs.stored import Stored, buckets_of, splits_in
 from ..spec import check_count
+from ..store.layout import DATASET_DICT
 from . import hdf_files
 from .base import BucketPart, Chunk, Exporter
 from .driver import Export
@@ -58,9 +60,40 @@ class Hdf(Exporter):
         check_count("dim", self.dim)
         check_targets(self.targets, self.target_dims)
         hdf_files.h5py()
+        self._classes: dict[str, int] = {}  # by path, at least so many
 
     def part(self, source: Stored, stem: Path) -> BucketPart:
         return _Part(source, stem.with_suffix(".hdf"), self)
+
+    def check(self, parts: Iterator[BucketPart]) -> None:
+        named: dict[str, tuple[Any, Path]] = {}
+        for part in parts:
+            for column in self._columns(part.source):
+                names = _label_names(part.source.feature(column.name))
+                first, folder = named.setdefault(column.name, (names, part.source.folder))
+                if names != first:
+                    raise DataError(
+                        f"the labels of {column.name!r} mean other things in {folder} than in {part.source.folder}."
+                        " Cast the column to one ClassLabel whose names you give"
+                    )
+
+    def before_join(self, sources: Iterator[Stored]) -> None:
+        """A model has one number of classes for all splits."""
+        for source in sources:
+            home = source.folder.parent if (source.folder.parent / DATASET_DICT).exists() else source.folder
+            for split in (Stored(home, name) for name in splits_in(home)):
+                with suppress(SpecError):  # this split lacks the column
+                    for column in (column for column in self._columns(split) if not column.dim):
+                        classes = _classes(split, column.name, is_exported=split.fingerprint == source.fingerprint)
+                        self._classes[column.path] = max(self._classes.get(column.path, 0), classes)
+
+    def _columns(self, source: Stored) -> list[_Column]:
+        dims = self.target_dims or {}
+        targets = (
+            _Column(TARGETS + name, source.column("text", f"targets[{name!r}]", column), dims.get(name))
+            for name, column in sorted((self.targets or {}).items())
+        )
+        return [_Column(INPUTS, source.column("audio", "column", self.column), self.dim), *targets]
 
     def identity_of(self, path: Path) -> str | None:
         with hdf_files.opened(path) as file:
@@ -71,7 +104,7 @@ class Hdf(Exporter):
             return "sis_identity" in file.attrs and not len(file["seqTags"])
 
     def join(self, out: Path, parts: list[Path], lacking: list[int]) -> Iterator[bytes]:
-        return iter([hdf_files.joined(out, parts, lacking)])
+        return iter([hdf_files.joined(out, parts, lacking, self._classes)])
 
 
 @dataclass
@@ -89,12 +122,8 @@ class _Part(BucketPart):
     start = DATA_AT
 
     def __init__(self, source: Stored, target: Path, options: Hdf) -> None:
-        self.target, dims = target, options.target_dims or {}
-        self.inputs = _Column(INPUTS, source.column("audio", "column", options.column), options.dim)
-        self.targets = [
-            _Column(TARGETS + name, source.column("text", f"targets[{name!r}]", column), dims.get(name))
-            for name, column in sorted((options.targets or {}).items())
-        ]
+        self.target = target
+        self.inputs, *self.targets = options._columns(source)
         for column in (self.inputs, *self.targets):
             check_numbers(column.name, source.feature(column.name), source.folder)
         naming = Naming.of(source, options.tag_column, options.corpus_name, "tag_column")
@@ -158,6 +187,26 @@ class _Part(BucketPart):
             _copy_around(frame, file, [span for span in spans if span[0] < span[1]])
         finally:
             frame.unlink(missing_ok=True)
+
+
+def _label_names(feature: Feature) -> list[str] | None:
+    item = feature["feature"] if kind(feature) in LISTS else feature
+    return item["names"] if kind(item) == "ClassLabel" else None
+
+
+def _classes(source: Stored, column: str, *, is_exported: bool) -> int:
+    """Those of a column of labels, or 0. The parts tell the largest label of the exported split."""
+    import pyarrow.compute as pc
+
+    feature = source.feature(column)
+    if names := _label_names(feature):
+        return len(names)
+    is_list = kind(feature) in LISTS
+    item = feature["feature"] if is_list else feature
+    if is_exported or kind(item) != "Value" or "int" not in item["dtype"]:
+        return 0
+    arrays = (batch[column] for _, batch in source.batches(0, [column]))
+    return 1 + max((pc.max(array.flatten() if is_list else array).as_py() or 0 for array in arrays), default=0)
 
 
 def _top(labels: np.ndarray, column: _Column) -> int:

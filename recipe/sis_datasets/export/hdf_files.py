@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..diagnose.hdf_master import INPUTS, TARGETS, digests_of, paths_in
+from ..diagnose.hdf_master import BUCKETS, INPUTS, TARGETS, digests_of, paths_in
 from ..errors import DataError, OutputError, SpecError
 from .sequences import Form
 
 DATA_AT = 1 << 16
-_LINKS = "buckets/"
 
 
 @dataclass
@@ -28,6 +27,7 @@ class Array:
     lengths: np.ndarray
     dim: int  # a frame's size, or the number of classes
     digest: str = ""
+    offset: int = 0  # in a bucket's file
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -105,7 +105,8 @@ def _arrays_of(file: Any) -> list[Array]:
     for number, path in enumerate(paths_in(file)):
         form = json.loads((file if path == INPUTS else file[path]).attrs["sis_form"])
         attrs, key = _dim_place(file, path)
-        arrays.append(Array(path, form, lengths[:, number], int(np.ravel(attrs[key])[0])))
+        dim = int(np.ravel(attrs[key])[0])
+        arrays.append(Array(path, form, lengths[:, number], dim, offset=file[path].id.get_offset() or 0))
     return arrays
 
 
@@ -113,8 +114,12 @@ def _dim_place(file: Any, path: str) -> tuple[Any, str]:
     return (file.attrs, "inputPattSize") if path == INPUTS else (file["targets/size"].attrs, path.removeprefix(TARGETS))
 
 
-def joined(out: Path, parts: list[Path], lacking: list[int]) -> bytes:
-    """The master's bytes. They are made in memory, where no full disk can crash HDF5."""
+def joined(out: Path, parts: list[Path], lacking: list[int], classes: Mapping[str, int]) -> bytes:
+    """
+    The master's bytes. They are made in memory, where no full disk can crash HDF5.
+
+    :param classes: by path, the least number that sparse labels must state
+    """
     sources, tags, own = [], [], {}
     for part in parts:
         with opened(part) as file:
@@ -124,15 +129,15 @@ def joined(out: Path, parts: list[Path], lacking: list[int]) -> bytes:
             sources.append({**source, "targets": others} if others else source)
             tags += file["seqTags"][...].tolist()
     wholes = [_whole(out, dict(zip(parts, pieces))) for pieces in zip(*own.values())]
+    for whole in (whole for whole in wholes if not whole.form[1]):
+        whole.dim = max(whole.dim, classes.get(whole.path, 0))
     for part, arrays in own.items():
         _widen(part, arrays, wholes)
     wholes = wholes or [Array(INPUTS, ["<f4", [1], None], np.empty(0, np.int64), 1)]
     master = io.BytesIO()
     with h5py().File(master, "w") as file:
-        for part in parts:
-            file[_LINKS + part.name] = h5py().ExternalLink(part.name, "/")
         for number, whole in enumerate(wholes):
-            _map(file, whole, {part.name: arrays[number] for part, arrays in own.items()})
+            _map(file, whole, {part: arrays[number] for part, arrays in own.items()})
         _describe(file, wholes, tags)
         file.attrs["sis_sources"] = json.dumps({"sources": sources, "lacking": lacking})
     return master.getvalue()
@@ -157,16 +162,18 @@ def _widen(part: Path, arrays: list[Array], wholes: list[Array]) -> None:
                 attrs.modify(key, whole.dim if array.path == INPUTS else [whole.dim, 1])
 
 
-def _map(file: Any, whole: Array, pieces: dict[str, Array]) -> None:
+def _map(file: Any, whole: Array, pieces: dict[Path, Array]) -> None:
+    """
+    A virtual dataset fills in what it cannot find, with no error. External storage fails then, but one dataset can
+    list only so many files. So each bucket's data is external storage, and those are the virtual dataset's sources.
+    """
     h5, dtype, at = h5py(), np.dtype(whole.form[0]), 0
     layout = h5.VirtualLayout(whole.shape, dtype)
     layout.dcpl.set_obj_track_times(False)
-    for name, piece in pieces.items():
+    for part, piece in pieces.items():
         if piece.size:
-            # Through the link, since HDF5 2 then fails on a file that it cannot open. Named here, it would fill.
-            source = h5.VirtualSource(".", f"{_LINKS}{name}/{piece.path}", piece.shape, dtype)
-            layout[at : at + piece.shape[0]] = source
+            name, where = f"{BUCKETS}{part.name}/{piece.path}", [(part.resolve(), piece.offset, piece.size)]
+            file.create_dataset(name, piece.shape, dtype, external=where, track_times=False)
+            layout[at : at + piece.shape[0]] = h5.VirtualSource(".", name, piece.shape, dtype)
             at += piece.shape[0]
-    # HDF5 1 reads such a file as this value, without an error.
-    fill = np.nan if dtype.kind == "f" else np.iinfo(dtype.name).min or np.iinfo(dtype.name).max
-    file.create_virtual_dataset(whole.path, layout, fillvalue=fill)
+    file.create_virtual_dataset(whole.path, layout)

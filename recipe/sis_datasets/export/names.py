@@ -53,15 +53,18 @@ class Naming:
         timed = RECORDING in features and START in features and roles.is_number(features[START])
         return [RECORDING, START] if timed else []
 
+    def own_names(self, first: int, batch: pa.RecordBatch) -> list[str]:
+        return self._texts(first, self.source.names(first, batch, self.column))
+
     def names(self, first: int, batch: pa.RecordBatch) -> list[str]:
-        names = self._texts(first, self.source.names(first, batch, self.column))
+        names = self.own_names(first, batch)
         if not self.corpus:
             return names
         return [full_name(self.corpus, name, place[0]) for name, place in zip(names, self.places(first, batch))]
 
     def places(self, first: int, batch: pa.RecordBatch) -> list[tuple[str, float]]:
         """Each row's recording and its start there. A row that states none is a recording of its own."""
-        names = self._texts(first, self.source.names(first, batch, self.column))
+        names = self.own_names(first, batch)
         if not self.timing:
             return [(name, 0.0) for name in names]
         stated = zip(names, self.source.names(first, batch, RECORDING), batch[START].to_pylist())

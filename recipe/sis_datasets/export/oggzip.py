@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -34,6 +35,13 @@ def export_oggzip(
     """Returns the zips. The `options` are those of `ExportOggZipJob`."""
     exporter = OggZip(**{"threads": granted_cpus(), **options})
     return Export(exporter, buckets_of(dirs), Path(out).absolute(), split, restart).run(buckets)
+
+
+def first_channels(path: str) -> int:
+    """Those of the clip that one of our zips begins with."""
+    with open(path, "rb") as file:
+        found = re.search(rb"(?s)OggS.{24}(?:OpusHead.|\x01vorbis....)(.)", file.read(4096))
+    return found[1][0] if found else 1
 
 
 @dataclass

@@ -12,6 +12,7 @@ from ..spec import check_count
 # The formats of transcripts, with the names of their files in a job.
 TRANSCRIPTS = {
     "stm": "corpus.stm",
+    "stm_as_recorded": "corpus.stm",
     "text_dict": "text_dictionary.py",
     "segments": "segments",
     "lengths": "seq_lens.py",

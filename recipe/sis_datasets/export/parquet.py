@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +13,11 @@ import pyarrow.parquet as pq
 
 from ..columns import buffers
 from ..columns.cast import conform_table
-from ..columns.features import LISTS, MEDIA, Feature, Features, holds, kind, schema_of
-from ..columns.widen import Origins
+from ..columns.features import LISTS, MEDIA, Feature, holds, kind, schema_of
 from ..errors import DataError
 from ..sources.outputs.stored import Stored, buckets_of
 from ..spec import RetryPolicy, byte_count
+from .card import card_fields
 from .names import Naming
 from .options import SHARD_SIZE
 from .places import place_of
@@ -57,12 +56,6 @@ class Parquet(ShardExporter):
     def naming(self, source: Stored) -> Naming | None:
         return None
 
-    def features(self, sources: Iterator[tuple[Path, Features]]) -> Features:
-        types = Origins()
-        for folder, features in sources:
-            types.add(features, lambda _: str(folder))  # noqa: B023
-        return types.features
-
     def _count(self, run: Run) -> int:
         return max(min(run.rows, -(-run.size // self.shard_bytes)), 1)
 
@@ -98,7 +91,7 @@ class Parquet(ShardExporter):
         ]
         everything = [shard for shards in splits.values() for shard in shards]
         info = {
-            "features": _fields(layout.features),
+            "features": card_fields(layout.features),
             "splits": sizes,
             "download_size": sum(shard.size for shard in everything),
             "dataset_size": sum(shard.data_size for shard in everything),
@@ -129,23 +122,3 @@ def _leaves(path: str, feature: Feature) -> Iterator[str]:
         yield from _leaves(f"{path}.list.element", feature["feature"])
     else:
         yield f"{path}.path" if name in MEDIA else path
-
-
-def _fields(features: Features) -> list[dict[str, Any]]:
-    """As `datasets` writes them into a card. Its own function would cost the second that its import takes."""
-    return [{"name": name, **_described(feature)} for name, feature in features.items()]
-
-
-def _described(feature: Feature) -> dict[str, Any]:
-    name, details = kind(feature), {key: item for key, item in feature.items() if key != "_type"}
-    if name == "struct":
-        return {"struct": _fields(feature)}
-    if name == "Value":
-        return details
-    key = re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", name).lower()
-    if name in LISTS:
-        item = _described(details.pop("feature"))
-        return {key: next(iter(item.values())) if list(item) in (["dtype"], ["struct"]) else item, **details}
-    if name == "ClassLabel":
-        details["names"] = {str(number): label for number, label in enumerate(details["names"])}
-    return {"dtype": {key: details} if details else key}

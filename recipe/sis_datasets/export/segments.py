@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from ..errors import DataError, SpecError
 from ..sources.outputs.stored import Stored
 from .base import Chunk
 from .names import Naming
+
+CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def decimal(value: float) -> str:
@@ -32,11 +35,32 @@ class Segment(NamedTuple):
     speaker: str | None
     gender: str | None
     text: str | None
+    own_name: str = ""  # as the row has it, without a Bliss corpus's name
 
     def times(self) -> tuple[float, float]:
         if self.duration is None or not (0 <= self.duration < math.inf and 0 <= self.start < math.inf):
             raise DataError(f"it needs a start and a duration in seconds, not {self.start} and {self.duration}")
         return self.start, self.start + self.duration
+
+
+def text_of(segment: Segment) -> str:
+    if segment.text is None:
+        raise DataError("its text is null")
+    return segment.text
+
+
+def words_of(segment: Segment) -> str:
+    """Cut at every kind of space, as i6_core cuts a recognition. Kaldi refuses all but the plain one."""
+    words = " ".join(text_of(segment).split())
+    if found := CONTROL.search(words):
+        raise DataError(f"a line of words cannot hold the control character {found[0]!r} in {segment.text!r:.60}")
+    return words
+
+
+def one_word(what: str, text: str) -> str:
+    if text.split() != [text] or CONTROL.search(text):
+        raise DataError(f"the {what} {text!r} must be one word in this format")
+    return text
 
 
 @dataclass(kw_only=True)
@@ -82,13 +106,21 @@ class Segments:
         stated = [self._values(chunk, column) for column in self.durations] or [[None] * chunk.rows]
         durations = (next((float(value) for value in row if value is not None), None) for row in zip(*stated))
         others = (self._values(chunk, column) for column in (self.channel, self.speaker, self.gender, self.text))
-        rows = zip(chunk.names, self.naming.places(chunk.first, chunk.batch), durations, *others)
-        for row, (name, (recording, start), duration, channel, speaker, gender, text) in enumerate(rows, chunk.first):
+        own_names = self.naming.own_names(chunk.first, chunk.batch) if self.naming.corpus else chunk.names
+        rows = zip(chunk.names, own_names, self.naming.places(chunk.first, chunk.batch), durations, *others)
+        for row, (name, own_name, place, duration, channel, speaker, gender, text) in enumerate(rows, chunk.first):
             if not isinstance(text, str | None):
                 with self.source.at(row, name):
                     raise DataError(f"its {self.text} is {text!r:.60}, and no text")
-            channel = channel if type(channel) is int and channel >= 0 else None  # a list means several
-            yield Segment(name, recording, start, duration, channel, _label(speaker), _label(gender), text)
+            yield Segment(
+                name, place[0], place[1], duration, _channel(channel), _label(speaker), _label(gender), text, own_name
+            )
+
+
+def _channel(value: Any) -> int | None:
+    """All rows have lists if any has several channels."""
+    value = value[0] if isinstance(value, list) and len(value) == 1 else value
+    return value if type(value) is int and value >= 0 else None
 
 
 def _label(value: Any) -> str | None:

@@ -16,12 +16,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import pyarrow as pa
+
 from ..columns.build import strings
 from ..columns.features import STRING, Features
+from ..columns.widen import Origins
 from ..console import Meter
 from ..describe import digest
 from ..engine.validity import check_usable
 from ..errors import DataError, OutputError, SpecError
+from ..redact import public_name
 from ..sources.outputs.audio_forms import warn_if_mixed
 from ..sources.outputs.stored import Stored, splits_in
 from ..store.layout import is_finished
@@ -53,7 +57,7 @@ class Layout(NamedTuple):
     """What all tasks must agree on."""
 
     identity: str
-    features: Features
+    features: Features  # of all runs
     runs: list[Run]
 
 
@@ -66,6 +70,7 @@ class Shard(NamedTuple):
     size: int
     data_size: int  # of its rows in memory
     chunk: int  # the first row of the chunk that the next shard starts in
+    fields: Features | None = None  # what a reader finds in it, where that varies with the rows
 
 
 class Feed:
@@ -103,15 +108,11 @@ class ShardExporter(Protocol):
     def naming(self, source: Stored) -> Naming | None:
         """The names, if the format finds rows by them. Raises `SpecError` if a column is missing."""
 
-    def features(self, sources: Iterator[tuple[Path, Features]]) -> Features:
-        """The columns that all shards get, if they must be alike."""
-        return {}
-
     def name(self, layout: Layout, run: Run, number: int) -> str:
         """Of this run's shard with that number."""
 
-    def write(self, path: Path, feed: Feed, source: Stored, layout: Layout, run: Run, number: int) -> None:
-        """Write one shard, with at least one row."""
+    def write(self, path: Path, feed: Feed, source: Stored, layout: Layout, run: Run, number: int) -> Features | None:
+        """Write one shard, with at least one row. Returns its `Shard.fields`."""
 
     def indexes(self, split: str) -> list[str]:
         """The names of the other files that `join` gives for it."""
@@ -173,14 +174,15 @@ class ShardExport:
         for bucket, folder in self.buckets.items():
             for split in [self.split] if self.split else splits_in(folder):
                 source = Stored(folder, split)
-                published = split if re.fullmatch(r"\w+(\.\w+)*", split) else re.sub(r"\W", "_", split)
                 if source.rows:
-                    runs.append(Run(bucket, split, published, source.rows, source.size, source.fingerprint))
+                    runs.append(Run(bucket, split, _published(split), source.rows, source.size, source.fingerprint))
                 else:
                     empty.add(split)
         _check_splits(runs, empty)
-        features = self.exporter.features((s.folder, _features_of(s)) for s in map(self._source, runs))
-        return Layout(digest(json.dumps([repr(self.exporter), runs]).encode()), features, runs)
+        types = Origins()
+        for source in map(self._source, runs):
+            types.add(_features_of(source), lambda _: str(source.folder))  # noqa: B023
+        return Layout(digest(json.dumps([repr(self.exporter), runs]).encode()), types.features, runs)
 
     def _folders(self, layout: Layout) -> list[str]:
         return list(dict.fromkeys(self.exporter.folder(run.published) for run in layout.runs))
@@ -286,11 +288,11 @@ class ShardExport:
             while row < run.rows:
                 name, feed.data_size = self.exporter.name(layout, run, number), 0
                 with self.place.writing(name) as path:
-                    self.exporter.write(path, feed, source, layout, run, number)
+                    fields = self.exporter.write(path, feed, source, layout, run, number)
                     size = path.stat().st_size
                     if has_changed(source):
                         raise changed_meanwhile(self.place)
-                shard = Shard(name, run.published, feed.row - row, size, feed.data_size, feed.chunk_start)
+                shard = Shard(name, run.published, feed.row - row, size, feed.data_size, feed.chunk_start, fields)
                 self.place.write_once(self._mark(run, number), json.dumps(shard).encode())
                 row, number = feed.row, number + 1
                 yield row
@@ -303,6 +305,7 @@ class ShardExport:
             if renamed:
                 unique = strings(source.names(first, batch, renamed), renamed)
                 batch = batch.set_column(batch.schema.get_field_index(renamed), renamed, unique)
+            batch = _without_secrets(batch) if source.features.get("__url__") == STRING else batch
             yield Chunk(first, batch, names, (first + batch.num_rows) / source.rows)
 
     def _join(self) -> None:
@@ -328,16 +331,33 @@ class ShardExport:
             self.place.sweep(folder)
 
 
+def _published(split: str) -> str:
+    if split.lower() == "all":  # for `datasets`, the union of the others
+        return f"{split}_rows"
+    return split if re.fullmatch(r"\w+(\.\w+)*", split) else re.sub(r"\W", "_", split)
+
+
 def _check_splits(runs: list[Run], empty: set[str]) -> None:
     names = {run.split: run.published for run in runs}
     if not runs:
         raise DataError("there are no rows to export")
     if len(set(names.values())) < len(names):
-        raise SpecError(f"the Hub allows no dash in a split's name, and without it two of {list(names)} are alike")
+        raise SpecError(
+            f"the Hub allows no dash and no `all` as a split's name, and then two of {list(names)} are alike"
+        )
     for split in sorted(empty - set(names)):
         log.warning("The split %s has no rows and is left out, since load_dataset would fail on it", split)
     for split in (split for split, published in names.items() if split != published):
         log.warning("The split %s is called %s, since the Hub does not allow its name", split, names[split])
+
+
+def _without_secrets(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Earlier releases have kept more of a command in its name."""
+    names = {url: public_name(url) for url in batch["__url__"].unique().to_pylist() if url}
+    if all(url == name for url, name in names.items()):
+        return batch
+    urls = [names.get(url, "") for url in batch["__url__"].to_pylist()]
+    return batch.set_column(batch.schema.get_field_index("__url__"), "__url__", strings(urls, "__url__"))
 
 
 def _renamed(source: Stored) -> str | None:

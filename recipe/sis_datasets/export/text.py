@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, NamedTuple
 import deflate
 import numpy as np
 
-from .. import files
+from .. import files, rules
 from ..columns import buffers
 from ..columns.cast import conform
 from ..columns.features import NULL, STRING, show, value
@@ -61,7 +61,7 @@ def _extract(spec: Spec, target: Path, line_breaks: str, nulls: str, cpus: int |
         raise SpecError(f"choose one of the splits {list(plan.header.splits)}")
     (sources,) = plan.files(0).values()
     identity = [plan.header.spec, plan.header.sources, _stamps(sources), line_breaks, nulls]
-    with client_for(spec) as client:
+    with rules.of_format(plan.header.format), client_for(spec) as client:
         feed = SourceFeed(Chunker(Shape.of(spec, plan, threads), client, own / "spool", time.time_ns()), sources)
         write_part(target, _Text(identity, feed, column, line_breaks, nulls, threads), replace=True)
     files.discard(scratch)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import json
 import os
-import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,14 +11,15 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from ..errors import DataError, SpecError
+from ..garbage import without_collection
 from ..sources.outputs.stored import Stored, buckets_of
 from ..spec import check_choice
+from . import stm
 from .base import BucketPart, Chunk, Exporter
 from .driver import Export
-from .segments import Columns, Segment, Segments, decimal
+from .segments import CONTROL, Columns, Segment, Segments, decimal, one_word, text_of, words_of
 
-_BLANKS = re.compile(r"[ \t\n\r\v\f\x1c-\x1e\x85\u2028\u2029]+")  # all that some reader ends a word or a line at
-_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+_RULES = 3  # in a part's identity, so that the pieces of release 0.2.0 are made again
 
 
 def export_transcripts(
@@ -38,41 +39,8 @@ def export_transcripts(
     return target
 
 
-def _text(segment: Segment) -> str:
-    if segment.text is None:
-        raise DataError("its text is null")
-    return segment.text
-
-
-def _words(text: str) -> str:
-    words = _BLANKS.sub(" ", text).strip(" ")
-    if found := _CONTROL.search(words):
-        raise DataError(f"a line of words cannot hold the control character {found[0]!r} in {text!r:.60}")
-    return words
-
-
-def _field(what: str, text: str) -> str:
-    if text.split() != [text] or _CONTROL.search(text):
-        raise DataError(f"the {what} {text!r} must be one word in this format")
-    return text
-
-
-def _stm(segment: Segment) -> str:
-    """As i6_core's `CorpusToStmJob` writes it. The label keeps a first word in ``<>`` from being taken for one."""
-    recording, (start, end) = _field("recording", segment.recording), segment.times()
-    if recording.startswith(";;"):
-        raise DataError(f"an STM takes the recording {recording!r} for a comment")
-    speaker = _field("speaker", "_".join((segment.speaker or recording).split()))
-    return f"{recording} {(segment.channel or 0) + 1} {speaker} {start:5.2f} {end:5.2f} <d0> {_words(_text(segment))}"
-
-
-def _stm_order(line: bytes) -> tuple[bytes, int, float, float]:
-    recording, channel, _, start, end, _ = line.split(maxsplit=5)
-    return recording, int(channel), float(start), float(end)
-
-
 def _name(segment: Segment) -> str:
-    if segment.name.strip().splitlines() != [segment.name] or _CONTROL.search(segment.name):
+    if segment.name.strip().splitlines() != [segment.name] or CONTROL.search(segment.name):
         raise DataError("a list of segments cannot hold a name that is empty, or has blanks around it or line breaks")
     return segment.name
 
@@ -83,24 +51,38 @@ def _length(segment: Segment) -> str:
 
 
 def _kaldi(segment: Segment) -> str:
-    return f"{_field('name', segment.name)} {_words(_text(segment))}".rstrip(" ")
+    return f"{one_word('name', segment.name)} {words_of(segment)}".rstrip(" ")
+
+
+def _sorted_by_name(lines: Iterator[bytes]) -> Iterable[bytes]:
+    return sorted(lines, key=lambda line: line.split(maxsplit=1)[0])
 
 
 class _Format(NamedTuple):
-    line: Callable[[Segment], str]
+    line: Callable[[Segment], str]  # of a part
     needs: tuple[str, ...] = ()
-    order: Callable[[bytes], Any] | None = None
+    joined: Callable[[Iterator[bytes]], Iterable[bytes]] = iter
     head: bytes = b""
     tail: bytes = b""
 
 
-_LABEL = b';; LABEL "d0" "default0" "all other segments of category 0"\n'
+def _stm(checked: Callable[[Segment], Segment], lines: Callable[[list[Segment]], Iterator[str]]) -> _Format:
+    """A line's place depends on the other segments, so a part holds the segments themselves."""
+
+    def joined(kept: Iterator[bytes]) -> Iterator[bytes]:
+        with without_collection():
+            yield from map(str.encode, lines([Segment(*json.loads(line)) for line in kept]))
+
+    return _Format(lambda segment: json.dumps(checked(segment)), ("text", "duration"), joined, tail=stm.LABEL)
+
+
 _FORMATS = {
-    "stm": _Format(_stm, ("text", "duration"), _stm_order, tail=_LABEL),
-    "text_dict": _Format(lambda s: f"{s.name!r}: {_text(s)!r},", ("text",), head=b"{\n", tail=b"}\n"),
+    "stm": _stm(stm.for_scoring, stm.scoring_lines),
+    "stm_as_recorded": _stm(stm.checked, stm.recorded_lines),
+    "text_dict": _Format(lambda s: f"{s.name!r}: {text_of(s)!r},", ("text",), head=b"{\n", tail=b"}\n"),
     "segments": _Format(_name),
     "lengths": _Format(_length, ("duration",), head=b"{\n", tail=b"}\n"),
-    "kaldi": _Format(_kaldi, ("text",), lambda line: line.split(maxsplit=1)[0]),
+    "kaldi": _Format(_kaldi, ("text",), _sorted_by_name),
 }
 
 
@@ -126,7 +108,7 @@ class Transcripts(Columns, Exporter):
     def _lines(self, parts: list[Path]) -> Iterator[bytes]:
         form = _FORMATS[self.format]
         yield form.head
-        yield from sorted(lines_of(parts), key=form.order) if form.order else lines_of(parts)
+        yield from form.joined(lines_of(parts))
         yield form.tail
 
 
@@ -140,7 +122,7 @@ class _Part(BucketPart):
                 f" duration_column must name one of the columns {list(source.features)}, or else add one with"
                 " Transcode(duration_column='duration')"
             )
-        super().__init__(self.segments.naming, self.segments.columns, self.segments.roles, options.format)
+        super().__init__(self.segments.naming, self.segments.columns, self.segments.roles, options.format, _RULES)
 
     def write(self, chunk: Chunk, file: BinaryIO, notes: Sequence[Any]) -> None:
         for row, segment in enumerate(self.segments.of(chunk), chunk.first):

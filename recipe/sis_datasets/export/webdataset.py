@@ -20,12 +20,14 @@ import pyarrow as pa
 
 from ..audio.value import AudioValue
 from ..columns import buffers
-from ..columns.features import MEDIA, kind
+from ..columns.features import AUDIO, BINARY, LISTS, MEDIA, STRING, Feature, Features, kind
+from ..columns.widen import widen_all
 from ..errors import DataError
-from ..sources.files.members import is_raw
+from ..sources.files.members import MEDIA_KINDS, is_raw, type_of
 from ..sources.outputs.stored import Stored, buckets_of
 from ..spec import RetryPolicy, byte_count
 from .base import Chunk
+from .card import card_fields
 from .clips import extension
 from .names import Naming
 from .options import SHARD_SIZE
@@ -41,7 +43,7 @@ _USTAR = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)  # mode 644, and no owner
 _USTAR_SUM = sum(_USTAR[100:124]) + sum(_USTAR[136:148]) + 8 * ord(" ") + sum(_USTAR[156:])
 
 Data = bytes | memoryview
-Member = tuple[str, Data]  # the field and its bytes
+Member = tuple[str, Data, Feature]  # the field, its bytes, and its type for `load_dataset`
 
 
 def export_webdataset(
@@ -86,12 +88,12 @@ class WebDataset(ShardExporter):
     def name(self, layout: Layout, run: Run, number: int) -> str:
         return f"{run.published}/{run.published}-{run.bucket:05d}-{number:05d}.tar"
 
-    def write(self, path: Path, feed: Feed, source: Stored, layout: Layout, run: Run, number: int) -> None:
-        size = 0
+    def write(self, path: Path, feed: Feed, source: Stored, layout: Layout, run: Run, number: int) -> Features:
+        size, fields = 0, _Fields(layout.features)
         with open(path, "wb", buffering=1 << 16) as file:
             while chunk := feed.peek():
                 taken = 0
-                for blocks in self._samples(chunk, source, run.bucket):
+                for blocks in self._samples(chunk, source, run.bucket, fields):
                     length = sum(map(len, blocks))
                     if size and size + length + len(_END) > self.shard_bytes:
                         break
@@ -101,8 +103,9 @@ class WebDataset(ShardExporter):
                 if taken < chunk.rows:
                     break
             file.write(_END)
+        return fields.features()
 
-    def _samples(self, chunk: Chunk, source: Stored, bucket: int) -> Iterator[list[Data]]:
+    def _samples(self, chunk: Chunk, source: Stored, bucket: int, fields: _Fields) -> Iterator[list[Data]]:
         # In slices, since a small tar may take only the first rows of a large chunk.
         for at in range(0, chunk.rows, 1024):
             batch = chunk.batch.slice(at, 1024)
@@ -111,7 +114,7 @@ class WebDataset(ShardExporter):
                 row = chunk.first + index
                 name = chunk.names[index] if chunk.names else f"{bucket:05d}-{row:09d}"
                 try:
-                    yield _sample(name, [member for member in members if member], values)
+                    yield _sample(name, [member for member in members if member], values, fields)
                 except DataError:
                     with source.at(row, name):
                         raise
@@ -122,7 +125,40 @@ class WebDataset(ShardExporter):
     def join(self, layout: Layout, splits: dict[str, list[Shard]]) -> tuple[dict[str, Any], dict[str, bytes]]:
         data_files = [{"split": name, "path": f"{name}/*.tar"} for name in splits]
         indexes = {f"{name}/{INDEX}": _index(name, shards) for name, shards in splits.items()}
-        return {"configs": [{"config_name": "default", "data_files": data_files}]}, indexes
+        header: dict[str, Any] = {"configs": [{"config_name": "default", "data_files": data_files}]}
+        if layout.features:  # release 0.2.0 has noted none
+            features: Features = {}
+            for shard in (shard for shards in splits.values() for shard in shards):
+                features = widen_all(features, shard.fields or {})
+            # Without them, `load_dataset` keeps only the columns of the first five samples.
+            header["dataset_info"] = {"features": card_fields(features | {"__key__": STRING, "__url__": STRING})}
+        return header, indexes
+
+
+class _Fields:
+    """The members of one tar's samples, and the keys of their JSON."""
+
+    def __init__(self, columns: Features) -> None:
+        self._columns = columns
+        self.members: dict[str, Feature] = {}
+        self.keys: dict[str, None] = {}
+
+    def features(self) -> Features:
+        inner = self._columns.get("json", {})
+        known = (inner if kind(inner) == "struct" else {}) | self._columns
+        in_json = {key: _in_json(known[key]) for key in self.keys if key in known}
+        return self.members | ({"json": in_json} if in_json else {})
+
+
+def _in_json(feature: Feature) -> Feature:
+    """The type that a value has once it has been JSON."""
+    name = kind(feature)
+    if name == "struct":
+        return {key: _in_json(item) for key, item in feature.items()}
+    if name in LISTS:
+        return {**feature, "feature": _in_json(feature["feature"])}
+    is_spelled = name == "Value" and feature["dtype"].startswith(("date", "time", "duration", "decimal"))
+    return STRING if is_spelled else feature
 
 
 def _index(split: str, shards: list[Shard]) -> bytes:
@@ -146,10 +182,15 @@ def _columns(
         field = ".".join(map(_escaped, name.split("."))).replace("/", "%2F")
         is_text = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
         if kind(source.features[name]) in MEDIA or (name == audio and _is_file(array.type)):
-            columns.append(_media(array, None if name == audio else field))
+            media = kind(source.features[name])
+            columns.append(
+                _media(array, None if name == audio else field, {"_type": media} if media in MEDIA else AUDIO)
+            )
         elif buffers.is_bytes(array.type) and (name == text or not is_text):
             field = "txt" if is_text else field if is_raw(field) else f"{field}.bin"
-            columns.append([None if data is None else (field, data) for data in _values(array)])
+            media = MEDIA_KINDS.get(type_of(field)[0], "")
+            feature = STRING if is_text else {"_type": media} if media else BINARY
+            columns.append([None if data is None else (field, data, feature) for data in _values(array)])
         elif name != "__url__":
             others.append(name)
     return columns, batch.select(others).to_pylist() if others else [{} for _ in range(batch.num_rows)]
@@ -159,7 +200,7 @@ def _is_file(dtype: pa.DataType) -> bool:
     return pa.types.is_struct(dtype) and {field.name for field in dtype} == {"bytes", "path"}
 
 
-def _media(array: pa.Array, field: str | None) -> list[Member | None]:
+def _media(array: pa.Array, field: str | None, feature: Feature) -> list[Member | None]:
     children = dict(zip((child.name for child in array.type), array.flatten()))
     members: list[Member | None] = []
     for data, path in zip(_values(children["bytes"]), children["path"].to_pylist()):
@@ -167,7 +208,7 @@ def _media(array: pa.Array, field: str | None) -> list[Member | None]:
             data = AudioValue(None, path).data()
         ending = "" if data is None else extension(data, path)
         whole = ending if field is None else field if f".{field}".endswith(f".{ending}") else f"{field}.{ending}"
-        members.append(None if data is None else (whole, data))
+        members.append(None if data is None else (whole, data, feature))
     return members
 
 
@@ -178,7 +219,7 @@ def _values(array: pa.Array) -> list[Data | None]:
     return [data[a:b] if valid is None or valid[i] else None for i, (a, b) in enumerate(zip(offsets, offsets[1:]))]
 
 
-def _sample(name: str, members: list[Member], values: dict[str, Any]) -> list[Data]:
+def _sample(name: str, members: list[Member], values: dict[str, Any], fields: _Fields) -> list[Data]:
     if not name:
         raise DataError("a sample's key cannot be empty")
     key = _escaped(name)
@@ -187,12 +228,14 @@ def _sample(name: str, members: list[Member], values: dict[str, Any]) -> list[Da
     inner = values.get("json")
     if isinstance(inner, dict) and not inner.keys() & values.keys():  # of a tar, which so comes out as it went in
         values = {**values.pop("json"), **values}
+    fields.members.update((field, feature) for field, _, feature in members)
+    fields.keys.update(dict.fromkeys(values))
     if values or not members:
-        members.append(("json", _JSON.encode(values).encode()))
-    if len({field.lower() for field, _ in members}) < len(members):
-        raise DataError(f"two of its columns would be one member: {[field for field, _ in members]}")
+        members.append(("json", _JSON.encode(values).encode(), {}))
+    if len({field.lower() for field, _, _ in members}) < len(members):
+        raise DataError(f"two of its columns would be one member: {[field for field, _, _ in members]}")
     blocks: list[Data] = []
-    for field, data in members:
+    for field, data, _ in members:
         blocks += _header(f"{key}.{field}", len(data)), data, bytes(-len(data) % _BLOCK)
     return blocks
 

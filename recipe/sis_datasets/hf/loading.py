@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Set
 from importlib.util import find_spec
 from typing import Any
 
@@ -31,6 +32,24 @@ def is_packaged(path: str) -> bool:
     package = find_spec("datasets")  # found, not imported
     folder = os.path.join(os.path.dirname((package and package.origin) or ""), "packaged_modules")
     return path.isalnum() and os.path.isdir(os.path.join(folder, path))
+
+
+def is_known_ending(url: str) -> bool:
+    """Whether `datasets` finds a builder by this file's name."""
+    from datasets.packaged_modules import _EXTENSION_TO_MODULE
+
+    return any(f".{ending.lower()}" in _EXTENSION_TO_MODULE for ending in url.rpartition("/")[2].split(".")[1:])
+
+
+def builder_options(builder: str, names: Set[str]) -> list[str]:
+    """Those of `names` that are options of this builder in `datasets`."""
+    if not names:
+        return []
+    from datasets.load import import_main_class
+    from datasets.packaged_modules import _PACKAGED_DATASETS_MODULES as modules
+
+    config = import_main_class(modules[builder][0]).BUILDER_CONFIG_CLASS if builder in modules else None
+    return sorted(name for name in names if config and hasattr(config, name))
 
 
 def load_hf_dataset(path: Any, **opts: Any) -> Any:

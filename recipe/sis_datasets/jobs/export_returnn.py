@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from sisyphus.delayed_ops import DelayedBase
 from sisyphus.job_path import Variable
 
+from ..errors import SpecError
 from ..export.options import check_targets
 from ..spec import check_count
 from .arguments import as_buckets
@@ -33,6 +34,22 @@ class FilesBeside(Variable):
     def get(self) -> Any:
         stored, folder = super().get(), os.path.dirname(self.get_path())
         return [os.path.join(folder, os.path.basename(path)) for path in stored] if isinstance(stored, list) else stored
+
+
+class MonoZips(FilesBeside):
+    """The same variable, for options with which RETURNN takes one channel, and ends in a bare assertion on more."""
+
+    def get(self) -> Any:
+        from ..export.oggzip import first_channels
+
+        zips = super().get()
+        for path in zips if isinstance(zips, list) else ():
+            if (channels := first_channels(path)) > 1:
+                raise SpecError(
+                    f"{path} has clips of {channels} channels. Mix them down with Transcode(num_channels=1), or give"
+                    f" returnn_dataset audio={{'features': 'raw', 'num_channels': {channels}}} for (time, channel, 1)"
+                )
+        return zips
 
 
 class ExportHdfJob(ExportJob):
@@ -140,8 +157,12 @@ class ExportOggZipJob(ExportJob):
 
     def returnn_dataset(self, **options: Any) -> dict[str, Any]:
         """The dict for a `ReturnnConfig`: raw samples and no labels, unless `options` give `audio` and `targets`."""
-        plain = {"audio": {"features": "raw"}, "targets": None}
-        return {"class": "OggZipDataset", "path": self.out_zips, **plain, **options}
+        options = {"audio": {"features": "raw"}, "targets": None, **options}
+        zips, audio = self.out_zips, options["audio"]
+        if isinstance(audio, dict) and not audio.keys() & {"num_channels", "pre_process"}:
+            zips = object.__new__(MonoZips)  # a copy would lose its creator
+            zips.__dict__ = dict(vars(self.out_zips))
+        return {"class": "OggZipDataset", "path": zips, **options}
 
     def _exporter(self) -> Exporter:
         from ..export.oggzip import OggZip

@@ -160,7 +160,7 @@ class TransformAndMapHuggingFaceDatasetJob(BucketJob):
         load_dataset_opts: Mapping[str, Any] | None = None,
         non_hashed_load_dataset_opts: Mapping[str, Any] | None = None,
         transform: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None,
-        transform_scope: str = "bucket",
+        transform_scope: str | None = None,
         map_func: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None,
         map_opts: Mapping[str, Any] | Callable[[Any], Mapping[str, Any]] | None = None,
         non_hashed_map_opts: Mapping[str, Any] | None = None,
@@ -185,7 +185,8 @@ class TransformAndMapHuggingFaceDatasetJob(BucketJob):
         :param load_dataset_opts: as for `datasets.load_dataset`; ``features`` may be a function
         :param non_hashed_load_dataset_opts: the same, for ``token``, ``storage_options`` and the like
         :param transform: a function or a list of them, from a dataset to a dataset
-        :param transform_scope: ``"bucket"``, or ``"rows"`` if it works row by row and so needs no staging
+        :param transform_scope: ``"rows"`` if it works row by row and so needs no staging, or ``"bucket"`` if it is
+            meant to select or number rows within each bucket
         :param map_func: as for `datasets.Dataset.map`, or a list of row functions
         :param map_opts: as for `datasets.Dataset.map`, or a function of the dataset that returns them
         :param non_hashed_map_opts: the same, for ``num_proc`` and the like
@@ -254,7 +255,7 @@ class TransformAndMapHuggingFaceDatasetJob(BucketJob):
             args["map_opts"] = canonical_map_opts(args.get("map_opts") or {})
         if isinstance(size := args.get("max_shard_size") or DEFAULT_SHARD_BYTES, int | str):
             args["max_shard_size"] = byte_count("max_shard_size", size)
-        if not args["transform"]:
+        if not args["transform"] or args.get("transform_scope") is None:
             args["transform_scope"] = "bucket"
         return super().hash(hashable(args))
 

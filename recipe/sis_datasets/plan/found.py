@@ -22,7 +22,7 @@ class Found:
     is_dict: bool = True
     slices: list[list[int | None]] | None = None  # first file, end file, first row, end row
     inputs: list[FileVersion] = field(default_factory=list)  # manifests, cards and indexes, which no task reads again
-    missing: list[str] = field(default_factory=list)  # recordings that a manifest names in vain
+    named: list[FileVersion] = field(default_factory=list)  # a manifest's text files, and what it names in vain
     parents: list[str] = field(default_factory=list)  # the earlier outputs that the rows come from
     duration_column: str | None = None  # where the source knows it, and the shared rule may not
 

@@ -7,7 +7,7 @@ import logging
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -22,22 +22,11 @@ from ..transport.reader import read_small
 from ..transport.settings import HubPath
 from ..transport.source import SourceFile, checksum_named
 from . import local
+from .downloads import lacking_of_series
 
 log = logging.getLogger("sis_datasets")
 Entries = dict[str, tuple[int, str | None]]  # size and checksum by path
 _PATHS_PER_REQUEST, _MAX_PATH_REQUESTS = 500, 4
-
-
-def _siblings(paths: Iterable[str]) -> Iterator[str]:
-    """All files of the series that names such as ``train-00002-of-00010.parquet`` belong to."""
-    series: dict[tuple[str, int, int, str], set[int]] = {}
-    for name in filter(None, (re.fullmatch(r"(.*[-_/])(\d+)(-of-(\d{1,6}))(\.[\w.]+)", path) for path in paths)):
-        series.setdefault((name[1], len(name[2]), int(name[4]), name[3] + name[5]), set()).add(int(name[2]))
-    for (start, digits, count, end), numbers in series.items():
-        first = int(count in numbers)  # some count from 1
-        yield from (
-            f"{start}{number:0{digits}d}{end}" for number in range(first, first + count) if len(numbers) < count
-        )
 
 
 class Repo:
@@ -149,6 +138,11 @@ class Repo:
                     path: (entry["size"], checksum_named(entry.get("lfs_sha256") or entry["blob_id"]))
                     for path, entry in tree["files"].items()
                 }
+        if draft := next(self._cached.glob("blobs/*.incomplete"), None):
+            raise SourceError(
+                f"{self._name}: HF_HUB_OFFLINE is set, and the download is partial, as {draft} shows. Finish it with"
+                " `hf download --repo-type dataset`, or remove that file if no wanted file is lacking"
+            )
         found: Entries = {}
         for file in local.find(root, self._counted, None):
             # The repo's own blob is named by its checksum. It may link on to a shared one, which is not.
@@ -157,7 +151,7 @@ class Repo:
             found[file.url[len(root) + 1 :]] = file.size or 0, checksum
         message = "%s: offline, so using the %d files in %s. A partial download shows only by numbered names"
         log.warning(message, self._name, len(found), root)
-        return dict.fromkeys(_siblings(found), (0, None)) | found
+        return dict.fromkeys(lacking_of_series(found), (0, None)) | found
 
     def check_downloaded(self, wanted: Iterable[SourceFile]) -> None:
         """Offline, those of these files that are in this repo must be at hand."""

@@ -6,12 +6,13 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from ..errors import NotFound, SpecError
+from ..errors import NotFound, SourceError, SpecError
 from ..redact import public_name
 from ..store.versions import FileVersion, look_at
 from ..transport import cloud, settings
@@ -88,13 +89,27 @@ class Lister:
             return None
         return data.decode("utf-8-sig", "replace")
 
-    def find_all(self, splits: dict[str, list[str]]) -> dict[str, list[SourceFile]]:
-        """Each pattern's matches in path order, in the order of the patterns. A pattern must match."""
+    def rare_texts(self, urls: Sequence[str]) -> list[str | None]:
+        """Of files that are seldom there. A gated repo answers 401 for those, and a plain server may answer 403."""
+        if urls[0].startswith("hf://"):
+            repo, paths = self._in_repo(urls[0])[0], [self._in_repo(url)[1] for url in urls]
+            with suppress(*[SourceError] * settings.offline()):  # a cache that an earlier release has filled
+                repo.load(paths, [])
+            return [repo.text(path) if path in repo.entries else None for path in paths]
+        return [None if url.startswith("http") else self.text(url) for url in urls]
+
+    def find_all(self, splits: dict[str, list[str]], *, lenient: bool = False) -> dict[str, list[SourceFile]]:
+        """
+        Each pattern's matches in path order, in the order of the patterns. A pattern must match.
+
+        :param lenient: pass over a glob without a match, if its split has other files
+        """
         expanded = {name: [url for p in patterns for url in self.expand(p)] for name, patterns in splits.items()}
         found = self.find([pattern for patterns in expanded.values() for pattern in patterns])
         result = {}
         for name, patterns in expanded.items():
-            if empty := next((pattern for pattern in patterns if not found[pattern]), None):
+            spare = lenient and any(map(found.get, patterns))
+            if empty := next((p for p in patterns if not found[p] and not (spare and is_glob(p))), None):
                 cause = (
                     "the folder holds no files"
                     if os.path.isdir(empty)

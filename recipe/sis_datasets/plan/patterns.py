@@ -33,6 +33,9 @@ _GAP = r"[-._ 0-9]"
 def by_split(data_files: Any) -> dict[str, list[str]]:
     """Every form that `data_files` takes, in arguments and in cards."""
     if isinstance(data_files, list | tuple) and data_files and all(isinstance(e, Mapping) for e in data_files):
+        names = [entry.get("split") for entry in data_files]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise SpecError(f"data_files lists the split {twice[0]!r} twice. Give it once, with a list of paths")
         data_files = {entry.get("split"): entry.get("path") for entry in data_files}
     splits = data_files if isinstance(data_files, Mapping) else {"train": data_files}
     listed = {str(name): [found] if isinstance(found, str) else found for name, found in splits.items()}

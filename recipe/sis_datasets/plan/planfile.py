@@ -50,7 +50,7 @@ class Plan:
                 yield {split: FileList(columns) for split, columns in json.loads(line).items()}
 
     def appendix(self) -> dict[str, Any]:
-        """What no task needs: how the sources were ``asked`` for, and the recordings that were ``missing``."""
+        """What no task needs: how the sources were ``asked`` for, and the files that are ``named`` in `Found`."""
         with open(self.root / layout.PLAN, "rb") as stream:
             return json.loads(next(islice(stream, len(self.header.buckets) + 1, None), b"{}"))
 
@@ -87,7 +87,7 @@ def encode(spec: Spec, found: Found, retries: int) -> list[bytes]:
         parents=found.parents,
         duration_column=found.duration_column,
     )
-    return [header.encode(), *lines, json.dumps({"asked": _asked(spec), "missing": found.missing}).encode() + b"\n"]
+    return [header.encode(), *lines, json.dumps({"asked": _asked(spec), "named": found.named}).encode() + b"\n"]
 
 
 def _asked(spec: Spec) -> dict[str, Any] | None:

@@ -19,7 +19,6 @@ def summarise(spec: Spec, found: Found) -> dict[str, Any]:
     choices = {balance: _buckets(spec, found, balance) for balance in {spec.balance, "round_robin", *["size"] * sized}}
     largest = {balance: max(bucket["bytes"] for bucket in buckets) for balance, buckets in choices.items()}
     remote = sorted(file.size or 0 for file in everything if is_remote(file.url))
-    whole = bool(spec.transforms) and spec.transform_scope == "bucket"
     exact = not callable(spec.map_opts) and spec.map_options().exact_batches
     return {
         "builder": found.builder,
@@ -37,7 +36,7 @@ def summarise(spec: Spec, found: Found) -> dict[str, Any]:
         "disk": {
             "output": total,
             "spool": min(sum(remote[-_SPOOLED_FILES:]), largest[spec.balance]),
-            "staging": largest[spec.balance] * ((whole or exact) + (spec.num_shards not in (None, 1))),
+            "staging": largest[spec.balance] * ((spec.stages_bucket or exact) + (spec.num_shards not in (None, 1))),
         },
     }
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ..columns import conditions
 from ..columns.rows import ROW_BITS, BadRow, Rows
-from ..errors import Ambiguous, DataError, SisDatasetsError, SourceError, SpecError, TypeConflict
+from ..errors import Ambiguous, CutOff, DataError, SisDatasetsError, SourceError, SpecError, TypeConflict
 from ..plan.found import weight_of
 from .base import Reading, Source
 
@@ -30,7 +30,9 @@ def as_damage(url: str) -> Iterator[None]:
             raise
         if isinstance(error, OSError) and error.errno:
             raise SourceError(f"{url}: cannot be read: {error.strerror}") from None
-        raise DataError(f"the file is cut off: {error}" if isinstance(error, EOFError) else str(error)) from None
+        if isinstance(error, EOFError):
+            raise CutOff(f"the file is cut off: {error}") from None
+        raise DataError(str(error)) from None
 
 
 def read_item(source: Source, reading: Reading, usual_size: int = 0) -> Generator[Rows, None, None]:
@@ -49,7 +51,7 @@ def read_item(source: Source, reading: Reading, usual_size: int = 0) -> Generato
     except (Ambiguous, TypeConflict, SpecError) as error:
         raise error if url in str(error) else error.within(url) from None
     except DataError as error:
-        unread = _unread(reading, usual_size, cut="cut off" in str(error) and next_row > first)
+        unread = _unread(reading, usual_size, cut=isinstance(error, CutOff) and next_row > first)
         yield Rows.empty(bad=[BadRow(base + next_row, str(error), kind="file", unread=unread)])
 
 

@@ -44,7 +44,8 @@ class Shape:
 
     @classmethod
     def of(cls, spec: Spec, plan: Plan, threads: int = 1) -> Shape:
-        header, columns = plan.header, spec.load_opts.get("columns")
+        header = plan.header
+        columns = spec.load_opts.get("columns") or header.options.get("columns")
         source, features = source_of(header.builder), declared(spec.load_opts.get("features")) or header.features
         if features and columns:
             if lacking := [name for name in columns if name not in features]:

@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from .. import rules
 from ..describe import name_of
 from ..errors import SpecError
 from ..traits import Selects
 
-_TESTS: dict[str, Callable[[Any, Any], Any]] = {
-    "=": operator.eq,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "in": lambda value, listed: value in listed,
-    "not in": lambda value, listed: value not in listed,
-}
+if TYPE_CHECKING:  # a config that only names a Filter imports none of these
+    import numpy as np
+    import pyarrow as pa
+
+    from ..columns.features import Features
+    from .comparing import Test
+
+_TESTS = ("=", "==", "!=", "<", "<=", ">", ">=", "in", "not in")
 Condition = tuple[str, str, Any]
 
 
@@ -62,18 +60,47 @@ class Filter(Selects):
         return None if callable(self.keep) else list({name: 0 for group in self.keep for name, _, _ in group})
 
     @cached_property
-    def _groups(self) -> list[list[Condition]]:
-        """With sets to look in, since a list of names may be long."""
-        return [[(n, t, frozenset(v) if t.endswith("in") else v) for n, t, v in group] for group in self.keep]
+    def _groups(self) -> list[list[tuple[str, Test]]]:
+        from .comparing import Test
 
-    def keeps(self, row: Mapping[str, Any], *, absent_is_null: bool = False) -> bool:
+        return [[(name, Test(test, value)) for name, test, value in group] for group in self.keep]
+
+    def keeps(self, row: Mapping[str, Any], features: Features | None = None) -> bool:
+        """:param features: of the source's rows. With them, an absent column is null, since other rows may have it"""
         if callable(self.keep):
             return _verdict(self.keep(row), self)
-        absent = [] if absent_is_null else [name for name in self.columns or () if name not in row]
-        if absent:
-            raise SpecError(f"{self} names the columns {absent}, but there are only {list(row)}")
+        from .comparing import value_at
+
+        values = {}
+        for name in self.columns or ():
+            try:
+                values[name] = value_at(row, name)
+            except KeyError:
+                if features is None:
+                    raise SpecError(f"{self} names the column {name!r}, but there are only {list(row)}") from None
+        dtypes = {} if features is None or rules.before(3) else self._dtypes(features)
+        with self._applying():
+            met = [[test.holds(values.get(name), dtypes.get(name)) for name, test in group] for group in self._groups]
+        return any(map(all, met))
+
+    def _dtypes(self, features: Features) -> dict[str, Any]:
+        from ..columns import roles
+
+        present = (name for name in self.columns or () if roles.path_of(name, features))
+        return {name: roles.feature_at(name, features).get("dtype") for name in present}
+
+    def meets(self, column: Callable[[str], pa.Array]) -> np.ndarray:
+        """Which of many rows meet the conditions. `column` gives their values by a condition's name."""
+        import numpy as np
+
+        with self._applying():
+            met = [[test.on_column(column(name)) for name, test in group] for group in self._groups]
+        return np.any([np.all(group, axis=0) for group in met], axis=0)
+
+    @contextmanager
+    def _applying(self) -> Iterator[None]:
         try:
-            return any(all(_holds(row.get(name), test, value) for name, test, value in g) for g in self._groups)
+            yield
         except TypeError as error:
             raise SpecError(f"{self} cannot be applied: {error}") from None
 
@@ -81,7 +108,8 @@ class Filter(Selects):
         """The kept rows of a `datasets.Dataset` or `DatasetDict`."""
         import datasets
 
-        from ..columns.conditions import matching
+        from ..columns import buffers, roles
+        from ..hf import convert, transforms
 
         if isinstance(dataset, datasets.DatasetDict):
             return datasets.DatasetDict({name: self(split) for name, split in dataset.items()})
@@ -89,10 +117,14 @@ class Filter(Selects):
             raise SpecError(f"{self} is a step of map_func or of choose. To ask it about one row, call its `keeps`")
         if self.columns is None:
             return dataset.filter(self.keeps, keep_in_memory=True, new_fingerprint=_new())
-        if absent := [name for name in self.columns if name not in dataset.column_names]:
+        features = convert.features_of_dataset(dataset)
+        if absent := [name for name in self.columns if not roles.path_of(name, features)]:
             raise SpecError(f"{self} names the columns {absent}, but there are only {dataset.column_names}")
-        table = dataset.select_columns(self.columns).with_format("arrow")[:]
-        return dataset.select(matching(table, self.keep), keep_in_memory=True, new_fingerprint=_new())
+        read = list({roles.path_of(name, features)[0] for name in self.columns})
+        table = dataset.select_columns(read).with_format("arrow")[:]
+        met = self.meets(lambda name: buffers.one_chunk(roles.values(table, name, features)))
+        with transforms.unjudged():
+            return dataset.select(met.nonzero()[0], keep_in_memory=True, new_fingerprint=_new())
 
 
 def _new() -> str:
@@ -107,15 +139,6 @@ def _verdict(answer: Any, step: Filter) -> bool:
     if answer is None or isinstance(answer, Mapping):
         raise SpecError(f"{step} must return True or False, not {type(answer).__name__}. Wrap a match in bool()")
     return bool(answer)
-
-
-def _holds(found: Any, test: str, value: Any) -> bool:
-    if found is None:
-        return test.endswith("in") and _TESTS[test](found, value)
-    example = next(iter(value), None) if test.endswith("in") else value
-    if example is not None and isinstance(found, str) != isinstance(example, str):  # they would just never be equal
-        raise TypeError(f"it compares {found!r:.60} with {example!r:.60}")
-    return bool(_TESTS[test](found, value))
 
 
 def _alternatives(given: Any) -> list[list[Condition]]:

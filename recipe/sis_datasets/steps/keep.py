@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from functools import cache, partial
 
 import numpy as np
+import pyarrow as pa
 
-from ..columns import conditions
+from .. import rules
+from ..columns import buffers, conditions, roles
 from ..columns.features import NULL
 from ..columns.rows import Rows
 from .base import Reply, Request, Step
@@ -16,7 +18,7 @@ from .values import Lazy, to_python
 
 
 class FilterStep(Step):
-    """Conditions are checked in Arrow, a whole chunk at a time."""
+    """Conditions are checked a whole chunk at a time."""
 
     def __init__(self, keep: Filter) -> None:
         self.name, self._filter = str(keep), keep
@@ -26,19 +28,26 @@ class FilterStep(Step):
         return {self.name: self._filter.columns or ()}
 
     def run(self, request: Request, rank: int) -> Reply:
-        return super().run(request, rank)._replace(seen=frozenset((self.name, name) for name in request.rows.features))
+        features = request.rows.features
+        names = [*features, *(name for name in self._filter.columns or () if roles.path_of(name, features))]
+        return super().run(request, rank)._replace(seen=frozenset((self.name, name) for name in names))
 
     def __call__(self, rows: Rows, first_index: int, rank: int) -> Rows:
         names = self._filter.columns
-        if names and all(rows.features.get(name, NULL) != NULL for name in names):
+        if names and rules.before(3) and all(rows.features.get(name, NULL) != NULL for name in names):
             return rows.take(conditions.matching(rows.table, self._filter.keep))
+        if names:
+            return rows.take(np.flatnonzero(self._filter.meets(partial(_column, rows))))
         column = cache(lambda name: to_python(rows.table[name], rows.features[name]))
 
         def value(index: int, name: str) -> object:
             return column(name)[index]
 
-        kept = [
-            self._filter.keeps(Lazy(rows.features, partial(value, index)), absent_is_null=True)
-            for index in range(len(rows))
-        ]
+        kept = [self._filter.keeps(Lazy(rows.features, partial(value, index))) for index in range(len(rows))]
         return rows.take(np.flatnonzero(kept))
+
+
+def _column(rows: Rows, name: str) -> pa.Array:
+    if not roles.path_of(name, rows.features):
+        return pa.nulls(len(rows))
+    return buffers.one_chunk(roles.values(rows.table, name, rows.features))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from ..spec import MapOptions
 from ..traits import StatesTypes
 from . import dropping, results
 from .base import SLICE_SECONDS, Reply, Request, Step
+from .comparing import value_at
 from .failures import RowFailure, conflict_in, failure_of
 from .filter import Filter
 from .loading import Loading
@@ -104,7 +106,9 @@ class MapStep(Step):
             number = (request.first_index + index) * self._buckets + self._bucket
             for fetch in (cached, fresh) if request.skip else (cached,):
                 try:
-                    row, refusing = self._map_row(Lazy(given.features, partial(fetch, index)), number, rank)
+                    row, refusing = self._map_row(
+                        Lazy(given.features, partial(fetch, index)), given.features, number, rank
+                    )
                 except Exception as error:
                     failure = failure_of(self.name, rows, index, error)
                     continue
@@ -129,14 +133,14 @@ class MapStep(Step):
         records = tuple(record for step, gone in dropped.items() for record in _recorded(step, rows, gone))
         return Reply(concat([result, Rows.empty(bad=bad)]) if bad else result, count, failure, records)
 
-    def _map_row(self, row: Lazy, number: int, rank: int) -> tuple[Lazy, Filter | None]:
+    def _map_row(self, row: Lazy, features: Features, number: int, rank: int) -> tuple[Lazy, Filter | None]:
         """The result, and the `Filter` that has dropped it, if one has."""
         options = self.options
         early = len(self._own) == 1 and self._own[0] is self._functions[-1]  # as in `datasets`, it may add them again
         for at, function in enumerate(self._functions):
             if isinstance(function, Filter):
                 self._note_columns(function, row)
-                if not function.keeps(row, absent_is_null=True):
+                if not function.keeps(row, features):
                     return row, function
             elif isinstance(function, Loading):
                 function(row)
@@ -153,6 +157,10 @@ class MapStep(Step):
         step = str(keep)
         if any((step, name) not in self._seen for name in keep.columns or ()):
             self._seen.update((step, name) for name in row)
+            for name in keep.columns or ():
+                with suppress(KeyError):
+                    value_at(row, name)
+                    self._seen.add((step, name))
 
     def _collect(self, request: Request, whole: Given, indices: list[int], done: dict[int, Lazy]) -> Rows:
         """The results as columns. A value that cannot be stored makes a bad row."""

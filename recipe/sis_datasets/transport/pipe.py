@@ -14,6 +14,7 @@ from typing import IO
 
 from ..errors import SourceError
 from ..redact import redact
+from . import shell
 from .retry import Transient
 from .source import Reply
 from .stop import Stop
@@ -32,8 +33,7 @@ class PipeOrigin:
     @contextmanager
     def open(self, start: int, end: int, version: str | None, stop: Stop) -> Iterator[Reply]:
         with tempfile.TemporaryFile() as stderr:
-            # Without pipefail, `curl ... | zcat` would hide that curl failed.
-            command = ["bash", "-o", "pipefail", "-c", self._command]
+            command = shell.bash(self._command)
             with subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr, start_new_session=True
             ) as process:
@@ -57,7 +57,7 @@ class PipeOrigin:
             status = process.wait(self._stall_timeout)
         except subprocess.TimeoutExpired:
             raise Transient(f"the command closed its output but did not end. {_last_words(stderr)}") from None
-        if status:
+        if shell.has_failed(status, _end_of(stderr)):
             cause = f"the command ended with exit status {status}. {_last_words(stderr)}"
             if status in (126, 127) or _PERMANENT.search(cause):
                 raise SourceError(f"{self.name}: {redact(cause)}")
@@ -70,7 +70,11 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def _last_words(stderr: IO[bytes]) -> str:
+def _end_of(stderr: IO[bytes]) -> str:
     size = os.fstat(stderr.fileno()).st_size
-    text = os.pread(stderr.fileno(), 2000, max(size - 2000, 0)).decode(errors="replace").strip()
+    return os.pread(stderr.fileno(), 2000, max(size - 2000, 0)).decode(errors="replace")
+
+
+def _last_words(stderr: IO[bytes]) -> str:
+    text = shell.own_words(_end_of(stderr))
     return f"Its stderr: {text}" if text else "It wrote nothing to stderr"

@@ -10,7 +10,7 @@ import datasets
 import numpy as np
 import pyarrow as pa
 
-from .. import files
+from .. import chance, files
 from ..columns import buffers, roles
 from ..columns.cast import to_batch
 from ..columns.features import INT64, Features, schema_of
@@ -69,7 +69,8 @@ def _write(rows: _InOrder, features: Features, path: Path) -> None:
 
 def _called(function: Any, given: datasets.Dataset, bulky: list[str]) -> Any:
     try:
-        return function(given)
+        with chance.in_users_forks():
+            return function(given)
     except Exception as error:
         named = [name for name in bulky if name in str(error)]
         hint = (

@@ -9,9 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from ..columns import conditions
 from ..errors import SisDatasetsError
 from ..sources.outputs.held import CORPUS
 from ..steps.filter import Filter
@@ -72,16 +70,10 @@ def _positions(step: Any, rows: Candidates, split: str, scratch: Path) -> np.nda
     if isinstance(step, Chooser):
         return step.choose(rows)
     if isinstance(step, Filter) and step.columns is not None:
-        return np.flatnonzero(rows.mapped(step.columns, partial(_meets, step.keep), bool))
+        return np.flatnonzero(rows.mapped(step.columns, lambda batch: step.meets(batch.column), bool))
     from .functions import chosen_by
 
     return chosen_by(step, rows, split, scratch)
-
-
-def _meets(keep: Any, batch: pa.RecordBatch) -> np.ndarray:
-    met = np.zeros(batch.num_rows, bool)
-    met[conditions.matching(pa.Table.from_batches([batch]), keep)] = True
-    return met
 
 
 def total_microseconds(rows: Candidates) -> int | None:

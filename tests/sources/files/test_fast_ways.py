@@ -46,7 +46,25 @@ def file(tmp_path_factory):
 
 
 cell = st.sampled_from(
-    ["1", "-20", "007", "2.50", "nan", "true", "", " ", "é", "a b", '"q"', '"a,b"', '"x\ny"', '"""', 'say "hi"', '"1"x']
+    [
+        "1",
+        "-20",
+        "007",
+        "2.50",
+        "nan",
+        "NA",
+        "true",
+        "",
+        " ",
+        "é",
+        "a b",
+        '"q"',
+        '"a,b"',
+        '"x\ny"',
+        '"""',
+        'say "hi"',
+        '"1"x',
+    ]
 )
 row = st.lists(cell, min_size=2, max_size=2) | st.lists(cell, min_size=2, max_size=2) | st.lists(cell, max_size=3)
 
@@ -55,7 +73,7 @@ row = st.lists(cell, min_size=2, max_size=2) | st.lists(cell, min_size=2, max_si
 @given(st.lists(row, max_size=8), st.sampled_from(["\n", "\r\n", "\r"]), st.sampled_from(",\t"), st.integers(3, 40))
 def test_csv_rows_are_those_of_pythons_parser(file, rows, end, separator, block_bytes):
     file.write_bytes(end.join(map(separator.join, [["a", "b"], *rows])).encode())
-    options = {"delimiter": separator, "skiprows": 0}
+    options = {"delimiter": separator, "skiprows": 0, "quotechar": '"'}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(csv_cells, "BLOCK_BYTES", block_bytes)
         patch.setattr(csv_cells, "_BYTES_PER_COLUMN", 1)

@@ -23,7 +23,7 @@ def test_nan_and_inf_are_numbers_only_beside_numbers(read):
     assert repr(columns) == repr({"snr": [1.0, -math.inf, math.nan], "word": ["nan", "inf", "nan"]})
 
 
-@pytest.mark.parametrize("word", ["NA", "unknown"])
+@pytest.mark.parametrize("word", ["loud", "3 dB"])
 def test_a_word_that_makes_numbers_text_is_pointed_out(read, caplog, capsys, word):
     assert read("csv", {"a.csv": f"id,snr\n007,1\n1,2.5\n2,{word}\n"})["snr"] == ["1", "2.5", word]
     said = caplog.text + capsys.readouterr().err

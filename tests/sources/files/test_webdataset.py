@@ -153,9 +153,10 @@ def test_a_member_past_the_limits_is_refused_without_being_read(read):
 
 
 names = st.text(st.characters(exclude_characters="./\0", exclude_categories=["Cs"]), min_size=1, max_size=120)
+values = st.binary(max_size=700)
 samples = st.dictionaries(
     names,
-    st.dictionaries(st.sampled_from(["bin", "x.y", "dat"]), st.binary(max_size=700), min_size=1),
+    st.fixed_dictionaries({"bin": values}, optional={"x.y": values, "dat": values}),
     min_size=1,
     max_size=5,
 )

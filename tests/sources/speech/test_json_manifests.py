@@ -87,7 +87,7 @@ def test_a_long_json_list_is_read_in_blocks_and_names_its_lines(tmp_path, corpus
     assert len(corpus("lhotse", files, skip=True)) == 7
     line = text.count("\n", 0, text.rindex("{")) + 1
     assert f"s.json, line {line}: it has no audio" in corpus.bad[0]
-    with pytest.raises(DataError, match=f"s.json: the entry in line {line} is not JSON"):
+    with pytest.raises(DataError, match=f"s.json: line {line + 4}: not valid JSON"):
         corpus("lhotse", files | {"s.json": text[:-20]}, skip=True)
 
 

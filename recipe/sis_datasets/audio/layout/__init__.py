@@ -9,7 +9,7 @@ from . import chunked, flac, mp4, mpeg, ogg
 from .data import Data, Part
 
 
-def parts_of(data: Data, container: str | None) -> list[Part]:
+def parts_of(data: Data, container: str | None, *, for_segments: bool = False) -> list[Part]:
     """
     Raises `BadValue` for audio that is cut off or has a gap.
 
@@ -24,6 +24,6 @@ def parts_of(data: Data, container: str | None) -> list[Part]:
     if head.startswith(b"fLaC"):
         return flac.parts(data, start)
     if head.startswith(b"OggS"):
-        return ogg.parts(data, start)
+        return ogg.parts(data, start, for_segments=for_segments)
     found = chunked.parts(data, start) or mpeg.parts(data, start)
     return found or [Part([range(data.size)])]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import struct
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
+from ... import rules
 from ...errors import BadValue
 from .data import Data, Part
 
@@ -17,6 +19,7 @@ _OPUS_FRAMES = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 960
 _OPUS_TRIM = 5760  # the longest packet
 # How libvorbis ends its setup header: two modes, for short and long blocks, and the framing bit.
 _USUAL_MODES = 1 | 1 << 47 | 1 << 80 | 1 << 88
+_FFMPEG_TAGS = re.compile(rb"(OpusTags|\x03vorbis)....(Lavf|ffmpeg)", re.DOTALL)
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
@@ -45,21 +48,38 @@ class _Stream:
     number: int  # of its next page
     position: int = 0
     setup: bytes = b""  # the last page before the audio
+    is_by_ffmpeg: bool = False
+    is_between_packets: bool = False
+    reachable: int | None = None  # the highest position that the packets so far account for
 
     def least_frames(self, page: bytes) -> int:
         """How far this page must move the position, if it is the last and its final packets are trimmed."""
+        least, _, longest = self._frames(page)
+        return least - longest
+
+    def has_gap(self, page: bytes, position: int) -> bool:
+        """Whether the position runs ahead of the samples. The first page may begin anywhere, as a piece does."""
+        _, most, longest = self._frames(page)
+        self.reachable = position + longest if self.reachable is None else self.reachable + most
+        return longest > 0 and position > self.reachable
+
+    def _frames(self, page: bytes) -> tuple[int, int, int]:
+        """The least and the most that the packets which begin on this page hold, and a margin of one or two."""
         lacing = page[_HEAD.size : _HEAD.size + page[26]]
         starts = accumulate(lacing, initial=_HEAD.size + len(lacing))
         befores = bytes([255 * (page[5] & _CONTINUED)]) + lacing
         heads = [page[at : at + 2] for at, size, before in zip(starts, lacing, befores) if size and before < 255]
         if self.identity.startswith(b"OpusHead"):
-            return sum(map(_opus_frames, heads)) - _OPUS_TRIM
+            frames = sum(map(_opus_frames, heads))
+            return frames, frames, _OPUS_TRIM
         if not self.identity.startswith(b"\1vorbis") or len(self.identity) < 29:
-            return 0
+            return 0, 0, 0
         short, long = 1 << (self.identity[28] & 15), 1 << (self.identity[28] >> 4)
         tail = int.from_bytes(self.setup[-13:], "little")
-        has_usual_modes = tail >> max(tail.bit_length() - _USUAL_MODES.bit_length(), 0) == _USUAL_MODES
-        return sum(long if has_usual_modes and head[0] & 2 else short for head in heads) // 2 - 2 * long
+        if tail >> max(tail.bit_length() - _USUAL_MODES.bit_length(), 0) != _USUAL_MODES:
+            return len(heads) * short // 2, len(heads) * long // 2, 2 * long
+        frames = sum(long if head[0] & 2 else short for head in heads) // 2
+        return frames, frames, 2 * long
 
 
 def _opus_frames(head: bytes) -> int:
@@ -68,8 +88,12 @@ def _opus_frames(head: bytes) -> int:
     return count * _OPUS_FRAMES[head[0] >> 3]
 
 
-def parts(data: Data, start: int) -> list[Part]:
-    """A part for each link of a chain."""
+def parts(data: Data, start: int, *, for_segments: bool = False) -> list[Part]:
+    """
+    A part for each link of a chain.
+
+    :param for_segments: look for gaps in time, which a decode to the end would notice by itself
+    """
     found = []
     going: dict[int, _Stream] = {}  # by serial number
     for at, page in _pages(data, start):
@@ -83,6 +107,16 @@ def parts(data: Data, start: int) -> list[Part]:
             continue
         if not stream or number != stream.number or page[22:26] != _checksum(page):
             raise BadValue(f"the audio is damaged: the Ogg page at byte {at} is wrong, or one before it is missing")
+        if (
+            position > 0
+            and (for_segments or stream.is_by_ffmpeg)
+            and not rules.before(3)
+            and stream.has_gap(page, position)
+        ):
+            raise BadValue(
+                f"the audio's timestamps have a gap before the Ogg page at byte {at}, so all after it would come too"
+                " early. Fill it with `ffmpeg -af aresample=async=1`"
+            )
         if flags & _LAST:
             if len(page) > body and position < stream.position + stream.least_frames(page):
                 raise BadValue(f"the audio is longer than its Ogg page at byte {at} states. Encode it anew")
@@ -90,7 +124,13 @@ def parts(data: Data, start: int) -> list[Part]:
             found += [] if going else [Part([range(start, at + len(page))])]
         elif position == stream.position == 0:
             stream.setup = page
+            stream.is_by_ffmpeg |= bool(_FFMPEG_TAGS.match(page, body))
+        stream.is_between_packets, end = position > 0 and page[body - 1] < 255, at + len(page)
         stream.number, stream.position = number + 1, max(position, stream.position)
+    # FFmpeg's segmenter marks no page as the last. A file that was cut seldom ends just where a page does.
+    is_piece = going and all(stream.is_by_ffmpeg and stream.is_between_packets for stream in going.values())
+    if is_piece and end == data.size and not rules.before(3):
+        return [*found, Part([range(start, end)])]
     if going or not found:
         raise BadValue("the audio is cut off or damaged: its Ogg stream has no last page")
     return found

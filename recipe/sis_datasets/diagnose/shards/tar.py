@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 from ...columns.features import AUDIO
-from ...errors import DataError
+from ...errors import BadHeader, BadValue, CutOff, DataError
 from ...sources.base import Reading
 from ...sources.files import compression, members, webdataset
 from ...sources.files.tar import Tar
@@ -17,6 +17,8 @@ from ...transport.source import SourceFile
 from ..findings import BAD_HEADER, BAD_SAMPLE, CHANGED, TRUNCATED, UNCHECKED, Field, Problem, Sample
 from . import fields
 from .base import Entry, ShardSet, undecodable
+
+_CAUSES = {CutOff: TRUNCATED, BadHeader: BAD_HEADER, BadValue: BAD_SAMPLE}
 
 
 class TarShards(ShardSet):
@@ -31,7 +33,7 @@ class TarShards(ShardSet):
                 tar = Tar(stack.enter_context(location.on_disk(file)))
             stack.enter_context(closing(tar))
             with as_damage(file.url):
-                yield tar, webdataset.samples(tar, Reading(file.url, file))
+                yield tar, webdataset.samples(tar, Reading(file.url, file, {"key_ends": "first_dot"}))
 
     def count(self, entry: Entry) -> int:
         with self._samples(entry) as (_, samples):
@@ -60,17 +62,8 @@ class TarShards(ShardSet):
                     rows += 1
             entry.rows = rows
         except DataError as error:
-            text = str(error)
-            cause = (
-                TRUNCATED
-                if "cut off" in text or "0 bytes" in text
-                else BAD_HEADER
-                if "header" in text
-                else BAD_SAMPLE
-                if "member" in text
-                else CHANGED
-            )
-            yield entry.problem(cause, f"{text}. The samples from {rows} on cannot be read", rows, rows)
+            cause = _CAUSES.get(type(error), CHANGED)
+            yield entry.problem(cause, f"{error}. The samples from {rows} on cannot be read", rows, rows)
 
     def read(self, entry: Entry, start: int, stop: int) -> Iterator[Sample]:
         with self._samples(entry) as (tar, samples):

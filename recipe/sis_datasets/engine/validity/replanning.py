@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-from ... import files
+from ... import files, rules
 from ...errors import NotFound, SisDatasetsError
 from ...plan.found import Found, Item
 from ...plan.planfile import Plan
@@ -25,7 +25,8 @@ from .today import Today, impatient
 
 T = TypeVar("T")
 _FEW_INPUTS = 100  # more are left to the last check, or each task would look at all of them
-_STAMPED_OPTIONS = ("surveys", "metadata", "layouts")  # these hold times and sizes, and say no more than the items
+# These hold times and sizes, and say no more than the items. Format 2 also has "rules", which its number tells.
+_STAMPED_OPTIONS = ("surveys", "metadata", "layouts", "rules")
 
 
 class Growth(NamedTuple):
@@ -42,11 +43,11 @@ def changed_inputs(spec: Spec, plan: Plan, buckets: Sequence[int] | None, today:
     suspects = _suspects(plan, buckets, today)
     while suspects and (stands := _on_record(plan, suspects)) is None:
         if not saving:
-            return [] if _stands(spec, plan, suspects) else list(suspects)
+            return [] if _stands(spec, plan, suspects, saving=False) else list(suspects)
         with turn_to_list(plan.root, lambda: _on_record(plan, suspects) is not None) as ours:
             if ours:
                 everything = _suspects(plan, None, today) | suspects
-                _record(plan, everything, _stands(spec, plan, everything))
+                _record(plan, everything, _stands(spec, plan, everything, saving=True))
     return list(suspects) if suspects and not stands else []
 
 
@@ -59,7 +60,7 @@ def _suspects(plan: Plan, buckets: Sequence[int] | None, today: Today) -> dict[s
     header, source = plan.header, source_of(plan.header.builder)
     inputs = _inputs(plan) if buckets is None or len(_inputs(plan)) <= _FEW_INPUTS else []
     then = [FileVersion(*each) for each in inputs]
-    then += map(FileVersion, plan.appendix().get("missing", ()) if buckets is None else ())
+    then += (FileVersion(*each) for each in (plan.appendix().get("named", ()) if buckets is None else ()))
     known = {version.url for version in then}
     is_cut = header.spec.get("balance") == '"even"'
     if header.slices or is_cut or source.has_zips or source.is_surveyed(header.options):  # or else no item counts
@@ -114,17 +115,33 @@ def _again(spec: Spec, plan: Plan, look: Callable[[Planning], T]) -> T:
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with planning_for(spec, lambda count: None, plan.root, keep=False) as planning:
+        with (
+            rules.of_format(plan.header.format),
+            planning_for(spec, lambda count: None, plan.root, keep=False) as planning,
+        ):
             return look(planning)
     finally:
         logging.disable(before)
 
 
-def _stands(spec: Spec, plan: Plan, suspects: Mapping[str, list[Any]]) -> bool:
+def _stands(spec: Spec, plan: Plan, suspects: Mapping[str, list[Any]], *, saving: bool) -> bool:
     try:
-        return _is_same(plan, _again(spec, plan, resolve), growing=True)
+        # A manifest that was signed anew gives the same plan, whose tasks need the new signatures.
+        return plans_alike(spec, plan, keep_secrets=saving and not (plan.root / layout.STATS).exists())
     except SisDatasetsError:  # no harm if the sources are just gone
         return all(size is None for size, _, _ in suspects.values())
+
+
+def plans_alike(spec: Spec, plan: Plan, *, keep_secrets: bool) -> bool:
+    def look(planning: Planning) -> bool:
+        is_same = _is_same(plan, resolve(planning), growing=True)
+        if is_same and keep_secrets and "masked" in plan.header.options:
+            from ...sources.speech import secrets
+
+            secrets.copy(plan.header.options["masked"], planning.tables.parent, plan.root)
+        return is_same
+
+    return _again(spec, plan, look)
 
 
 def has_other_parents(spec: Spec, plan: Plan) -> bool:

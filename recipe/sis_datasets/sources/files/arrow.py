@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from ...columns.rows import Rows
-from ...errors import DataError
+from ...errors import CutOff, DataError
 from ...plan.found import weight_of
 from ...store.reader import ShardReader
 from ...store.shard import END_OF_STREAM
@@ -85,6 +85,6 @@ def _of_stream(reader: Any, stream: Any, wanted: slice, offset: int) -> Iterator
             return
     if stream.tell() == end:
         # Arrow takes a stream that was cut between two batches for a whole one.
-        raise DataError("the Arrow stream has no end mark, so it is cut off or its writer was never closed")
+        raise CutOff("the Arrow stream has no end mark, so it is cut off or its writer was never closed")
     if stream.read(4) == END_OF_STREAM[:4]:
         raise DataError("another Arrow stream follows the first. Keep them in separate files")

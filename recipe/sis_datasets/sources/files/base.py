@@ -17,8 +17,6 @@ from ...columns.widen import MAX_CELLS, widen_all
 from ..base import Reading
 
 SPARSE_ROWS = 512
-# Among a reader's options: the plan is of release 0.1.0, whose types the rest of its rows must have too.
-EARLY_RULES = "early_rules"
 
 # The limits that docs/formats.md states.
 MAX_MEMBER = 2_000_000_000

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,11 +21,9 @@ from .blocks import Block
 from .csv_cells import Cells, each_block
 from .csv_layout import Layout, find_layout
 from .csv_numbers import Column
-from .csv_survey import Survey, feature_of, stray_warning, survey
+from .csv_survey import Survey, feature_of, judge_strays, survey
 from .notes import key_of
 from .runs import Run, runs
-
-log = logging.getLogger("sis_datasets")
 
 
 @dataclass(frozen=True)
@@ -56,9 +53,8 @@ def read(reading: Reading) -> Iterator[Rows]:
     if not (table := surveyed(reading)):
         return
     for index, column in () if table.planned or reading.features else table.columns.items():
-        warning = stray_warning(table.survey.columns[index], column.name, reading.file.url)
-        if warning and column.name.lower() not in reading.options.get("text_columns", ()):
-            log.warning("%s", warning)
+        if column.name.lower() not in reading.options.get("text_columns", ()):
+            judge_strays(table.survey.columns[index], column, reading.file.url)
     yield Rows.empty(table.features)
     work, by_line = partial(_typed, table), table.survey.smooth and not table.survey.wrapped_line
     for run in runs(reading, lambda mark: each_block(reading, table.layout, mark, work, by_line=by_line)):

@@ -7,7 +7,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -37,6 +37,8 @@ class Layout:
     dialect: dict[str, Any]
     names: list[str]
     body_line: int  # the first line after the header
+    # Whether its writer also quotes what needs no quotes. Not shown, since format 2 finds its surveys by the repr.
+    quotes_freely: bool = field(default=False, repr=False)
 
     @property
     def delimiter(self) -> str:
@@ -112,7 +114,9 @@ def find_layout(reading: Reading) -> Layout | None:
     names = options.get("column_names") or options.get("names")
     header = options.get("header", "infer")
     if header is None or (names and header == "infer"):
-        return Layout(dialect, list(names or map(str, range(len(rows[0][1])))), rows[0][0])
+        line, cells = rows[0]
+        all_quoted = sample[line - 1].count('"') >= 2 * len(cells) > 2
+        return Layout(dialect, list(names or map(str, range(len(cells)))), line, all_quoted)
     at = header if header != "infer" else 0 if "skiprows" in options else _header_index(rows, reading.file.url)
     if at >= len(rows):
         raise DataError(f"header={at}, but the file has only {len(rows)} rows")
@@ -123,7 +127,8 @@ def find_layout(reading: Reading) -> Layout | None:
         raise Ambiguous(
             f"line {line}: no {separator!r} separates the header, but {other!r} does. Set delimiter={other!r}"
         )
-    return Layout(dialect, list(names or _named(cells)), line + 1 + sum(cell.count("\n") for cell in cells))
+    body_line = line + 1 + sum(cell.count("\n") for cell in cells)
+    return Layout(dialect, list(names or _named(cells)), body_line, '"' in sample[line - 1])
 
 
 def _separator(sample: list[str], dialect: dict[str, Any], first_line: int, name: str, default: Any = ",") -> Any:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from ... import rules
 from ...columns import buffers
 from ...columns.build import strings
 from ...columns.features import FLOAT64, INT64, NULL, STRING, Feature, value
-from .base import EARLY_RULES
 from .csv_cells import lengths
 
 BOOL = value("bool")
@@ -30,8 +31,10 @@ PATTERNS = {
     "grouped by .": _GROUPED.format(r"\.", ","),
     "grouped by space": _GROUPED.format(" ", "[.,]"),
     "not finite": _NOT_FINITE,  # numbers beside other numbers, and else words
+    "gap": "[^\\x00-\\xff]",  # nothing but `Column.gaps`, which fit every pattern
 }
 PANDAS_NA = ("#N/A", "N/A", "n/a", "NA", "<NA>", "NULL", "null", "NaN", "nan", "-nan", "-NaN", "None")
+_GAPS = ("", *(word for word in PANDAS_NA if "nan" not in word.lower()))  # the first stands for spaces alone
 _BETWEEN = buffers.joined(pa.binary(), [1], b"\xff")[0]  # no part of any UTF-8
 
 
@@ -43,6 +46,8 @@ class Column:
     missing: tuple[str, ...]
     thousands: str
     knows_nan: bool
+    # Missing among numbers, and words among words. Not shown, since format 2 finds its surveys by a column's repr.
+    gaps: tuple[str, ...] = field(default=(), repr=False)
 
     @classmethod
     def of(cls, name: str, options: Mapping[str, Any]) -> Column:
@@ -52,7 +57,9 @@ class Column:
         missing |= set(PANDAS_NA) if options.get("keep_default_na") else set()
         if options.get("na_filter") is False or (options.get("keep_default_na") is False and not given):
             missing = set()
-        return cls(name, tuple(sorted(missing)), options.get("thousands", ""), EARLY_RULES not in options)
+        is_literal = options.get("na_filter") is False or options.get("keep_default_na") is False or rules.before(3)
+        gaps = () if is_literal else _GAPS
+        return cls(name, tuple(sorted(missing)), options.get("thousands", ""), not rules.before(2), gaps)
 
     def filled(self, cells: pa.Array) -> tuple[pa.Array, np.ndarray | None]:
         """The cells that hold a value, and which those are if not all."""
@@ -92,7 +99,17 @@ class Column:
         return {name for name in patterns if _may_match(name, data) and all_match(self._pattern(name))}
 
     def _pattern(self, name: str) -> str:
-        return f"{PATTERNS[name]}|{_NOT_FINITE}" if self.knows_nan and name in ("point", "comma") else PATTERNS[name]
+        not_finite = [_NOT_FINITE] if self.knows_nan and name in ("point", "comma") else []
+        return "|".join([PATTERNS[name], *not_finite, *map(re.escape, self.gaps)])
+
+    def without_gaps(self, cells: pa.Array) -> tuple[pa.Array, np.ndarray | None]:
+        """As `filled`, for a column of numbers."""
+        import pyarrow.compute as pc
+
+        data = _bytes_of(cells)
+        if not self.gaps or not any(mark in data for mark in b"Nn "):
+            return self.filled(cells)
+        return replace(self, missing=(*self.missing, *self.gaps)).filled(pc.ascii_trim(cells, " "))
 
     def strays(self, cells: pa.Array) -> np.ndarray:
         """The indices of those filled cells that are no numbers."""
@@ -106,7 +123,7 @@ class Column:
 
         if feature == NULL:
             return pa.nulls(len(cells))
-        cells, valid = self.filled(cells)
+        cells, valid = self.filled(cells) if feature == STRING else self.without_gaps(cells)
         if feature != STRING:
             cells = self.ungrouped(cells)
             data = _bytes_of(cells)
@@ -124,7 +141,7 @@ def _bytes_of(cells: pa.Array) -> bytes:
 def _may_match(name: str, data: bytes) -> bool:
     """Spares the match where the first cell speaks against it, or a mark does."""
     head = data[:64].lstrip(b" ")[:1]
-    if name in ("bool", "not finite"):
+    if name in ("bool", "not finite", "gap"):
         return not head.isdigit()
     return not (name in ("int", "comma") and b"." in data) and not (name in ("int", "point") and b"," in data)
 

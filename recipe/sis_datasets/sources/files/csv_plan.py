@@ -14,7 +14,8 @@ from ...transport.source import SourceFile, is_remote
 from ..base import Planning, Reading
 from ..items import as_damage
 from . import csv
-from .csv_survey import Seen, stray_warning
+from .csv_numbers import Column
+from .csv_survey import Seen, judge_strays
 from .planned import forget_notes, reading_for
 
 log = logging.getLogger("sis_datasets")
@@ -24,7 +25,7 @@ log = logging.getLogger("sis_datasets")
 class _Across:
     """One column in all files."""
 
-    name: str
+    column: Column
     kinds: set[str] = field(default_factory=set)
     seen: Seen = Seen()
     stray_file: str = ""
@@ -52,11 +53,10 @@ def agree(
         return {"surveys": planning.keep(draft)}
     texts = [key for key, column in columns.items() if len(column.kinds) > 1 or STRING["dtype"] in column.kinds]
     for key in sorted(set(texts) - set(options.get("text_columns", ()))):
-        if warning := stray_warning(columns[key].seen, columns[key].name, columns[key].stray_file):
-            log.warning("%s", warning)
+        judge_strays(columns[key].seen, columns[key].column, columns[key].stray_file)
     return {
         "text_columns": list(dict.fromkeys([*options.get("text_columns", ()), *texts])),
-        "number_columns": [key for key, column in columns.items() if column.kinds == {"int64"}],
+        "number_columns": [key for key, column in columns.items() if column.kinds in ({"int64"}, {"bool"})],
         "surveys": planning.keep(draft),
     }
 
@@ -73,9 +73,10 @@ def _surveyed(reading: Reading) -> csv.Table | None:
 
 def _add(columns: dict[str, _Across], table: csv.Table, url: str) -> None:
     for index, column in table.columns.items():
-        across = columns.setdefault(column.name.lower(), _Across(column.name))
+        across = columns.setdefault(column.name.lower(), _Across(column))
         seen, feature = table.survey.columns[index], table.features[column.name]
         if feature != NULL and not (column.knows_nan and "not finite" in (seen.fits or ())):
             across.kinds.add(feature["dtype"].replace("float", "int"))
         across.stray_file = across.stray_file or (url if seen.stray else "")
-        across.seen = across.seen._replace(is_text=False).then(seen)
+        summed = across.seen._replace(is_text=False).then(seen)
+        across.seen = summed._replace(is_text=across.seen.is_text or seen.is_text)

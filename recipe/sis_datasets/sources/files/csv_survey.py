@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import logging
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
+from ... import rules
 from ...columns import buffers
 from ...columns.features import FLOAT64, INT64, NULL, STRING, Feature, arrow_type, kind
 from ...errors import Ambiguous, DataError
@@ -18,9 +24,13 @@ from .csv_layout import QUOTING_HINT, Layout, QuoteError
 from .csv_numbers import BOOL, PANDAS_NA, PATTERNS, Column
 from .notes import Notes
 
+log = logging.getLogger("sis_datasets")
 _NOTE_SECONDS = 0.25
 _GLIMPSE = 8  # cells, which spare a long column of text the tests for numbers
 _GLANCE = 2000  # cells, by which a column of text is told from one of numbers with a stray word
+# What people and spreadsheets write where a number is missing.
+_MAY_BE_GAP = re.compile(r"(?i)\W{0,3}(n\W?a|null|none|nil|nan|missing|unknown)?\W{0,3}|#[a-z/0]+[!?]")
+_COMMON_VOICE = {"client_id", "path", "sentence"}
 
 
 class Seen(NamedTuple):
@@ -49,6 +59,7 @@ class Survey:
     at: list[int] = field(default_factory=list)  # the mark up to which the file is surveyed
     done: bool = False
     smooth: bool = True  # Arrow has parsed every block
+    quoted_line: int | None = None  # the first with a cell whose quotes no writer would have needed
 
     def to_json(self) -> list[Any]:
         return list(vars(self).values())
@@ -70,6 +81,13 @@ def survey(reading: Reading, layout: Layout, columns: list[Column]) -> Survey:
         if not (guessing and layout.delimiter == "\t" and is_regular_without_quotes()):
             raise
         return replace(_scan(reading, layout.literal(), columns), literal=True)
+    if guessing and found.quoted_line and not layout.quotes_freely and is_regular_without_quotes():
+        if layout.delimiter == "\t" and set(layout.names) >= _COMMON_VOICE:
+            return replace(_scan(reading, layout.literal(), columns), literal=True)
+        raise Ambiguous(
+            f"line {found.quoted_line}: a cell is wholly in quotes, which may be a part of its text. {QUOTING_HINT},"
+            " or quoting=0 if they do quote"
+        )
     may_be_plain = guessing and (len(layout.names) > 1 or layout.delimiter == "\t")
     if may_be_plain and found.wrapped_line and is_regular_without_quotes():
         raise Ambiguous(
@@ -105,6 +123,7 @@ def _scan(reading: Reading, layout: Layout, columns: list[Column], *, while_regu
             found.regular &= cells.regular
             found.smooth &= not cells.by_python
             found.wrapped_line = found.wrapped_line or cells.wrapped_line
+            found.quoted_line = found.quoted_line or _needlessly_quoted(cells, layout)
             settled = while_regular and not found.regular
             if layout.suits_arrow and (settled or time.monotonic() - noted > _NOTE_SECONDS):
                 found.at, noted = list(cells.block.end), time.monotonic()
@@ -118,6 +137,16 @@ def _scan(reading: Reading, layout: Layout, columns: list[Column], *, while_regu
     found.at, found.done = [], True
     notes.replace(found.to_json())
     return found
+
+
+def _needlessly_quoted(cells: Cells, layout: Layout) -> int | None:
+    """Only where tabs or bars separate, since such tables are often written with no quoting at all."""
+    is_stated = not layout.suits_arrow or layout.dialect.keys() & {"quotechar", "quoting"}
+    if layout.delimiter not in "\t|" or is_stated or rules.before(3):
+        return None
+    data, edges = cells.block.data(), re.escape(layout.delimiter).encode() + rb"\r\n"
+    found = re.search(rb'"(?<![^%b]")[^"%b]+"(?![^%b])' % (edges, edges, edges), data)
+    return cells.block.start.line + len(data[: found.end()].splitlines()) - 1 if found else None
 
 
 def _seen(cells: Cells, index: int, column: Column, before: Seen) -> Seen:
@@ -134,14 +163,17 @@ def _seen(cells: Cells, index: int, column: Column, before: Seen) -> Seen:
         return Seen(sorted(fits), numbers=0 if "bool" in fits else len(filled))
     glance = filled.slice(0, _GLANCE)
     strays = column.strays(glance)
-    if 2 * len(strays) <= len(glance):
+    if 2 * len(strays) <= len(glance) or not _has_words(glance, strays):
         glance, strays = filled, column.strays(filled)
     if not len(strays):
         return Seen(sorted(fits), numbers=len(glance))
-    words = glance.take(buffers.numbers(strays[:_GLANCE]))
     line = int((cells.places if valid is None else cells.places[valid])[strays[0]])
-    is_text = not set(words.unique().slice(0, 2 * len(PANDAS_NA)).to_pylist()) <= set(PANDAS_NA)
-    return Seen([], len(glance) - len(strays), len(strays), [line, words[0].as_py()[:40]], is_text)
+    numbers = len(column.without_gaps(glance)[0]) - len(strays)
+    return Seen([], numbers, len(strays), [line, glance[int(strays[0])].as_py()[:40]], _has_words(glance, strays))
+
+
+def _has_words(cells: pa.Array, strays: np.ndarray) -> bool:
+    return not all(_MAY_BE_GAP.fullmatch(cell.as_py()) for cell in cells.take(buffers.numbers(strays)).unique())
 
 
 def feature_of(seen: Seen, name: str, layout: Layout, reading: Reading) -> Feature:
@@ -153,10 +185,12 @@ def feature_of(seen: Seen, name: str, layout: Layout, reading: Reading) -> Featu
         return STRING
     if declared and (kind(declared) not in ("Value", "ClassLabel") or buffers.is_bytes(arrow_type(declared))):
         return STRING
-    if declared and kind(declared) == "ClassLabel" and any(label.isdigit() for label in declared["names"]):
+    if declared and kind(declared) == "ClassLabel" and any(n.isdigit() or n in PANDAS_NA for n in declared["names"]):
         return STRING
     if "not finite" in fits and not declared and name.lower() not in reading.options.get("number_columns", ()):
         return STRING
+    if "gap" in fits:
+        return NULL
     if "bool" in fits or "int" in fits:
         return BOOL if "bool" in fits else INT64
     # A semicolon suggests a spreadsheet from where the comma marks decimals.
@@ -173,14 +207,13 @@ def feature_of(seen: Seen, name: str, layout: Layout, reading: Reading) -> Featu
     return FLOAT64 if decimals else STRING
 
 
-def stray_warning(seen: Seen, name: str, url: str) -> str | None:
+def judge_strays(seen: Seen, column: Column, url: str) -> None:
     """For a column that a few words have made text. One such as 007 is plainly meant as text."""
-    if not seen.stray or seen.stray[1].isdigit():
-        return None
+    if not seen.stray or seen.stray[1].isdigit() or seen.numbers < (seen.words if seen.is_text else 1):
+        return
     line, word = seen.stray
-    if seen.numbers < (1 if word in PANDAS_NA else seen.words):
-        return None
-    return (
-        f"{url}, line {line}: column {name!r} holds {word!r} among numbers, so all of it is text. Set"
-        f" na_values=[{word!r}] if that marks a missing value, or declare `features`"
-    )
+    found = f"{url}, line {line}: column {column.name!r} holds {word!r} among numbers"
+    advice = f"Set na_values=[{word!r}] if that marks a missing value"
+    if column.gaps and not seen.is_text:
+        raise Ambiguous(f"{found}. {advice}, or keep_default_na=False if the column is text")
+    log.warning("%s, so all of it is text. %s, or declare `features`", found, advice)

@@ -8,17 +8,20 @@ import re
 from collections import Counter
 from contextlib import suppress
 from itertools import chain
+from typing import Any
 
 from ...errors import DataError, NotFound, SpecError
+from ...hf.loading import builder_options, is_known_ending
 from ...plan import selection
-from ...plan.card import Config, read_config
+from ...plan.card import Card, Config
+from ...plan.downloads import check_whole
 from ...plan.found import Found
 from ...plan.listing import Lister, join
 from ...plan.patterns import by_split, infer_splits, is_glob
 from ...spec import Spec
 from ...transport.source import SourceFile, is_remote
 from ..base import Planning
-from . import saved, zips
+from . import options, saved, zips
 from .builders import WHOLE, belongs_to, builder_of, is_builder, is_metadata, likeliest_builder
 from .folder_plan import ALL_FOLDERS, MEDIA_FOLDERS
 from .formats import SOURCES
@@ -29,8 +32,7 @@ _ZIP = (".zip", ".ZIP")
 
 def find(planning: Planning) -> Found:
     spec, lister = planning.spec, planning.lister
-    path, options = spec.path, spec.load_opts
-    data_files, data_dir = options.get("data_files"), options.get("data_dir")
+    path, data_files, data_dir = spec.path, spec.load_opts.get("data_files"), spec.load_opts.get("data_dir")
     if is_builder(path):
         if data_files is None and data_dir is None:
             raise SpecError(f"the builder {path!r} needs data_files or data_dir")
@@ -50,13 +52,16 @@ def find(planning: Planning) -> Found:
         return found
     base = lister.pinned(location)
     if data_files is not None:
-        return _files(planning, join(base, data_dir or ""), Config(by_split(data_files)), None)
+        config = Config() if base.startswith("http") else Card(lister, base).for_other_files(spec.name)
+        return _files(planning, join(base, data_dir or ""), config._replace(data_files=by_split(data_files)), None)
     if not data_dir and not base.startswith("hf://") and (stored := saved.find_saved(lister, base)):
         if spec.name:
             raise SpecError(f"{path} is a saved dataset, which has no config {spec.name!r}")
         return stored
-    card = join(base, "README.md")
-    config = Config() if data_dir and not spec.name else read_config(lister.text(card), spec.name, card)
+    if data_dir and not spec.name and base.startswith("http"):
+        return _files(planning, join(base, data_dir), Config(), None)
+    card = Card(lister, base)
+    config = card.for_other_files(None) if data_dir and not spec.name else card.config(spec.name)
     config = config._replace(data_files=None) if data_dir else config
     return _files(planning, join(base, data_dir or config.data_dir or ""), config, None)
 
@@ -70,9 +75,13 @@ def _files(planning: Planning, base: str, config: Config, builder: str | None) -
             return found
         if builder == "mds":
             patterns = {name: [_index_pattern(p) for p in given] for name, given in patterns.items()}
-        splits = lister.find_all(patterns)
-        chosen = builder or _likeliest(list(chain.from_iterable(splits.values())), planning) or WHOLE
-        sifted = builder is not None and chosen not in MEDIA_FOLDERS
+        splits = lister.find_all(patterns, lenient=config.files_from_card)
+        files = list(chain.from_iterable(splits.values()))
+        if config.files_from_card and not is_remote(base):
+            check_whole(base, [file.url for file in files])
+        named = builder or _likeliest(files, planning)
+        chosen = named or _by_options({**config.options, **spec.source_options})
+        sifted = (builder is not None or not named) and chosen not in MEDIA_FOLDERS
     else:
         splits, chosen, sifted = _whole_folder(planning, base, builder)
     if chosen == "mds":
@@ -83,14 +92,38 @@ def _files(planning: Planning, base: str, config: Config, builder: str | None) -
         return _whole(spec, base, splits)
     if empty := [name for name, files in splits.items() if not files and chosen != "mds"]:
         raise NotFound(f"{spec.path}: the split {empty[0]} has no {chosen} file")
-    known = SOURCES[chosen].options if chosen in SOURCES else ()
-    if unused := sorted(config.options.keys() - {*known, "description", "version"}):
-        log.warning("%s: the card's options %s do not apply here", spec.path, unused)
-    options = {key: value for key, value in config.options.items() if key in known}
+    own = _card_options(config.options, chosen, spec.path)
     if chosen in MEDIA_FOLDERS and len(splits) > 1:
         clips = (file.url for files in splits.values() for file in files if belongs_to(file.url, chosen))
-        options[ALL_FOLDERS] = sorted({url.rpartition("/")[0] for url in clips})
-    return Found(chosen, splits, options, config.features)
+        own[ALL_FOLDERS] = sorted({url.rpartition("/")[0] for url in clips})
+    return Found(chosen, splits, own, config.features)
+
+
+def _card_options(stated: dict[str, Any], builder: str, path: str) -> dict[str, Any]:
+    """`load_dataset` passes over what its builder does not know. What it would follow and we cannot is refused."""
+    stated = {
+        key: value
+        for key, value in stated.items()
+        if key not in options.TUNING and (value is not None or key == "header")
+    }
+    own = (*SOURCES[builder].options, "filters") if builder in SOURCES else ()
+    ours = {key: value for key, value in stated.items() if key in own}
+    followed = {key: stated[key] for key in builder_options(builder, stated.keys() - ours.keys())}
+    if builder not in SOURCES:
+        return followed
+    way_on = f"To read its files without the card, use the builder {builder!r} with data_files"
+    if others := sorted(followed.keys() - {"columns"}):
+        raise SpecError(f"{path}: the card's options {others} cannot be honoured for {builder} files. {way_on}")
+    try:
+        options.check(builder, own, ours)
+    except SpecError as error:
+        raise SpecError(f"{path}: in the card, {error}. {way_on}") from None
+    return ours | followed
+
+
+def _by_options(given: dict[str, Any]) -> str:
+    """The builder for files whose names do not tell it."""
+    return "csv" if given.keys() & ({*options.CSV} - {*options.TEXT}) else WHOLE
 
 
 def _likeliest(files: list[SourceFile], planning: Planning) -> str | None:
@@ -124,6 +157,8 @@ def _whole_folder(planning: Planning, base: str, builder: str | None) -> tuple[d
         return {"train": _indexed(lister, join(base, "index.json"))}, "mds", True  # HTTP cannot list
     pattern = join(base, "**") if is_remote(base) else base
     files = lister.find_all({"": [pattern]})[""]
+    if not is_remote(base):
+        check_whole(base, [file.url for file in files])
     chosen = builder or _likeliest(files, planning) or WHOLE
     sifted = chosen in MEDIA_FOLDERS or (chosen in SOURCES and not any(file.url.endswith(_ZIP) for file in files))
     if chosen == "mds":
@@ -173,12 +208,18 @@ def _of_builder(files: list[SourceFile], builder: str) -> list[SourceFile]:
 
 
 def _whole(spec: Spec, base: str, splits: dict[str, list[SourceFile]]) -> Found:
+    files = list(chain.from_iterable(splits.values()))
+    if files and not any(builder_of(file.url) or is_known_ending(file.url) for file in files):
+        raise SpecError(
+            f"{files[0].url}: its name does not tell its format. Name a builder such as 'csv', 'json' or 'text', with"
+            " the file in data_files. A table is also known by an option of its own, such as delimiter"
+        )
     if spec.buckets > 1 or spec.max_files:
         raise SpecError(
             f"{spec.path}: only `datasets` can read these files, and only all at once. Leave out concurrent and"
             " max_files, or name a builder with data_files"
         )
     commit = re.match(r"hf://datasets/[^@]+@(\w+)", base)
-    options = {"revision": commit[1]} if commit else {}
+    pinned = {"revision": commit[1]} if commit else {}
     extras = {name: {"split": name, "files": [f.url for f in splits[name] if not is_remote(f.url)]} for name in splits}
-    return Found(WHOLE, {name: [SourceFile(base or spec.path, extra=extra)] for name, extra in extras.items()}, options)
+    return Found(WHOLE, {name: [SourceFile(base or spec.path, extra=extra)] for name, extra in extras.items()}, pinned)

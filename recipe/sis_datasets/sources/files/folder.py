@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ... import rules
 from ...columns import buffers
 from ...columns.build import Built, strings
 from ...columns.cast import conform
@@ -18,7 +19,7 @@ from ...errors import DataError, NotFound, SourceError
 from ...transport.source import SourceFile
 from ..base import Reading
 from . import metadata
-from .base import EARLY_RULES, MAX_MEMBER, Held
+from .base import MAX_MEMBER, Held
 
 
 def read(reading: Reading) -> Iterator[Rows]:
@@ -67,7 +68,7 @@ def _taken(table: pa.Table, rows: list[int]) -> pa.Table:
 
 def _check_match(reading: Reading, files: Sequence[SourceFile], names: pa.ChunkedArray) -> None:
     """A plan that kept no table reads the user's again, and a server need not tell that it has changed."""
-    for file, name in zip(files, names.to_pylist() if EARLY_RULES in reading.options else ()):
+    for file, name in zip(files, names.to_pylist() if rules.before(2) else ()):
         extra = file.extra or {}
         if "files" not in extra and not str(name).strip().endswith(file.name):
             table = reading.options["metadata"][extra["metadata"]][0]

@@ -35,12 +35,10 @@ from . import (
     webdataset,
     zips,
 )
-from .base import EARLY_RULES
 from .notes import WORTH_NOTES
 from .planned import by_ranges, forget_notes, reading_for
 
 _HEADER_BYTES = 64 << 10  # hold a table's header or an Arrow schema, which every range needs
-_RULES = "rules"  # in the options of each plan but those of release 0.1.0
 
 
 @dataclass
@@ -56,11 +54,10 @@ class Files(Source):
     reads_early: bool = False
 
     def read(self, reading: Reading) -> Iterator[Rows]:
-        return self.reader(_by_its_rules(reading))
+        return self.reader(reading)
 
     def complete(self, found: Found, planning: Planning) -> None:
         options.check(found.builder, self.options, planning.spec.source_options)
-        found.options[_RULES] = 2
         probe.check_format(found, _options(found, planning), planning)
         self.settle(found, planning)
 
@@ -88,12 +85,6 @@ class Files(Source):
 
 def _options(found: Found, planning: Planning) -> dict[str, Any]:
     return {**found.options, **planning.spec.source_options}
-
-
-def _by_its_rules(reading: Reading) -> Reading:
-    if _RULES not in reading.options and reading.spec:
-        reading.options = {**reading.options, EARLY_RULES: True}
-    return reading
 
 
 class Json(Files):
@@ -156,7 +147,7 @@ class Folder(Files):
         tables = {(item.extra or {}).get("metadata") for item in items}
         if len(tables) > 1 or any(map(_is_zip, items)):
             return None
-        return folder.rows_of(_by_its_rules(reading), items, contents)
+        return folder.rows_of(reading, items, contents)
 
     def settle(self, found: Found, planning: Planning) -> None:
         folder_plan.attach(found, _options(found, planning), planning)
@@ -196,7 +187,9 @@ def _is_zip(item: Item) -> bool:
 
 
 SOURCES: dict[str, Files] = {
-    "webdataset": Files(webdataset.read, "sample", has_members=True, same_columns=False, reads_early=True),
+    "webdataset": Files(
+        webdataset.read, "sample", ("key_ends",), has_members=True, same_columns=False, reads_early=True
+    ),
     "parquet": Parquet(parquet.read),
     "arrow": Files(arrow.read, cutter=pieces.of_arrow),
     "json": Json(jsonl.read, "line", (*options.TEXT, "field"), pieces.of_json, same_columns=False),

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from ...errors import DataError
+from ...errors import CutOff, DataError
 from .base import ENCODING_HINT, MAX_JSON_VALUE
 
 _STEP = 1 << 20
@@ -35,9 +35,29 @@ def parse(text: str) -> Any:
         raise ValueError("it is nested too deeply") from None
 
 
+def is_lines(head: str) -> bool:
+    """Whether a text that begins like this has one value on each line."""
+    first, second, *_ = [line for line in head.lstrip("\ufeff").split("\n") if line.strip()] + ["", ""]
+    if first.lstrip().startswith("["):
+        return False
+    if not second:
+        return True
+    # An indented object opens without closing, and its next line does not open another.
+    return not first.lstrip().startswith("{") or first.rstrip()[-1] not in "{[,:" or second.startswith('{"')
+
+
 def rows_in(stream: TextIO, field: str | None) -> Iterator[tuple[Any, int]]:
     """Each row's value and rough size."""
+    return _rows(_Values(stream), field)
+
+
+def rows_by_line(stream: TextIO) -> Iterator[tuple[int, Any]]:
+    """Each row's value, after the line that it begins in."""
     values = _Values(stream)
+    return ((values.line_before(size), value) for value, size in _rows(values, None))
+
+
+def _rows(values: _Values, field: str | None) -> Iterator[tuple[Any, int]]:
     while head := values.peek():
         if field is not None:
             document, size = values.take()
@@ -71,13 +91,23 @@ class _Values:
 
     def __init__(self, stream: TextIO) -> None:
         self._stream, self._text, self._at, self._lines_before = stream, "", 0, 0
+        self._counted = 0  # the characters of `_text` whose lines are in `_lines_before`
+
+    def line_before(self, size: int) -> int:
+        """The line that was reached so many characters ago. The places asked for must not go back."""
+        return self._line_at(self._at - size)
+
+    def _line_at(self, at: int) -> int:
+        self._lines_before += self._text.count("\n", self._counted, at)
+        self._counted = at
+        return self._lines_before + 1
 
     def _more(self) -> bool:
         rest = self._text[self._at :]
         more = self._stream.read(max(3 * len(rest), _STEP)) if len(rest) < _TRIED_BLINDLY else self._to_its_end(rest)
         if more:
-            self._lines_before += self._text.count("\n", 0, self._at)
-            self._text, self._at = rest + more, 0
+            self._line_at(self._at)
+            self._text, self._at, self._counted = rest + more, 0, 0
         return bool(more)
 
     def _to_its_end(self, begun: str) -> str:
@@ -91,11 +121,9 @@ class _Values:
                 raise self._error(f"one value is longer than the limit of {MAX_JSON_VALUE >> 20} MiB", self._at)
         return b"".join(parts).decode(errors="surrogatepass") or self._stream.read(_STEP)
 
-    def _error(self, cause: str, at: int) -> DataError:
+    def _error(self, cause: str, at: int, kind: type[DataError] = DataError) -> DataError:
         hint = f"; {ENCODING_HINT}" if re.search("[\0\udc80-\udcff]", self._text[at : at + 4]) else ""
-        return DataError(
-            f"line {self._lines_before + self._text.count(chr(10), 0, at) + 1}: not valid JSON: {cause}{hint}"
-        )
+        return kind(f"line {self._line_at(at)}: not valid JSON: {cause}{hint}")
 
     def peek(self) -> str:
         while True:
@@ -104,8 +132,10 @@ class _Values:
                 return self._text[self._at : self._at + 1]
 
     def expect(self, char: str) -> None:
-        if (found := self.peek()) != char:
-            raise self._error(f"expected {char!r}" if found else "the file is cut off inside its array", self._at)
+        if not (found := self.peek()):
+            raise self._error("the file is cut off inside its array", self._at, CutOff)
+        if found != char:
+            raise self._error(f"expected {char!r}", self._at)
         self._at += 1
 
     def take(self) -> tuple[Any, int]:

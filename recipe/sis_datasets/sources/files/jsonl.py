@@ -17,7 +17,7 @@ from ...columns.sift import grouped
 from ...columns.widen import MAX_CELLS, TooWide, widen_all
 from ...errors import BadValue, TypeConflict
 from ..base import Reading
-from . import json_arrow
+from . import json_arrow, json_values
 from .base import ENCODING_HINT, SPARSE_ROWS, bounded_pieces, from_records, widened_alike
 from .blocks import Block
 from .json_values import parse, rows_in
@@ -38,14 +38,7 @@ def is_lines(reading: Reading) -> bool:
     if "field" in reading.options:
         return False
     with open_text(reading) as (stream, _):
-        head = stream.read(1 << 16).lstrip("\ufeff")
-    first, second, *_ = [line for line in head.split("\n") if line.strip()] + ["", ""]
-    if first.lstrip().startswith("["):
-        return False
-    if not second:
-        return True
-    # An indented object opens without closing, and its next line does not open another.
-    return not first.lstrip().startswith("{") or first.rstrip()[-1] not in "{[,:" or second.startswith('{"')
+        return json_values.is_lines(stream.read(1 << 16))
 
 
 def _sized(block: Block) -> SizedLines:

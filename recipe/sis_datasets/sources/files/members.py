@@ -15,7 +15,7 @@ from . import compression
 from .json_values import parse
 
 _LATER = "aac ac3 aif aifc amr ape m4a m4b mka mp2 oga shn sph spx weba webm wma wv"
-LATER_AUDIO = frozenset(_LATER.split())  # plain bytes under `EARLY_RULES`
+LATER_AUDIO = frozenset(_LATER.split())  # plain bytes in format 1
 _MEDIA = {
     "Audio": "aiff au avr caf flac htk svx mat4 mat5 mpc2k ogg paf pvf raw rf64 sd2 sds ircam voc w64 wav nist wavex"
     f" wve xi mp3 opus {_LATER}",

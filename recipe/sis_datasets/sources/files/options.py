@@ -32,17 +32,18 @@ CSV = (
 )
 FOLDER = (*TEXT, "delimiter", "quoting", "na_values", "drop_labels", "drop_metadata")
 # Read sizes of the builders of `datasets`. They never change the rows.
-_TUNING = ("batch_size", "chunksize", "block_size", "use_threads", "writer_batch_size")
+TUNING = ("batch_size", "chunksize", "block_size", "use_threads", "writer_batch_size")
 
 
 def check(builder: str, own: Sequence[str], options: Mapping[str, Any]) -> None:
     known = (*own, "filters")
-    if unknown := sorted(options.keys() - {*known, *_TUNING}):
+    if unknown := sorted(options.keys() - {*known, *TUNING}):
         raise SpecError(
             f"load_dataset_opts: {', '.join(unknown)} cannot be honoured for {builder} files."
             f" Their options are columns, features, {', '.join(known)}"
         )
     check_choice("sample_by", options.get("sample_by", "line"), "line", "paragraph", "document")
+    check_choice("key_ends", options.get("key_ends", "first_dot"), "first_dot", "last_dot")
     check_choice("quoting", options.get("quoting", 0), 0, 1, 3)
     check_choice("decimal", options.get("decimal", "."), ".", ",")
     check_choice("thousands", options.get("thousands", ""), "", ",", ".", " ", "'")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 from zlib import adler32
 
-from ...errors import BadValue, DataError
+from ...errors import BadHeader, BadValue, CutOff, DataError
 from ...transport.source import SourceFile
 from ..base import Reading
 from .base import MAX_MEMBER
@@ -109,14 +109,14 @@ class Tar:
             header = self._read(offset, _BLOCK)
             if len(header) < _BLOCK:
                 if not offset and not header:
-                    raise DataError("the file is empty (0 bytes), which no tar is")
+                    raise CutOff("the file is empty (0 bytes), which no tar is")
                 if (
                     zeros
                     and not extended
                     and (not header.strip(b"\0") or (zeros > 1 and began and b"ustar" not in header))
                 ):
                     return
-                raise DataError(f"the tar is cut off {last}: it has no end-of-archive mark")
+                raise CutOff(f"the tar is cut off {last}: it has no end-of-archive mark")
             offset += _BLOCK
             if header == _ZEROS:
                 zeros += 1
@@ -132,9 +132,9 @@ class Tar:
             except ValueError as error:
                 if zeros > 1 and began and not extended and self._is_trailer(header, offset):
                     return
-                raise DataError(f"the tar header at byte {offset - _BLOCK}, {last}, is damaged: {error}") from None
+                raise BadHeader(f"the tar header at byte {offset - _BLOCK}, {last}, is damaged: {error}") from None
             if kind == b"S" or any(key.startswith(b"GNU.sparse") for key in extended):
-                raise DataError(f"member {name} is stored sparse. Pack the tar again without --sparse")
+                raise BadValue(f"member {name} is stored sparse. Pack the tar again without --sparse")
             extended, zeros, last, began = {}, 0, f"after member {name}", True
             if kind in b"12":
                 target = link if kind == b"1" else posixpath.join(posixpath.dirname(name), link)
@@ -146,21 +146,21 @@ class Tar:
 
     def _file_member(self, name: str, offset: int, size: int, with_data: bool) -> Member:
         if size > MAX_MEMBER:
-            raise DataError(f"member {name} has {size:,} bytes, more than the limit of {MAX_MEMBER:,}")
+            raise BadValue(f"member {name} has {size:,} bytes, more than the limit of {MAX_MEMBER:,}")
         small = self._plain and size < _WINDOW // 4
         data = self._read(offset, size) if with_data and (self._compressed or small) else None
         have = size if self._size is None else self._size - offset
         if self._size is None and data is None and size and not self._compressed:  # a download of unknown length
             have = size * len(self._read(offset + size - 1, 1))
         if (have if data is None else len(data)) < size:
-            raise DataError(f"the tar is cut off inside member {name}")
+            raise CutOff(f"the tar is cut off inside member {name}")
         return Member(name, offset, size, None, data)
 
     def _extension(self, kind: bytes, offset: int, size: int) -> dict[bytes, bytes]:
         if size > _MAX_HEADER:
             raise ValueError(f"an extended header of {size} bytes")
         if len(data := self._read(offset, size)) < size:
-            raise ValueError("the tar is cut off inside it")
+            raise CutOff(f"the tar is cut off inside the header at byte {offset - _BLOCK}")
         if kind in b"LK":
             return {b"path" if kind == b"L" else b"linkpath": data.partition(b"\0")[0]}
         records, at = {}, 0
@@ -197,7 +197,7 @@ class Tar:
     def read(self, member: Member) -> bytes:
         data = self._read(member.offset, member.size) if member.data is None else member.data
         if len(data) < member.size:
-            raise DataError(f"the tar is cut off inside member {member.name}")
+            raise CutOff(f"the tar is cut off inside member {member.name}")
         return data
 
     def read_into(self, member: Member, target: memoryview) -> None:

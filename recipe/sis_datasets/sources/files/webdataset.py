@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
+from ... import rules
 from ...columns import buffers
 from ...columns.build import Built, build, strings
 from ...columns.features import BINARY, STRING, kind
 from ...columns.rows import BadRow, Rows
 from ...columns.sift import grouped, sifted
-from ...errors import BadValue, DataError
+from ...errors import Ambiguous, BadValue
 from ..base import Reading
 from . import members
-from .base import EARLY_RULES, Held
+from .base import Held
 from .tar import Member, Tar
 
 log = logging.getLogger("sis_datasets")
 _COMPANION = re.compile(r"(^|/)(\._|\.DS_Store$|__MACOSX/|Thumbs\.db$|desktop\.ini$)")
 _NOTE = re.compile(r"(?i:readme)(\.(md|txt|rst))?|(LICEN[CS]E|COPYING|NOTICE|CHANGELOG|AUTHORS)(\.(?i:md|txt|rst))?")
+_FIELD_PART = re.compile(r"[^\W\d][\w-]*|\d{1,3}")  # as in KEY.left.jpg and KEY.0.jpg
 
 
 @dataclass
@@ -46,13 +48,15 @@ def read(reading: Reading) -> Iterator[Rows]:
                 yield rows_of(tar, run, reading)
 
 
-def _keyed(found: Iterable[Member], url: str) -> Iterator[tuple[str, str, Member]]:
+def _keyed(found: Iterable[Member], url: str, by_last_dot: bool) -> Iterator[tuple[str, str, Member]]:
     """Key, field and member of all that are data."""
     note: tuple[str, str, Member] | None = None
     previous, strays = None, []
     for member in found:
         base = member.name.rpartition("/")[2]
         stem, _, suffix = base.partition(".")
+        if by_last_dot and stem and "." in suffix:
+            stem, suffix = _at_last_dot(base)
         key = member.name[: len(member.name) - len(base) + len(stem)]
         if _COMPANION.search(member.name) or (_NOTE.fullmatch(base) and not suffix):
             continue
@@ -67,22 +71,68 @@ def _keyed(found: Iterable[Member], url: str) -> Iterator[tuple[str, str, Member
         note, previous = None, key
         yield key, suffix, member
     if strays and previous is None:
-        raise DataError(f"no member is named KEY.FIELD, as WebDataset needs. The first is {strays[0]}")
+        raise BadValue(f"no member is named KEY.FIELD, as WebDataset needs. The first is {strays[0]}")
     if strays:
         log.warning("%s: %d members are not named KEY.FIELD and make no row, such as %s", url, len(strays), strays[0])
 
 
+def _at_last_dot(name: str) -> tuple[str, str]:
+    """A compression's ending stays with the one before it."""
+    stem, *endings = name.rsplit(".", 2 if members.type_of(name.partition(".")[2])[1] else 1)
+    return stem, ".".join(endings)
+
+
 def samples(tar: Tar, reading: Reading) -> Iterator[Sample]:
+    key_ends = reading.options.get("key_ends")
+    found = _samples(tar, reading, key_ends == "last_dot")
+    return found if key_ends or rules.before(3) else _refusing_dotted_names(found, set(reading.features or ()))
+
+
+def _refusing_dotted_names(found: Iterator[Sample], declared: set[str]) -> Iterator[Sample]:
+    """
+    A key ends at its first dot, so `Dr. Doe.wav` would be the field ` Doe.wav` of the sample `Dr`. A true field with
+    a dot is one that other samples have too, or a plain word in a sample that shares its other fields with them.
+    """
+    known = set(declared)
+    first = None
+    for sample in found:
+        if first is None:
+            first = sample
+        elif sample.number == 1:
+            _check_fields(first, declared | sample.fields.keys())
+        if not known.issuperset(sample.fields):
+            if known:
+                _check_fields(sample, known)
+            known.update(sample.fields)
+        yield sample
+    if first and sample is first:
+        _check_fields(first, declared)
+
+
+def _check_fields(sample: Sample, others: Set[str]) -> None:
+    is_apart = bool(others) and others.isdisjoint(sample.fields)
+    for name, member in sample.fields.items():
+        inner = _at_last_dot(f"key.{name}")[0].split(".")[1:]
+        if inner and name not in others and (is_apart or not all(map(_FIELD_PART.fullmatch, inner))):
+            raise Ambiguous(
+                f"member {member.name} would be the field {name!r} of the sample {sample.key!r}, as a key ends at its"
+                " first dot. Set key_ends='last_dot' if dots belong to the names, or else key_ends='first_dot'"
+            )
+
+
+def _samples(tar: Tar, reading: Reading, by_last_dot: bool) -> Iterator[Sample]:
     seen: set[str] = set()
     sample = None
-    for key, suffix, member in _keyed(tar.members(), reading.file.url):
+    for key, suffix, member in _keyed(tar.members(), reading.file.url, by_last_dot):
         if sample is None or key != sample.key:
             if sample:
                 yield sample
             if key in seen:
-                raise DataError(
+                raise BadValue(
                     f"member {member.name} is apart from the earlier members of sample {key}, or repeats it."
                     " Pack the tar in name order (tar --sort=name)"
+                    + ", or set key_ends='last_dot' if dots belong to the names"
+                    * ("." in suffix)
                 )
             sample = Sample(len(seen), key)
             seen.add(key)
@@ -125,7 +175,7 @@ def _column(tar: Tar, part: list[Sample], name: str, reading: Reading) -> Built:
     valid = None if all(found) else np.array([member is not None for member in found])
     wanted = (reading.features or {}).get(name)
     extension = members.type_of(name)[0]
-    known = EARLY_RULES not in reading.options or extension not in members.LATER_AUDIO
+    known = not rules.before(2) or extension not in members.LATER_AUDIO
     media = members.MEDIA_KINDS.get(extension) if known else None
     if wanted and kind(wanted) != "struct":
         media = None if kind(wanted) == "Value" else kind(wanted) if media or members.is_raw(name) else None

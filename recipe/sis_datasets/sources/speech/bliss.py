@@ -1,4 +1,4 @@
-"""RASR's Bliss corpus files, with the names and texts that i6_core's `Corpus` reads from them."""
+"""RASR's Bliss corpus files, with the names that i6_core's `Corpus` reads from them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _PARENTS = {
     "recording": ("corpus", "subcorpus"),
     "segment": ("recording",),
 }
-_SPACES = re.compile("  +")
+_SPACES = re.compile(r"[ \t\r\n]+")  # which RASR takes as one
 
 
 @dataclass
@@ -179,7 +179,7 @@ class _File:
     def _end(self, tag: str) -> None:
         if self._orth_depth == len(self._tags):
             self._orth_depth = 0
-            self._sections[-1].orths[tag] = _SPACES.sub(" ", "".join(self._text).strip()).replace("\n", "")
+            self._sections[-1].orths[tag] = _SPACES.sub(" ", "".join(self._text).strip())
         self._tags.pop()
         if self._orth_depth:
             return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby, islice
 from typing import Any
 
@@ -20,12 +20,18 @@ from .manifests import Manifests
 _TYPED_AT_ONCE = 4096
 _MAX_SECONDS = 1e7
 
+# For an entry whose id its recording has already, with those that had it: the entry under a new id, the same entry if
+# that is an error, or None if it says nothing new.
+Repeat = Callable[[Entry, list[Entry]], "Entry | None"]
+
 
 class Collector:
     def __init__(self, manifests: Manifests) -> None:
         self.manifests = manifests
         self._wanted = manifests.planning.spec.load_opts.get("columns")
         self._heaps: list[Heap] = []
+        self.on_repeat: Repeat = lambda entry, earlier: entry
+        self.advice = ""  # for the case that recordings are missing
         self.clear()
 
     def heap(self) -> Heap:
@@ -94,14 +100,27 @@ class Collector:
     def _in_order(self, order: np.ndarray) -> Iterator[Entry]:
         firsts = self._entries.firsts()[order]
         repeated = (firsts != order).tobytes()
+        recording, namesakes = None, dict[int, list[Entry]]()
         for at, record in enumerate(self._entries.take(order)):
-            entry = Entry._make(islice(record, 1, None))
-            if repeated[at]:
-                first = Entry._make(self._entries[firsts[at]][1:])
-                if first.id == entry.id:
-                    problem = f"its id is repeated from {self.manifests.place(first.manifest, first.line)}"
-                    entry = entry._replace(problem=problem)
-            yield entry
+            entry: Entry | None = Entry._make(islice(record, 1, None))
+            if entry and repeated[at]:
+                if recording != (recording := entry.recording):
+                    namesakes.clear()
+                if firsts[at] not in namesakes:
+                    namesakes[firsts[at]] = [Entry._make(self._entries[firsts[at]][1:])]
+                entry = self._repeated(entry, namesakes[firsts[at]])
+            if entry:
+                yield entry
+
+    def _repeated(self, entry: Entry, earlier: list[Entry]) -> Entry | None:
+        first = earlier[0]
+        if first.id != entry.id:  # only their digests are equal
+            return entry
+        settled = self.on_repeat(entry, earlier) if first.recording == entry.recording else entry
+        if settled is entry:
+            return entry._replace(problem=f"its id is repeated from {self.manifests.place(first.manifest, first.line)}")
+        earlier += [settled] if settled else []
+        return settled
 
 
 def _locations(entry: Entry) -> Any:

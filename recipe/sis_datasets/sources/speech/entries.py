@@ -27,6 +27,7 @@ class Entry(NamedTuple):
     more: dict[str, Any] | None = None  # further columns
     slack: float = 0.0  # seconds by which `end` may fall short of the file's end through rounding
     problem: str | None = None  # makes it a bad row
+    has_own_id: bool = True  # or else the format has made one up
 
 
 class Cut(NamedTuple):
@@ -40,6 +41,7 @@ class Cut(NamedTuple):
     slack: float
     problem: str | None
     siblings: int  # the weight of the other segments of its recording
+    secret: int = 0  # if `tracks` has only public names, the number of what they stand for
 
 
 class Rules(NamedTuple):

@@ -68,6 +68,7 @@ class Manifest(Source):
     def _plan(self, splits: dict[str, list[SourceFile]], planning: Planning) -> Found:
         from .collect import Collector
         from .manifests import Manifests
+        from .secrets import SecretsWriter
         from .table import TableWriter, features_for
 
         manifests, draft = Manifests(planning), planning.draft()
@@ -80,17 +81,24 @@ class Manifest(Source):
                     raise DataError(f"{files[0].url}: the manifest lists no segment")
             features = features_for(collectors.values())
             _check_columns(planning.spec, list(features)[:-2])
+            secrets = stack.enter_context(closing(SecretsWriter(planning.tables.parent)))
             with open(draft, "wb") as sink:
-                writer = TableWriter(sink, features, manifests)
+                writer = TableWriter(sink, features, manifests, secrets)
                 items = {name: writer.write(collector) for name, collector in collectors.items()}
             writer.check(skip_bad_rows=planning.spec.skip_bad_rows)
             table = planning.keep(draft)
+            secrets.publish(table)
         for item in (item for listed in items.values() for item in listed):
             (item.extra or {})["table"] = table
         root = join(os.getcwd(), planning.spec.source_options.get("audio_root", "."))
-        options = {"manifests": [file.url for file in manifests.files], "cwd": os.getcwd() if is_remote(root) else root}
+        options: dict[str, Any] = {
+            "manifests": [file.url for file in manifests.files],
+            "cwd": os.getcwd() if is_remote(root) else root,
+        }
         inputs = [*(FileVersion(*file[:3]) for file in manifests.files), *map(FileVersion, manifests.absent)]
-        return Found(self.name, items, options, inputs=inputs, missing=writer.tried, duration_column="duration")
+        options |= {"masked": table} if secrets.count else {}  # the table whose tasks need `secrets`
+        named = [*map(FileVersion, writer.tried), *dict.fromkeys(manifests.text_files)]
+        return Found(self.name, items, options, inputs=inputs, named=named, duration_column="duration")
 
     def pieces(self, item: Item, weight: int, found: Found, planning: Planning) -> list[Item]:
         return parts.pieces(planning.tables, item, weight)

@@ -18,6 +18,7 @@ log = logging.getLogger("sis_datasets")
 _JOINED_AT_ONCE = 4096
 _CUTS = ("MonoCut", "MultiCut", "Cut")  # the last is MonoCut's name before lhotse 0.8
 _ALIGNED = ("symbol", "start", "duration", "score")
+_ROUNDING = 0.001  # seconds. lhotse rounds times to samples as it cuts
 _MALFORMED = (KeyError, TypeError, AttributeError)
 
 Sources = list[tuple[str, list[int]]]  # a recording's locations, each with its channels
@@ -39,12 +40,25 @@ def parse(files: list[SourceFile], into: Collector) -> None:
             f"{files[kinds.index('recordings')].url} holds recordings. Add their supervisions to data_files"
         )
     reader = _Reader(into)
+    if "cuts" in kinds:
+        into.on_repeat = _shared
     for file in (file for file, kind in zip(files, kinds) if kind == "recordings"):
         reader.recordings(file)
     for file, kind in zip(files, kinds):
         if kind != "recordings":
             (reader.cuts if kind == "cuts" else reader.supervisions)(file)
     reader.repeated_recordings()
+
+
+def _shared(entry: Entry, earlier: list[Entry]) -> Entry | None:
+    """Cuts that overlap share a supervision, and so do the cuts that `to_mono` makes of one."""
+    first = earlier[0]
+    is_near = max(abs(entry.start - first.start), abs((entry.end or 0) - (first.end or 0))) < _ROUNDING
+    if not is_near or (entry.text, entry.speaker) != (first.text, first.speaker):
+        return entry
+    if any(list(other.channels or ()) == list(entry.channels or ()) for other in earlier):
+        return None
+    return entry._replace(id="-".join(map(str, [entry.id, *(entry.channels or ())])))
 
 
 def _kind_of(file: SourceFile, into: Collector) -> str:
@@ -147,8 +161,7 @@ def _entry(place: _Place, supervision: dict[str, Any], recording: str, sources: 
     """In a cut, a supervision's start counts from the cut's."""
     start = round(seconds(cut.get("start", 0), "start") + seconds(supervision["start"], "start"), 8)
     end = start + seconds(supervision["duration"], "duration")
-    is_mono_cut = cut and cut["type"] != "MultiCut"
-    channels = _channels(cut["channel"] if is_mono_cut else supervision.get("channel", 0))
+    channels = _heard(supervision, cut)
     fields = {name: supervision.get(name) for name in ("gender", "language")}
     if alignments := supervision.get("alignment"):
         fields["alignment"] = {kind: list(map(_aligned, items)) for kind, items in alignments.items()}
@@ -157,6 +170,17 @@ def _entry(place: _Place, supervision: dict[str, Any], recording: str, sources: 
     if key is None:
         raise KeyError("id")
     return Entry(*place, key, recording, _tracks(sources, channels), start, end, speaker, text, channels, more)
+
+
+def _heard(supervision: dict[str, Any], cut: dict[str, Any]) -> list[int]:
+    """The supervision's channels, as far as its cut has them."""
+    if cut and cut["type"] != "MultiCut":
+        return _channels(cut["channel"])
+    own = _channels(supervision.get("channel", 0))
+    channels = [channel for channel in own if not cut or channel in _channels(cut["channel"])]
+    if own and not channels:
+        raise Wrong(f"it names the channels {own}, and its cut has only {cut['channel']}")
+    return channels
 
 
 def _aligned(item: Any) -> dict[str, Any]:

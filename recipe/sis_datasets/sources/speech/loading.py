@@ -18,7 +18,8 @@ from ...audio.codec import MAX_BYTES, floats
 from ...audio.segments import Cutter, Samples, Segment
 from ...audio.value import AudioValue
 from ...errors import BadValue, DataError, SourceError
-from ...redact import redact
+from ...redact import public_name, redact
+from ...transport import shell
 from ..base import LOAD
 from .entries import COMMAND, Cut, Rules
 
@@ -132,6 +133,11 @@ class Recordings:
     def _part(self, cut: Cut, location: str, channels: Sequence[int] | None) -> Samples:
         cutter = self._cutter(location)
         clip, (first, last) = cutter.clip, self._frames(cut, cutter.clip.samplerate)
+        if clip.late_start:
+            raise BadValue(
+                f"its recording starts at {clip.late_start:.2f} s by its timestamps, and players differ in whether that"
+                " time counts. Decode it with ffmpeg, and add `-copyts -af aresample=first_pts=0` if it does"
+            )
         picked, samples = self._picked(clip, channels), cutter.cut(first, last)
         if last is None or len(samples.array) < max(last - first, 1):
             _check(cut, len(samples.array), clip.frames / clip.samplerate)
@@ -151,15 +157,15 @@ def _check(cut: Cut, frames: int, seconds: float) -> None:
 
 
 def _run(command: str, cwd: str, sink: IO[bytes]) -> None:
-    # Without pipefail, `sph2pipe ... | sox ...` would hide that the first has failed.
-    arguments = ["bash", "-o", "pipefail", "-c", command]
+    arguments = shell.bash(command)
     try:
         done = subprocess.run(arguments, cwd=cwd, stdin=subprocess.DEVNULL, stdout=sink, stderr=subprocess.PIPE)
     except OSError as error:
         raise SourceError(f"commands cannot be run in {cwd}: {error.strerror}") from None
-    if done.returncode:
-        said = done.stderr[-2000:].decode(errors="replace").strip()
-        message = redact(f"the command `{command}` ended with exit status {done.returncode}: {said}")
+    said = done.stderr[-2000:].decode(errors="replace")
+    if shell.has_failed(done.returncode, said):
+        name = public_name(COMMAND + command).removeprefix(COMMAND)
+        message = f"the command `{name}` ended with exit status {done.returncode}: {redact(shell.own_words(said))}"
         # A program that this node lacks, a full disk or a signal says nothing about the recording.
         by_accident = done.returncode in (126, 127, 137, 143) or done.returncode < 0 or "No space left" in said
         raise SourceError(message) if by_accident else BadValue(message)

@@ -7,10 +7,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 
-from ...errors import NotFound, SpecError
-from ...plan import local
+from ...errors import SpecError
 from ...plan.listing import join
-from ...transport.reader import Download
 from ...transport.source import SourceFile, is_remote
 from .entries import COMMAND
 from .manifests import Manifests
@@ -22,7 +20,7 @@ Wanted = tuple[str, int, int]  # a location, and the manifest and line that name
 
 class Locator:
     def __init__(self, manifests: Manifests) -> None:
-        self._manifests, self._lister = manifests, manifests.planning.lister
+        self._manifests = manifests
         options = manifests.planning.spec.source_options
         self._cwd, self._allowed = os.getcwd(), options.get("allow_commands", False)
         self.root = join(self._cwd, os.fspath(options["audio_root"])) if "audio_root" in options else None
@@ -43,19 +41,10 @@ class Locator:
 
     def _find(self, location: str, manifest: int, line: int) -> SourceFile | None:
         if not location.startswith(COMMAND):
-            return next(filter(None, map(self._describe, self.candidates(location, manifest))), None)
+            return next(filter(None, map(self._manifests.described, self.candidates(location, manifest))), None)
         if not self._allowed:
             raise SpecError(
                 f"{self._manifests.place(manifest, line)}: the audio comes from a shell command. If you trust this"
                 " manifest, set allow_commands=True in load_dataset_opts"
             )
         return SourceFile(location)
-
-    def _describe(self, url: str) -> SourceFile | None:
-        if not is_remote(url):
-            return None if "\0" in url else local.describe(url)
-        try:
-            url = self._lister.pinned(url)
-            return SourceFile(url, *Download(self._lister.client, url).describe())
-        except NotFound:
-            return None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import json
-import re
 from codecs import BOM_UTF8
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
@@ -12,16 +11,19 @@ from functools import partial
 from typing import Any, BinaryIO
 
 from ...errors import DataError, NotFound
+from ...plan import local
 from ...plan.listing import join
+from ...redact import public_name, redact
+from ...store.versions import FileVersion
+from ...transport.reader import Download
 from ...transport.source import SourceFile, is_remote
 from ..base import Planning
+from ..files import json_values
 from ..files.compression import open_plain
 from ..items import as_damage
 from .entries import Wrong
 
 MAX_ENTRY_BYTES = 64 << 20
-_TOO_LONG = f"is longer than the limit of {MAX_ENTRY_BYTES >> 20} MiB"
-_SPACE = re.compile(r"[\s,]*")
 
 
 class Manifests:
@@ -31,6 +33,7 @@ class Manifests:
         self.planning = planning
         self.files: list[SourceFile] = []
         self.absent: list[str] = []  # those that would have been read if they had been there
+        self.text_files: list[FileVersion] = []  # that entries name, also those that are not there
         self._numbers: dict[str, int] = {}
 
     def number(self, file: SourceFile) -> int:
@@ -60,63 +63,61 @@ class Manifests:
     def lines(self, file: SourceFile) -> Iterator[tuple[int, bytes]]:
         """Those that are not blank, stripped, with their numbers from 1."""
         with self.open(file) as stream:
-            for number, line in enumerate(iter(partial(stream.readline, MAX_ENTRY_BYTES), b""), 1):
+            text = io.TextIOWrapper(stream, "latin-1")  # for its line ends. One line that is no UTF-8 is one bad row
+            for number, line in enumerate(iter(partial(text.readline, MAX_ENTRY_BYTES), ""), 1):
                 if len(line) == MAX_ENTRY_BYTES:
-                    raise DataError(f"line {number} {_TOO_LONG}")
-                if number == 1 and line.startswith((b"\xff\xfe", b"\xfe\xff")):
+                    raise DataError(f"line {number} is longer than the limit of {MAX_ENTRY_BYTES >> 20} MiB")
+                if number == 1 and line.startswith(("\xff\xfe", "\xfe\xff")):
                     raise DataError("it is UTF-16. Save it as UTF-8")
-                if stripped := line.removeprefix(BOM_UTF8).strip():
+                if stripped := line.encode("latin-1").removeprefix(BOM_UTF8).strip():
                     yield number, stripped
 
     def objects(self, file: SourceFile) -> Generator[tuple[int, dict[str, Any] | Wrong], None, None]:
         """Those of a JSON list or of JSON lines, with the lines that they begin in."""
         with self.open(file) as stream:
-            is_list = stream.read(4096).removeprefix(BOM_UTF8).lstrip().startswith(b"[")
-        if not is_list:
+            is_lines = json_values.is_lines(stream.read(1 << 16).decode(errors="replace"))
+        if is_lines:
             yield from ((number, _parsed(line)) for number, line in self.lines(file))
             return
         with self.open(file) as stream:
-            yield from _listed(io.TextIOWrapper(stream, "utf-8-sig"))
+            values = json_values.rows_by_line(io.TextIOWrapper(stream, "utf-8-sig"))
+            yield from ((number, _checked(value, may_be_broken=True)) for number, value in values)
+
+    def text_file(self, candidates: list[str]) -> str:
+        """The words in the first of these files that is there."""
+        for url in candidates:
+            file = self.described(url)
+            self.text_files.append(FileVersion(public_name(url), *(file[1:3] if file else ())))
+            if not file:
+                continue
+            try:
+                return " ".join(line.decode() for _, line in self.lines(file))
+            except (DataError, UnicodeError) as error:
+                raise Wrong(f"its text file {public_name(url)} cannot be read: {redact(str(error))}") from None
+            finally:
+                self.planning.spool.release(file)
+        raise Wrong(f"it has no text: there is no {' and no '.join(map(public_name, candidates))}")
+
+    def described(self, url: str) -> SourceFile | None:
+        if not is_remote(url):
+            return None if "\0" in url else local.describe(url)
+        with suppress(NotFound):
+            url = self.planning.lister.pinned(url)
+            return SourceFile(url, *Download(self.planning.lister.client, url).describe())
+        return None
 
 
 def _parsed(line: bytes) -> dict[str, Any] | Wrong:
     try:
-        text = line.decode()
-        return _checked(json.loads(text), text)
-    except (ValueError, RecursionError) as error:
+        return _checked(json_values.parse(line.decode()), may_be_broken=b"\\ud" in line or b"\\uD" in line)
+    except ValueError as error:
         return Wrong(f"it is not JSON in UTF-8: {error}")
 
 
-def _checked(value: Any, text: str) -> dict[str, Any] | Wrong:
-    if "\\ud" in text or "\\uD" in text:
+def _checked(value: Any, *, may_be_broken: bool) -> dict[str, Any] | Wrong:
+    if may_be_broken:
         try:
             json.dumps(value, ensure_ascii=False).encode()
         except UnicodeError:
             return Wrong("it holds text that is not valid Unicode")
     return value if isinstance(value, dict) else Wrong(f"it is {value!r:.60}, and not a JSON object")
-
-
-def _listed(stream: io.TextIOBase) -> Iterator[tuple[int, dict[str, Any] | Wrong]]:
-    decode, text = json.JSONDecoder().raw_decode, stream.read(1 << 20)
-    at = text.index("[") + 1
-    line = 1 + text.count("\n", 0, at)
-    while True:
-        start = _SPACE.match(text, at).end()  # type: ignore[union-attr]
-        line, at = line + text.count("\n", at, start), start
-        if text.startswith("]", at):
-            if (text[at + 1 :] + stream.read(4096)).strip():
-                raise DataError(f"more follows the end of the JSON list in line {line}")
-            return
-        try:
-            value, end = decode(text, at)
-        except (ValueError, RecursionError) as error:
-            is_long = len(text) - at > MAX_ENTRY_BYTES
-            more = "" if is_long else stream.read(max(len(text) - at, 1 << 20))
-            if not more:
-                cause = error.msg if isinstance(error, json.JSONDecodeError) else error
-                limit = f", or {_TOO_LONG}" if is_long else ""
-                raise DataError(f"the entry in line {line} is not JSON{limit}: {cause}") from None
-            text, at = text[at:] + more, 0
-            continue
-        yield line, _checked(value, text[at:end])
-        line, at = line + text.count("\n", at, end), end

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from array import array
 from typing import Any
 
 import numpy as np
 
-from ...redact import public_name
+from ...redact import public_name, redact
 from ...transport.source import SourceFile
 from .collect import Collector
 from .entries import Entry, Wrong, further, name_or_none, seconds
 from .heap import digest
+from .locate import Locator
+
+log = logging.getLogger("sis_datasets")
 
 _SLACK = 0.05  # a whole file's duration is often written with one or two decimals
+_AUDIO_FIELDS = ("audio_filename", "audio_filepath", "audio_file")  # in NeMo's order
+_TARRED = (
+    "The field shard_id says that the clips are in NeMo's tars. Read those with the builder 'webdataset', and add the"
+    " manifest's columns with a Lookup. Or unpack them into audio_root. "
+)
 
 
 class _Names:
@@ -51,35 +60,55 @@ class _Names:
 
 
 def parse(files: list[SourceFile], into: Collector) -> None:
-    names = _Names()
-    _parse(files, into, names)
+    names, into.on_repeat = _Names(), _numbered
+    skipped = _parse(files, into, names)
     if names.settle():
         into.clear()
         _parse(files, into, names)
+    if skipped:
+        log.info("%s: %d lines have _skipme, and so give no row", files[0].url, skipped)
 
 
-def _parse(files: list[SourceFile], into: Collector, names: _Names) -> None:
+def _numbered(entry: Entry, earlier: list[Entry]) -> Entry:
+    """A clip may be listed again, as with its translation."""
+    return entry if entry.has_own_id else entry._replace(id=f"{entry.id}+{len(earlier) + 1}")
+
+
+def _parse(files: list[SourceFile], into: Collector, names: _Names) -> int:
+    """Returns how many lines ask to be skipped."""
+    skipped, locator = 0, Locator(into.manifests)
     for file in files:
         number = into.manifests.number(file)
         for line, fields in into.manifests.objects(file):
             try:
                 if isinstance(fields, Wrong):
                     raise fields
+                if fields.pop("_skipme", None):
+                    skipped += 1
+                    continue
+                if "shard_id" in fields:
+                    into.advice = _TARRED
+                if "text" not in fields and isinstance(fields.get("text_filepath"), str):
+                    fields["text"] = into.manifests.text_file(locator.candidates(fields.pop("text_filepath"), number))
                 into.add(_entry(number, line, fields, file, names))
             except Wrong as error:
                 into.add(Entry(number, line, None, problem=str(error)))
+    return skipped
 
 
 def _entry(number: int, line: int, fields: dict[str, Any], file: SourceFile, names: _Names) -> Entry:
-    path = fields.pop("audio_filepath", None)
+    path = next((fields.pop(name) for name in _AUDIO_FIELDS if name in fields), None)
     if not path or not isinstance(path, str):
-        raise Wrong(f"it has no audio: its audio_filepath is {path!r:.60}, and its other fields are {list(fields)}")
+        shown = redact(f"{path!r:.60}")
+        raise Wrong(f"it has no audio: its audio_filepath is {shown}, and its other fields are {list(fields)}")
     offset, duration = fields.pop("offset", None), fields.pop("duration", None)
     start = 0.0 if offset is None else seconds(offset, "offset")
     length = 0.0 if duration is None else seconds(duration, "duration")  # for NeMo, 0 is the rest of the file
+    fields.setdefault("text", fields.get("normalized_text"))
     key, speaker, text = (name_or_none(fields.pop(name, None), name) for name in ("id", "speaker", "text"))
-    recording = names.of(path, file)
+    recording, has_own_id = names.of(path, file), key is not None
     if key is None:
         key = f"{recording}-{start * 1000:08.0f}" if start else recording
     end, slack = start + length if length else None, _SLACK if offset is None else 0.0
-    return Entry(number, line, key, recording, [(path, None)], start, end, speaker, text, None, further(fields), slack)
+    tracks, more = [(path, None)], further(fields)
+    return Entry(number, line, key, recording, tracks, start, end, speaker, text, None, more, slack, None, has_own_id)

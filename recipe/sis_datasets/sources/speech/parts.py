@@ -70,6 +70,6 @@ def content(folder: Path, item: Item) -> object:
         cuts = cuts_of(batch)
         if any(map(_runs_command, cuts)):
             return object()
-        said = [cut if cut.problem else cut._replace(manifest=0, line=0, siblings=0) for cut in cuts]
+        said = [cut if cut.problem else cut._replace(manifest=0, line=0, siblings=0, secret=0) for cut in cuts]
         digest.update(repr((place, batch.schema.metadata, batch.drop_columns([LOAD]).to_pydict(), said)).encode())
     return digest.hexdigest()

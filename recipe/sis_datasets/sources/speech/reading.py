@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import lru_cache
+from functools import lru_cache, partial
 from shutil import which
 
 import numpy as np
@@ -22,7 +22,7 @@ from ...errors import DataError
 from ...redact import public_name
 from ...transport.source import SourceFile, is_remote
 from ..base import LOAD, WEIGHT, Reading
-from . import parts
+from . import parts, secrets
 from .entries import COMMAND, Cut, Rules
 from .loading import Load, Recordings
 
@@ -35,9 +35,8 @@ def read(reading: Reading, rules: Rules) -> Iterator[Rows]:
         reader = _Reader(reading, recordings)
         for base, batch in parts.batches(reading.tables, reading.file):
             if wants_audio(reading.columns) and not reading.path:
-                reading.names(
-                    _local_files(parts.cuts_of(batch[max(reading.start - base, 0) :]), reading.options["cwd"])
-                )
+                cuts = map(reader.spelled, parts.cuts_of(batch[max(reading.start - base, 0) :]))
+                reading.names(_local_files(list(cuts), reading.options["cwd"]))
             edges = buffers.cuts(parts.weights_of(batch), _PIECE_BYTES)
             for start, stop in zip(edges, edges[1:]):
                 if base + stop > reading.start:
@@ -64,7 +63,16 @@ class _Reader:
     def __init__(self, reading: Reading, recordings: Recordings) -> None:
         self._reading, self._recordings = reading, recordings
         self._local = lru_cache(64)(self._fetch)
+        self._secret = lru_cache(8192)(
+            partial(secrets.locations_of, reading.tables.parent, reading.options.get("masked", ""))
+        )
         self._is_sequential = lru_cache(64)(is_sequential)
+
+    def spelled(self, cut: Cut) -> Cut:
+        """With the locations as the manifest has them."""
+        if not cut.secret:
+            return cut
+        return cut._replace(tracks=[(real, track[1]) for real, track in zip(self._secret(cut.secret), cut.tracks)])
 
     def _fetch(self, location: str) -> str:
         if location.startswith(COMMAND) or not is_remote(location):
@@ -101,7 +109,9 @@ class _Reader:
     def _load(self, cut: Cut, key: str) -> Load:
         named = cut.tracks[0][0]
         name = None if named.startswith(COMMAND) else public_name(named).rpartition("/")[2]
-        cut = cut._replace(tracks=[(self._local(location), channels) for location, channels in cut.tracks])
+        cut = cut._replace(
+            tracks=[(self._local(location), channels) for location, channels in self.spelled(cut).tracks]
+        )
         if not any(self._is_ours(location, cut.siblings) for location, _ in cut.tracks):
             return Load(cut, key, name)
         try:

@@ -27,6 +27,7 @@ from .collect import Collector
 from .entries import COMMAND, Cut, Entry
 from .locate import Locator
 from .manifests import Manifests
+from .secrets import SecretsWriter
 
 log = logging.getLogger("sis_datasets")
 
@@ -100,8 +101,9 @@ class _Listed:
 
 
 class TableWriter:
-    def __init__(self, sink: BinaryIO, features: Features, manifests: Manifests) -> None:
-        self._sink, self._features, self._manifests = sink, features, manifests
+    def __init__(self, sink: BinaryIO, features: Features, manifests: Manifests, secrets: SecretsWriter) -> None:
+        self._sink, self._features, self._manifests, self._secrets = sink, features, manifests, secrets
+        self._advice = ""
         self._schema, self._locator = schema_of(features), Locator(manifests)
         self._missing, self._bad, self._found = Faults(), Faults(), 0
         self.tried: list[str] = []  # where the missing recordings were looked for
@@ -112,12 +114,13 @@ class TableWriter:
     def write(self, collector: Collector) -> list[Item]:
         count, recordings = collector.by_recording()
         items: list[_Listed] = []
+        self._advice = self._advice or collector.advice
         per_item = -(-count // MAX_ITEMS)
         for run, files in self._located(_runs(recordings)):
             if run.is_first and not run.recording % per_item:
                 items.append(self._item(run.entries[0], files, alone=per_item == 1))
             if not items[-1].is_file:  # so that the plan still differs if a recording does
-                stamp = xxhash.xxh3_64_hexdigest(repr((items[-1].file.stamp, files)).encode())
+                stamp = xxhash.xxh3_64_hexdigest(repr((items[-1].file.stamp, list(map(_public, files)))).encode())
                 items[-1].file = items[-1].file._replace(stamp=stamp)
             self._add(items[-1], run, files)
         self._flush()
@@ -147,7 +150,9 @@ class TableWriter:
 
     def _add(self, item: _Listed, run: _Run, files: list[SourceFile | None]) -> None:
         entries, absent = run.entries, self._absent(run, files)
-        urls = [file.url for file in files if file]
+        spelled = [file.url for file in files if file]
+        urls = list(map(public_name, spelled))
+        secret = [self._secrets.add(spelled)] if urls != spelled else []
         size = sum(file.size or _UNKNOWN_BYTES for file in files if file)
         weights = [1 if absent or entry.problem else _weight(entry, size) for entry in entries]
         total = sum(weights)
@@ -161,7 +166,7 @@ class TableWriter:
             cut = Cut(
                 entry.manifest, entry.line, tracks, entry.start, entry.end, entry.slack, problem, all_weights - weight
             )
-            self._waiting.append(_Row(entry, weight, msgpack.packb(cut)))
+            self._waiting.append(_Row(entry, weight, msgpack.packb([*cut[:-1], *secret])))
         item.weight += total
         before = self._owners.pop()[1] if self._owners and self._owners[-1][0] is item else 0
         self._owners.append((item, before + len(entries)))
@@ -195,11 +200,17 @@ class TableWriter:
         if self._missing.count:
             message = f"{self._missing.count:,} of the recordings are missing:{self._missing}\n"
             if not skip_bad_rows or not self._found:
-                raise NotFound(message + "Relative paths start at audio_root in load_dataset_opts, if that is set")
+                raise NotFound(
+                    f"{message}{self._advice}Relative paths start at audio_root in load_dataset_opts, if that is set"
+                )
             log.warning("%sTheir segments become bad rows", message)
         if self._bad.count and not (skip_bad_rows and self._found):
             advice = '\nMend them, or leave them out with on_error="skip"' * bool(self._found)
             raise DataError(f"{self._bad.count:,} of the manifest's entries cannot be used:{self._bad}{advice}")
+
+
+def _public(file: SourceFile | None) -> SourceFile | None:
+    return file and file._replace(url=public_name(file.url))
 
 
 def _weight(entry: Entry, file_size: int) -> int:
