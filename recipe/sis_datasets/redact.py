@@ -25,7 +25,7 @@ _HARMLESS = re.compile(
     rf"|(?i:['\"]?(?!-)[\w./~+*{{}},-]+\.({_ENDINGS})['\"]?)|['\"]?[a-z][\w+]*://[^\s'\"]*['\"]?"
 )
 _PROGRAM = re.compile(r"[\w./+-]+")
-_DIGEST = re.compile(r" #[0-9a-f]{8}$")
+_MASKED = re.compile(r"(?s).*\*\*\*.* #[0-9a-f]{8}")
 
 
 def redact(text: str) -> str:
@@ -41,7 +41,8 @@ def redact(text: str) -> str:
 def public_name(location: str) -> str:
     """The name under which a source is stored. Local paths stay as they are, and a name stays what it is."""
     if location.startswith("pipe:") and not rules.before(3):
-        return "pipe:" + _public_command(redact(location).removeprefix("pipe:"))
+        is_name = _MASKED.fullmatch(location)
+        return location if is_name else "pipe:" + _public_command(redact(location).removeprefix("pipe:"))
     return redact(location) if "://" in location or location.startswith("pipe:") else location
 
 
@@ -61,8 +62,7 @@ def _public_command(command: str) -> str:
         has_hidden = True
         return "***"
 
-    bare = _DIGEST.sub("", command)
-    name = _SHELL_WORD.sub(shown, bare)
+    name = _SHELL_WORD.sub(shown, command)
     return f"{name} #{_digest(command)}" if has_hidden else command
 
 

@@ -185,3 +185,27 @@ def test_a_function_learns_its_rank_and_thread_limit(tmp_path, run, monkeypatch)
     monkeypatch.setattr(job, "granted_cpus", lambda: 2)
     result = open_dataset(run("parquet", data.numbered_parquet(tmp_path), map_func=look, map_opts={"with_rank": True}))
     assert set(result["rank"]) == {0, 1} and set(result["threads"]) == {1}
+
+
+BY_BUCKET = {
+    "select": lambda rows: rows.select(range(2)),
+    "take": lambda rows: rows.take(2),
+    "skip": lambda rows: rows.skip(2),
+    "shard": lambda rows: rows.shard(2, 0),
+    "add_column": lambda rows: rows.add_column("n", range(len(rows))),
+    "class_encode_column": lambda rows: rows.class_encode_column("text"),
+    "train_test_split": lambda rows: rows.train_test_split(2)["test"],
+    "map": lambda rows: rows.map(lambda row, n: {"n": n}, True),
+    "filter": lambda rows: rows.filter(lambda row, n: n < 2, with_indices=True),
+}
+
+
+@pytest.mark.parametrize("call", BY_BUCKET)
+def test_a_call_that_depends_on_the_bucketing_is_refused_until_the_scope_is_stated(tmp_path, run, call):
+    files, arguments = data.numbered_parquet(tmp_path), {"transform": BY_BUCKET[call], "out": tmp_path / "out"}
+    with pytest.raises(SpecError, match=f"calls {call}.*one bucket of 2.*SelectJob.*transform_scope='bucket'"):
+        run("parquet", files, concurrent=2, **arguments)
+    stated = open_dataset(run("parquet", files, concurrent=2, transform_scope="bucket", **arguments) / "dataset_shard_0")
+    assert len(stated) == len(open_dataset(run("parquet", files[::2], transform=BY_BUCKET[call])))
+    with pytest.raises(SpecError, match="row by row"):
+        run("parquet", files, transform=BY_BUCKET[call], transform_scope="rows")

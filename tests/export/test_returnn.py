@@ -1,5 +1,6 @@
 """Targets, and the cases that RETURNN's readers stumble over."""
 
+import datasets
 import h5py
 import pytest
 
@@ -77,3 +78,24 @@ def test_a_clip_of_one_sample_has_a_duration_that_returnn_parses(tmp_path):
     zips = export_oggzip(stored(tmp_path / "out", rows), out=tmp_path / "zips")
     found = sequences(OPTIONS["ogg_zip"](list(map(str, zips))), "data")
     assert {tag: len(samples) for tag, (samples,) in found.items()} == {"u00": 1, "u01": 1600}
+
+
+def test_all_splits_of_an_output_state_one_number_of_classes(tmp_path):
+    first = {"train": [{"id": "a", "x": [1], "y": 40}], "dev": [{"id": "b", "x": [2], "y": 0}]}
+    out = stored(tmp_path / "out", first, {"train": [{"id": "c", "x": [0, 17], "y": 3}], "dev": []})
+    for split in ("train", "dev"):
+        master = export_hdf(out, out=tmp_path / split, split=split, column="x", targets={"classes": "y"})
+        for file in (master, master.with_name("bucket_0.hdf")):
+            dataset = init_dataset({"class": "HDFDataset", "files": [str(file)]})
+            assert [dataset.get_data_dim(key) for key in ("data", "classes")] == [18, 41]
+
+
+def test_a_class_label_states_its_classes_and_must_mean_the_same_in_all_buckets(tmp_path):
+    buckets, options = ([{"id": "a", "who": "x"}], [{"id": "b", "who": "y"}]), {"transform_scope": "bucket"}
+    own = stored(tmp_path / "own", *buckets, transform=lambda rows: rows.class_encode_column("who"), **options)
+    with pytest.raises(DataError, match="labels of 'who' mean other things"):
+        export_hdf(own, out=tmp_path / "hdf", column="who")
+    labels = datasets.ClassLabel(names=["x", "y", "z"])
+    given = stored(tmp_path / "given", *buckets, transform=lambda rows: rows.cast_column("who", labels))
+    with h5py.File(export_hdf(given, out=tmp_path / "hdf", column="who")) as file:
+        assert (file.attrs["inputPattSize"], file["inputs"][...].tolist()) == (3, [0, 1])

@@ -181,3 +181,18 @@ def test_an_export_to_s3_goes_on_and_equals_the_local_one(tmp_path, corpus, s3, 
     command(*words, "s3://b/x/", "--storage-options", s3)
     assert tree(tmp_path / "s3/b/x") == local and uploads and there not in [name for _, name in uploads]
     command(*words, "s3://b/x", "--storage-options", s3, "--split", "dev", status=1)
+
+
+def test_load_dataset_gives_members_that_the_first_samples_lack(tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets.Audio, "encode_example", lambda self, value: value)  # which only imports torchcodec
+    late = {"text": "late", "day": datetime.date(2021, 3, 4), "tags": ["a"], "blob": b"\0", "score": 0.5}
+    rows = speech(range(7), **{name: lambda i, value=value: value if i == 6 else None for name, value in late.items()})
+    rows[6]["audio"] = {"bytes": data.clip(0.7), "path": "6.wav"}
+    out = stored(tmp_path / "out", {"ALL": rows, "dev": rows[6:]})
+    tars = export_webdataset(out, out=tmp_path / "tars", max_shard_size=30_000)
+    prepare(tars, out=tmp_path / "back", num_proc=1)
+    loaded = datasets.load_dataset(tars, cache_dir=str(tmp_path / "cache"))
+    for found in map(rows_of, (loaded["ALL_rows"], open_dataset(tmp_path / "back", "ALL_rows"))):
+        assert [(row["flac"] or row["wav"])["bytes"] for row in found] == [row["audio"]["bytes"] for row in rows]
+        values = {**found[6]["json"], "text": found[6]["txt"], "blob": found[6]["blob"]}
+        assert {name: values[name] for name in late} == {**late, "day": "2021-03-04"}

@@ -116,3 +116,23 @@ def test_a_damaged_shard_is_the_last_error_and_zips_are_found_in_a_renamed_setup
     shard.write_bytes(shard.read_bytes().replace(b"00_003", b"00_993"))
     failing = "\n        try: texts.run()\n        except DataError as error: print(error)"
     assert "does not match its hash" in renamed.python(code + failing)
+
+
+def test_stereo_zips_are_refused_unless_their_channels_are_stated(tmp_path):
+    rows = speech([0], audio=lambda i: {"bytes": data.clip(channels=2), "path": "a.wav"})
+    code = f"""
+job = ExportOggZipJob(tk.Path({str(stored(tmp_path / "out", rows))!r}))
+sys.modules["sisyphus"].toolkit._sis_running_in_worker = True
+job._output.mkdir(parents=True)
+job.check(), job.run(0), job.finish()
+stated = job.returnn_dataset(audio={{"features": "raw", "num_channels": 2}})
+print(json.dumps({{**stated, "path": stated["path"].get()}}))
+assert short_hash(job.returnn_dataset()["path"]) == short_hash(job.out_zips)
+try:
+    pickle.loads(pickle.dumps(job.returnn_dataset()))["path"].get()
+except ValueError as error:
+    print(error)
+"""
+    options, refusal, *_ = Setup(tmp_path).python(HEAD + code).splitlines()
+    assert sequences(json.loads(options), "data")["u00"][0].shape == (800, 2, 1)
+    assert "2 channels" in refusal and "Transcode(num_channels=1)" in refusal

@@ -37,3 +37,13 @@ def test_the_data_loader_example_gives_each_rank_its_bucket(tmp_path, run):
         f"words of {key}" for key in data.keys_of([1, 3])
     ]
     assert batches[0][0].shape[1] == 800
+
+
+def test_each_worker_of_each_bucket_draws_its_own_numbers(tmp_path, run):
+    def draw(row):
+        return {"gain": torch.rand((), dtype=torch.float64).item()}
+
+    assert (
+        len(set(open_dataset(run("parquet", data.numbered_parquet(tmp_path), map_func=draw, concurrent=4))["gain"]))
+        == 100
+    )

@@ -58,6 +58,10 @@ def write_sources(folder):
     recordings = "".join(f"r{i} /proc/self/cwd/sources/folder/{i:02d}.wav\n" for i in range(12))
     data.write(folder, {"kaldi/wav.scp": recordings, "kaldi/text": "".join(f"r{i} words of {i}\n" for i in range(12))})
     data.write(folder, {"names.csv": "id,name\n" + "".join(f"{i},name {i}\n" for i in range(100))})
+    set_times(folder)
+
+
+def set_times(folder):
     for path in folder.rglob("*"):
         os.utime(path, (MODIFIED, MODIFIED))
 
@@ -121,11 +125,21 @@ def write_outputs(version):
     return {"codecs": cases.codecs(), "shards": pinned}
 
 
+def write_misread():
+    from release import cases, misread
+
+    misread.write_sources(Path("sources"))
+    set_times(Path("sources"))
+    for name, case in misread.CASES.items():
+        in_child(case.run, f"finished/{name}")
+        in_child(run_until_killed, case, f"{cases.CURRENT}/killed/{name}", status=-signal.SIGKILL)
+
+
 def anonymous(member):
     return member.replace(uid=0, gid=0, uname="", gname="", mtime=MODIFIED, deep=False)
 
 
-def main(checkout, version):
+def main(checkout, version, which=None):
     recipe = Path(checkout).resolve() / "recipe"
     socket.gethostname = lambda: "elsewhere"  # log records name their writer
     with tempfile.TemporaryDirectory(prefix="release-", dir="/tmp") as folder:
@@ -134,9 +148,12 @@ def main(checkout, version):
         os.symlink(recipe, "recipe")
         os.symlink(HERE.parent, "tests")
         sys.path[:1] = ["/proc/self/cwd/recipe", "/proc/self/cwd/tests"]
-        write_sources(Path("sources"))
-        pinned = write_outputs(version)
-        (HERE / f"{version}.json").write_text(json.dumps(pinned, indent=1) + "\n")
+        if which == "misread":
+            write_misread()
+            version += "-misread"
+        else:
+            write_sources(Path("sources"))
+            (HERE / f"{version}.json").write_text(json.dumps(write_outputs(version), indent=1) + "\n")
         with tarfile.open(HERE / f"{version}.tar.xz", "w:xz", preset=6) as archive:
             for name in ("sources", "finished", "killed"):
                 archive.add(name, filter=anonymous)

@@ -1,10 +1,15 @@
 import json
+from contextlib import suppress
 
 import datasets
+import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from sis_datasets import Filter, SpecError, open_dataset
+from sis_datasets import Filter, SpecError, open_dataset, select
 from sis_datasets.audio import Transcode
+from sis_datasets.columns.features import features_of
 from sis_datasets.store import records
 from support import data
 
@@ -86,3 +91,46 @@ def test_a_field_that_only_a_later_tar_has_is_null_before(tmp_path, run):
 def test_wrong_conditions_are_refused_at_once(keep):
     with pytest.raises(SpecError):
         Filter(keep)
+
+
+def test_fields_and_narrow_floats_are_alike_wherever_it_stands(tmp_path, run):
+    columns = {
+        "id": [0, 1, 2, 3],
+        "score": pa.array([0.3, 0.3, 0.4, 0.3], pa.float32()),
+        "json": [{"who": "a"}, None, {"who": "a"}, {"who": None}],
+    }
+    files = data.write(tmp_path, {"a.parquet": data.parquet_bytes(columns)})
+    step = Filter([("score", "<=", 0.3), ("json.who", "not in", [None])])
+    select(run("parquet", files), [step], out=tmp_path / "view")
+    places = {"map_func": step}, {"map_func": [step, nothing]}, {"transform": step, "concurrent": 2}
+    for out in (tmp_path / "view", *(run("parquet", files, num_proc=1, **arguments) for arguments in places)):
+        assert list(open_dataset(out)["id"]) == [0]
+
+
+NUMBERS = st.sampled_from([0, 1, -1, 300, 2**53 + 1, 0.1, 0.5, -0.0, 2.0**53, 1e40, float("nan"), float("inf"), True])
+TEXTS = st.sampled_from(["", "1", "a", "Z", "é", "語"])
+TYPED = {
+    pa.int8(): st.integers(-2, 2),
+    pa.uint64(): st.sampled_from([0, 1, 300, 2**53, 2**53 + 1, 2**63 + 5]),
+    pa.float32(): NUMBERS.map(float),
+    pa.float64(): NUMBERS.map(float),
+    pa.bool_(): st.booleans(),
+    pa.string(): TEXTS,
+    pa.large_string(): TEXTS,
+}
+
+
+@settings(max_examples=400)
+@given(st.data(), st.sampled_from(list(TYPED)), st.sampled_from(["==", "!=", "<", "<=", ">", ">=", "in", "not in"]))
+def test_a_column_meets_a_condition_as_each_of_its_rows_does(draws, dtype, test):
+    column = pa.array(draws.draw(st.lists(TYPED[dtype] | st.none(), min_size=1, max_size=6)), dtype)[1:]
+    values = draws.draw(st.sampled_from([NUMBERS, TEXTS]))
+    step = Filter([("x", test, draws.draw(st.lists(values | st.none(), max_size=3) if "in" in test else values))])
+    features = features_of(pa.schema({"x": dtype}))
+
+    def outcome(kept):
+        with suppress(SpecError):
+            return list(kept())
+
+    by_rows = outcome(lambda: (step.keeps({"x": value}, features) for value in column.to_pylist()))
+    assert outcome(lambda: step.meets(lambda name: column)) == by_rows

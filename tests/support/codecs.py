@@ -23,3 +23,23 @@ def encoded(samples, rate, container, codec, **options):
         frame.sample_rate, frame.pts = rate, 0
         file.mux([*stream.encode(frame), *stream.encode(None)])
     return sink.getvalue()
+
+
+def timed(pieces, rate, container, codec, picture=False):
+    """
+    :param pieces: mono samples, each after the second at which they begin. Frames must divide their lengths
+    :param picture: with a video stream that begins at 0
+    """
+    sink = io.BytesIO()
+    with av.open(sink, "w", format=container) as file:
+        stream = file.add_stream(codec, rate=rate, layout="mono")
+        if picture:
+            video = file.add_stream("mpeg4", rate=1, width=16, height=16)
+            black = av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8), "rgb24")
+            file.mux([*video.encode(black), *video.encode(None)])
+        for start, samples in pieces:
+            frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples).reshape(1, -1), "s16", "mono")
+            frame.sample_rate, frame.pts = rate, round(start * rate)
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode(None))
+    return sink.getvalue()

@@ -83,3 +83,10 @@ def test_an_external_entity_is_never_resolved(tmp_path, corpus):
 def test_what_is_no_corpus_is_refused(corpus, text, message):
     with pytest.raises(SisDatasetsError, match=f"c.xml.*{message}"):
         corpus("bliss", {"c.xml": text}, skip=True)
+
+
+def test_line_breaks_and_tabs_in_an_orth_separate_words(tmp_path, corpus):
+    record(tmp_path / "a.wav")
+    segment = "<segment><orth>\n one\ntwo&#13;three\t<noise>four\n</noise>five </orth></segment>"
+    text = f'<corpus name="c"><recording name="r" audio="a.wav">{segment}</recording></corpus>'
+    assert corpus("bliss", {"c.xml": text})[0]["text"] == "one two three four five"

@@ -6,7 +6,8 @@ import json
 import numpy as np
 import pytest
 
-from sis_datasets import DataError, SpecError
+from sis_datasets import DataError, SisDatasetsError, SourceError, SpecError, prepare
+from support import data
 from support.speech import jsonl, record, rows_in, same
 
 
@@ -128,3 +129,67 @@ def test_a_field_of_two_types_names_its_line_and_can_be_left_out(tmp_path, corpu
         {"id": "a", "duration": 2},
         {"id": "a-00001000", "duration": 1},
     ]
+
+
+def said(rows):
+    return [(row["id"], row["text"]) for row in rows]
+
+
+def test_nemos_other_fields_count_in_its_order(tmp_path, corpus):
+    record(tmp_path / "a.wav")
+    lines = [
+        {"audio_filename": "a.wav", "text_filepath": "texts/a.txt", "normalized_text": "no", "_skipme": ""},
+        {"audio_filepath": "gone.wav", "text": "no", "_skipme": "too noisy"},
+        {"audio_filepath": "a.wav", "normalized_text": "three", "_skipme": 0},
+        {"audio_filepath": "a.wav", "text": "", "normalized_text": "no"},
+    ]
+    data.write(tmp_path, {"texts/a.txt": "\ufeffone\r\ntwo\r\n"})
+    rows = corpus("nemo", {"m.json": jsonl(*lines)})
+    assert said(rows) == [("a", "one two"), ("a+2", "three"), ("a+3", "")] and "_skipme" not in rows[0]
+    data.write(tmp_path, {"texts/a.txt": "corrected"})
+    with pytest.raises(SourceError, match="texts/a.txt has changed"):
+        prepare("nemo", out=corpus.out, load_dataset_opts={"data_files": str(tmp_path / "m.json")})
+
+
+@pytest.mark.parametrize(
+    "lines, words",
+    [
+        ([{"audio_filepath": "a.wav", "text_filepath": "gone.txt"}], "line 1: it has no text: there is no .*gone.txt"),
+        ([{"audio_filepath": "a.wav", "id": "a"}] * 2, "line 2: 'a': its id is repeated"),
+        ([{"audio_filepath": "_x_a.wav", "shard_id": 3}], "NeMo's tars.*'webdataset'"),
+    ],
+)
+def test_what_nemo_cannot_give_is_told_with_its_cause(tmp_path, corpus, lines, words):
+    record(tmp_path / "a.wav")
+    with pytest.raises(SisDatasetsError, match=words):
+        corpus("nemo", {"m.json": jsonl(*lines)})
+
+
+@pytest.mark.parametrize("saved", ["{}\n", "[{}]", "{{\n{}\n"])
+def test_a_manifest_is_refused_where_a_json_file_is(tmp_path, corpus, saved):
+    record(tmp_path / "a.wav")
+    line = '{"audio_filepath": "a.wav", "speaker": "x", "speaker": "y"}'
+    for builder in ("nemo", "json"):
+        with pytest.raises(DataError, match="'speaker' occurs twice"):
+            corpus(builder, {"m.json": saved.format(line[1:] if saved.startswith("{{") else line)})
+
+
+def test_a_supervision_is_one_row_for_each_channel_however_many_cuts_hold_it(tmp_path, corpus):
+    whole, both = record(tmp_path / "r.wav", channels=2), recording("r", ("r.wav", [0, 1]))
+    cuts = [
+        cut("MonoCut", channel, both, supervision("s", 0.75 - start + jitter, text="hi"), start=start)
+        for start, jitter in ((0, 0), (1, 1e-5))
+        for channel in (0, 1)
+    ]
+    rows = corpus("lhotse", {"c.jsonl": jsonl(*cuts)})
+    assert said(rows) == [("s", "hi"), ("s-1", "hi")] and all(map(same, rows, whole[6000:10_000].T))
+    with pytest.raises(DataError, match="its id is repeated"):
+        corpus("lhotse", {"c.jsonl": jsonl(cuts[0], cut("MonoCut", 0, both, supervision("s", text="other")))})
+
+
+def test_a_row_has_only_channels_that_its_cut_has(tmp_path, corpus):
+    whole, three = record(tmp_path / "r.wav", channels=3), recording("r", ("r.wav", [0, 1, 2]))
+    supervisions = supervision("all", channel=[0, 1, 2]), supervision("last", channel=2), supervision("unheard")
+    rows = corpus("lhotse", {"c.jsonl": jsonl(cut("MultiCut", [1, 2], three, *supervisions))}, skip=True)
+    assert all(map(same, rows, [whole[12_000:, 1:], whole[12_000:, 2]])) and len(rows) == 2
+    assert "its cut has only [1, 2]" in corpus.bad[0]

@@ -88,3 +88,19 @@ def test_a_failing_command_is_a_bad_row_and_a_missing_program_is_not(tmp_path, c
 def test_audio_in_an_archive_is_refused_by_name(corpus):
     with pytest.raises(SpecError, match="Kaldi archive"):
         corpus.kaldi({"wav.scp": "a wav.ark:17"})
+
+
+def test_lines_may_end_in_a_carriage_return_alone(tmp_path, corpus):
+    record(tmp_path / "r.wav")
+    files = {"wav.scp": "r r.wav\r", "segments": "a r 0 1\rb r 1 2\r", "text": "a Å one\rb two\r"}
+    assert [row["text"] for row in corpus.kaldi(files)] == ["Å one", "two"]
+
+
+@pytest.mark.parametrize("endless", ["cat r.wav /dev/zero", "(trap '' PIPE; cat r.wav /dev/zero)"])
+def test_a_program_may_end_because_the_next_has_read_enough(tmp_path, corpus, endless):
+    whole, opts = record(tmp_path / "r.wav"), {"allow_commands": True, "audio_root": str(tmp_path)}
+    head = f"head -c {(tmp_path / 'r.wav').stat().st_size}"
+    assert same(corpus.kaldi({"wav.scp": f"r {endless} | {head} |\n"}, opts=opts)[0], whole)
+    for failing in (f"{endless} | ({head}; false)", f"cat r.wav gone.wav | {head}"):
+        with pytest.raises(DataError, match="exit status 1"):
+            corpus.kaldi({"wav.scp": f"r {failing} |\n"}, opts=opts)
