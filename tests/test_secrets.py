@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sis_datasets import SisDatasetsError, open_dataset, prepare
-from sis_datasets.redact import public_name
+from sis_datasets.redact import public_name, redact
 from support import data
 from support.servers import serving
 from support.speech import jsonl
@@ -44,13 +44,28 @@ def test_a_name_stays_what_it_is(words):
 def test_plain_commands_keep_their_names_and_hidden_words_tell_others_apart():
     for plain in ("pipe:curl -fsSL https://host/a.tar | zcat", "pipe:sph2pipe -f wav -p -c 1 /corpus/a.sph"):
         assert public_name(plain) == plain
-    assert public_name("pipe:fetch one") != public_name("pipe:fetch two")
+    for command in ("fetch {}", "LANG={} bash get", "dump --tokenizer={}", "curl 'http://host/get?key={}&sig=1'"):
+        assert public_name("pipe:" + command.format("one")) != public_name("pipe:" + command.format("two"))
+
+
+@pytest.mark.parametrize("query", ["shard=1", "split=dev", "author=me", "key=a.wav", "se=1"])
+def test_a_query_that_is_no_signature_tells_two_files_apart(query):
+    assert public_name(f"https://host/get?{query}") != public_name(f"https://host/get?{query}x")
+
+
+@pytest.mark.parametrize("signed", ["?X-Amz-Date={0}&X-Amz-Signature={0}", "?sp=r&se={0}&sig={0}", ";jsessionid={0}"])
+def test_a_url_that_is_signed_anew_keeps_its_name(signed):
+    assert {public_name("https://host/a.tar" + signed.format(n)) for n in range(2)} == {"https://host/a.tar"}
+
+
+def test_a_request_that_a_program_prints_loses_its_query():
+    assert redact(f"> GET /a.wav?X-Amz-Signature={SECRET} HTTP/1.1") == "> GET /a.wav?*** HTTP/1.1"
 
 
 def test_a_pipe_resumes_with_a_new_cookie_and_may_end_early(tmp_path, run):
     data.write(tmp_path, {"fetch.sh": "yes '{\"n\": 1}'"})
     for cookie in (SECRET, "renewed"):
-        source = f"pipe:sh {tmp_path}/fetch.sh -H 'Cookie: id={cookie}' --site-key {SECRET} | head -n 3"
+        source = f"pipe:LC_ALL=C bash {tmp_path}/fetch.sh -H 'Cookie: id={cookie}' --site-key {SECRET} | head -n 3"
         assert open_dataset(run("json", source, out=tmp_path / "out")).to_dict() == {"n": [1, 1, 1]}
     assert not holding_it(tmp_path / "out")
 
@@ -62,7 +77,7 @@ def test_a_manifests_signatures_are_private_renewable_and_gone_at_the_end(tmp_pa
     class Signed(SimpleHTTPRequestHandler):
         def send_head(self):
             query = dict(part.split("=") for part in self.path.partition("?")[2].split("&") if part)
-            self.path = f"/{query.get('key')}"  # which looks like a secret too, so both clips have one public name
+            self.path = f"/{query.get('key')}"
             return super().send_head() if query.get("sig") == valid[-1] else self.send_error(403)
 
         def log_message(self, *_):

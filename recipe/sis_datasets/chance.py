@@ -1,49 +1,63 @@
-"""Random numbers of its own for each forked process. A fork copies a generator's state, and so repeats its numbers."""
+"""
+Random numbers of its own for each worker and bucket. A fork copies a generator's state, and a seed at the top of a
+recipe gives each task the same one. Either way the numbers would repeat.
+"""
 
 from __future__ import annotations
 
 import gc
 import hashlib
 import os
+import random
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-_UNSEEDED = 1 << 96  # NumPy takes 128 bits from the system where it is given no seed
-_watching: list[int | None] = []  # for each `in_users_forks`, torch's seed at its start
+# Seeds that large come from the system: NumPy takes 128 bits of it, and torch 53 or more.
+_UNSEEDED, _UNSEEDED_IN_TORCH = 1 << 96, 1 << 32
+_is_watching = False
 
 
 def reseed(salt: object) -> None:
     """
-    For a new worker. The shared generators of NumPy and torch get seeds that follow from their state and `salt`, so a
-    seed at the top of a recipe still makes a run repeatable. Python sees to its own.
+    Generators that nobody has seeded start afresh. The shared ones get seeds that follow from their state and `salt`,
+    so that a seed at the top of a recipe still makes a run repeatable.
     """
-    if random := sys.modules.get("numpy.random"):
-        random.seed(_mixed(random.bytes(16), salt))
-        _renew_unseeded(random)
-    if torch := _torch():
+    _renew_unseeded()
+    random.seed(repr([random.random(), salt]))
+    if numpy := sys.modules.get("numpy.random"):
+        # Not by `seed`, after which it would count as seeded.
+        numpy.set_state(numpy.RandomState(_mixed(numpy.bytes(16), salt)).get_state())
+    if (torch := _torch()) and torch.initial_seed() < _UNSEEDED_IN_TORCH:
         torch.manual_seed(_mixed(torch.randint(1 << 62, ()).item(), salt)[0])
 
 
 @contextmanager
+def own_numbers(salt: object) -> Iterator[None]:
+    """
+    `reseed` for a while, so that a bucket's numbers do not depend on which buckets this process has had before.
+
+    Python's generator goes on from there. It may be unseeded, and then a second run must not repeat the first.
+    """
+    with ExitStack() as stack:
+        if numpy := sys.modules.get("numpy.random"):
+            stack.callback(numpy.set_state, numpy.get_state())
+        if torch := _torch():
+            stack.callback(torch.set_rng_state, torch.get_rng_state())
+        reseed(salt)
+        yield
+
+
+@contextmanager
 def in_users_forks() -> Iterator[None]:
-    """For code that may fork by itself, as `Dataset.map(num_proc=2)` does. What it has seeded is left alone."""
-    torch = _torch()
-    _watching.append(torch and torch.initial_seed())
+    """For code that may fork by itself, as `Dataset.map(num_proc=2)` does. What was seeded is left alone."""
+    global _is_watching
+    before, _is_watching = _is_watching, True
     try:
         yield
     finally:
-        _watching.pop()
-
-
-def _after_fork() -> None:
-    if not _watching:
-        return
-    if random := sys.modules.get("numpy.random"):
-        _renew_unseeded(random)
-    if (torch := _torch()) and torch.initial_seed() == _watching[-1]:
-        torch.default_generator.seed()
+        _is_watching = before
 
 
 def _torch() -> Any:
@@ -55,13 +69,16 @@ def _mixed(drawn: object, salt: object) -> list[int]:
     return list(memoryview(hashlib.sha256(repr([drawn, salt]).encode()).digest()).cast("I"))
 
 
-def _renew_unseeded(random: Any) -> None:
-    """Such as a module's `RNG = default_rng()`."""
-    kinds = set(random.BitGenerator.__subclasses__())
-    for bits in [each for each in gc.get_objects() if type(each) in kinds]:
+def _renew_unseeded() -> None:
+    """Also a module's `RNG = default_rng()`. After a fork, Python sees to its own."""
+    if (torch := _torch()) and torch.initial_seed() >= _UNSEEDED_IN_TORCH:
+        torch.seed()
+    numpy = sys.modules.get("numpy.random")
+    kinds = set(numpy.BitGenerator.__subclasses__()) if numpy else ()
+    for bits in [each for each in gc.get_objects() if type(each) in kinds] if kinds else ():
         entropy = getattr(bits._seed_seq, "entropy", None)
         if isinstance(entropy, int) and entropy >= _UNSEEDED:
-            bits.state = type(bits)().state
+            bits.__setstate__(type(bits)().__getstate__())
 
 
-os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(after_in_child=lambda: _renew_unseeded() if _is_watching else None)

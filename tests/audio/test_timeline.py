@@ -4,6 +4,7 @@ import io
 import re
 import struct
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -84,6 +85,43 @@ def test_a_piece_from_ffmpeg_needs_no_last_page_but_a_whole_one():
     for rest in (whole[len(piece) :][:2], whole[len(piece) :][:99]):
         with pytest.raises(DataError, match="cut off"):
             Clip(piece + rest)
+
+
+@pytest.mark.parametrize("kind", ["begins before 0", "is one late page", "is trimmed with no last page"])
+def test_pieces_of_opus_that_libsndfile_refuses_are_whole(kind):
+    whole = codecs.encoded(noise(0.5 if "one" in kind else 2.5, rate=48_000), 48_000, "ogg", "libopus")
+    pages = pages_of(whole)
+    for page in pages[2:]:
+        moved(page, {"begins before 0": -24_000, "is one late page": 96_000}.get(kind, 0))
+    pages[-1][5] *= "trimmed" not in kind
+    wanted = Clip(whole).read()
+    assert np.array_equal(Clip(joined(pages)).read()[: len(wanted)], wanted)
+
+
+def test_opus_in_webm_loses_all_its_pre_skip_at_any_rate():
+    sound = np.sin(np.arange(16_000) ** 2 / 30_000)[:, None]
+    stored = codecs.encoded((sound * 9000).astype(np.int16), 16_000, "webm", "libopus")
+    found = Clip(stored).read()[::3, 0]
+    assert np.correlate(found, sound[100:-100, 0]).argmax() == 100
+
+
+def test_flac_that_ffmpeg_has_cut_or_joined_under_one_header_is_whole():
+    first, second = noise(2, seed=1), noise(3, seed=2)
+    one, other = (codecs.encoded(samples, RATE, "flac", "flac") for samples in (first, second))
+    with av.open(io.BytesIO(other)) as file:
+        frames = [bytes(packet) for packet in file.demux() if packet.size]
+    assert np.array_equal(Clip(one + b"".join(frames)).read(dtype="int16"), np.concatenate([first, second]))
+    piece = Clip(other[: other.index(frames[0])] + b"".join(frames[2:]))
+    rest = second[-piece.frames :]
+    assert RATE < len(rest) < len(second) and np.array_equal(piece.read(5000, dtype="int16"), rest[5000:])
+
+
+def test_ogg_with_more_samples_than_time_is_a_bad_row():
+    pages = pages_of(codecs.encoded(noise(4, rate=48_000), 48_000, "ogg", "libopus"))
+    for page in pages[3:]:
+        moved(page, -12_000)
+    with pytest.raises(DataError, match="fall behind"):
+        Clip(joined(pages))
 
 
 def test_vorbis_may_state_a_millisecond_more_than_it_has():

@@ -205,7 +205,9 @@ def test_a_call_that_depends_on_the_bucketing_is_refused_until_the_scope_is_stat
     files, arguments = data.numbered_parquet(tmp_path), {"transform": BY_BUCKET[call], "out": tmp_path / "out"}
     with pytest.raises(SpecError, match=f"calls {call}.*one bucket of 2.*SelectJob.*transform_scope='bucket'"):
         run("parquet", files, concurrent=2, **arguments)
-    stated = open_dataset(run("parquet", files, concurrent=2, transform_scope="bucket", **arguments) / "dataset_shard_0")
+    stated = open_dataset(
+        run("parquet", files, concurrent=2, transform_scope="bucket", **arguments) / "dataset_shard_0"
+    )
     assert len(stated) == len(open_dataset(run("parquet", files[::2], transform=BY_BUCKET[call])))
     with pytest.raises(SpecError, match="row by row"):
         run("parquet", files, transform=BY_BUCKET[call], transform_scope="rows")

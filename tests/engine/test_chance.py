@@ -12,7 +12,13 @@ RNG, LEGACY = np.random.default_rng(), np.random.RandomState()
 
 
 def draw(row):
-    return {"python": random.random(), "numpy": np.random.rand(), "rng": RNG.random(), "legacy": LEGACY.rand()}
+    return {
+        "python": random.random(),
+        "numpy": np.random.rand(),
+        "rng": RNG.random(),
+        "child": RNG.spawn(1)[0].random(),
+        "legacy": LEGACY.rand(),
+    }
 
 
 def draw_in_forks(dataset):
@@ -51,6 +57,21 @@ def test_a_seed_before_the_run_makes_it_repeatable_and_yet_no_number_comes_twice
         run("parquet", files, out=tmp_path / "resumed", map_func=fussy, **arguments)
     (tmp_path / "mended").touch()
     assert_all_differ(run("parquet", files, out=tmp_path / "resumed", map_func=fussy, **arguments))
+
+
+def test_a_transform_has_its_own_numbers_in_each_bucket_however_they_are_launched(tmp_path, run):
+    files, arguments = data.numbered_parquet(tmp_path), {"transform": lambda rows: rows.map(draw), "concurrent": 2}
+    for name, buckets in (("apart", [0]), ("apart", [1]), ("together", None)):
+        random.seed(0), np.random.seed(0)
+        run("parquet", files, out=tmp_path / name, only_buckets=buckets, **arguments)
+    assert_all_differ(tmp_path / "apart")
+    assert list(open_dataset(tmp_path / "apart")["numpy"]) == list(open_dataset(tmp_path / "together")["numpy"])
+
+
+def test_two_unseeded_runs_of_one_process_differ(tmp_path, run):
+    np.random.set_bit_generator(np.random.MT19937())
+    first, second = (open_dataset(run("parquet", data.numbered_parquet(tmp_path), map_func=draw)) for _ in range(2))
+    assert not set(first["numpy"]) & set(second["numpy"])
 
 
 def test_a_function_that_seeds_itself_keeps_its_results(tmp_path, run):

@@ -15,13 +15,15 @@ import pytest
 import webdataset
 import yaml
 
-from sis_datasets import DataError, OutputError, open_dataset, prepare
+from sis_datasets import DataError, OutputError, RetryPolicy, open_dataset, prepare
 from sis_datasets.columns.features import declared
 from sis_datasets.export import parquet
 from sis_datasets.export.card import card_fields
 from sis_datasets.export.parquet import export_parquet
-from sis_datasets.export.places import Cloud
-from sis_datasets.export.webdataset import export_webdataset
+from sis_datasets.export.places import Cloud, place_of
+from sis_datasets.export.shards import ShardExport
+from sis_datasets.export.webdataset import WebDataset, export_webdataset
+from sis_datasets.sources.outputs.stored import buckets_of
 from support import data
 from support.exports import calls_of, command, speech, stored, tree
 
@@ -196,3 +198,15 @@ def test_load_dataset_gives_members_that_the_first_samples_lack(tmp_path, monkey
         assert [(row["flac"] or row["wav"])["bytes"] for row in found] == [row["audio"]["bytes"] for row in rows]
         values = {**found[6]["json"], "text": found[6]["txt"], "blob": found[6]["blob"]}
         assert {name: values[name] for name in late} == {**late, "day": "2021-03-04"}
+
+
+def test_tars_that_were_begun_without_their_fields_get_the_same_card(tmp_path, corpus):
+    export = ShardExport(WebDataset(25_000), buckets_of(corpus), place_of(tmp_path / "old", None, RetryPolicy()))
+    export.check()
+    export.write(0)
+    for path in (tmp_path / "old/.export").iterdir():  # as release 0.2.0 wrote them
+        noted = json.loads(path.read_text())
+        path.write_text(json.dumps([noted[0], {}, noted[2]] if path.name == "layout.json" else noted[:-1]))
+    for name in ("old", "new"):
+        export_webdataset(corpus, out=tmp_path / name, max_shard_size=25_000)
+    assert tree(tmp_path / "old") == tree(tmp_path / "new")

@@ -81,7 +81,7 @@ class Sndfile(Decoder):
         self.samplerate, self.channels = file.samplerate, file.channels
         self._stated = part.frames or file.frames
         self.frames = self._stated if part.counted else None
-        self._seeks = self.format not in ("OGG", "MP3") and soundfile.SoundFile.seekable(file)
+        self._seeks = part.seeks and self.format not in ("OGG", "MP3") and soundfile.SoundFile.seekable(file)
         self.leaps = self._seeks or part.entry is not None
         if self._stated >= 1 << 62:
             raise BadValue("the audio's header states no length")

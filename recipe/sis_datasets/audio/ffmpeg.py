@@ -12,6 +12,7 @@ from .. import rules
 from ..errors import BadValue
 from .decoders import BLOCK, Decoder
 from .layout.data import Data, Part
+from .layout.ogg import opus_frames
 
 _JITTER = 0.1  # seconds by which timestamps may differ from the count of samples, as in FFmpeg's resampler
 _LONGEST_GAP = 3600
@@ -73,8 +74,8 @@ class Ffmpeg(Decoder):
         first = origin = (container.start_time or 0) / 1e6
         self.late_start = first if is_timed and self._container == "mp4" and first > _FFMPEG_SLACK else 0.0
         frames, self._lead = 0, 0.0
-        for frame in container.decode(stream):
-            samples, reached = self._samples(frame, stream), frames / frame.sample_rate
+        for frame, skipped in self._frames(container, stream):
+            samples, reached = self._samples(frame, stream)[skipped:], frames / frame.sample_rate
             gap = frame.time - origin - reached if is_timed and frame.time is not None else 0
             if gap > _LONGEST_GAP:
                 raise BadValue(f"the audio's timestamps have a gap of {gap:,.0f} s after {reached:.2f} s")
@@ -92,6 +93,20 @@ class Ffmpeg(Decoder):
                 origin += gap
             frames += len(samples)
             yield samples
+
+    def _frames(self, container: Any, stream: Any) -> Iterator[tuple[Any, int]]:
+        """Each with the samples to leave out. Of Opus in WebM below 48 kHz, FFmpeg drops too little pre-skip."""
+        head = stream.codec_context.extradata or b""
+        is_opus = self._container == "matroska" and head.startswith(b"OpusHead") and not rules.before(3)
+        left = int.from_bytes(head[10:12], "little") if is_opus else 0
+        for packet in container.demux(stream):
+            frames = packet.decode()
+            if left > 0 and packet.size:
+                left -= opus_frames(bytes(packet)[:2]) - sum(frame.samples for frame in frames)
+            for frame in frames:
+                skipped = min(max(left, 0), frame.samples)
+                left -= skipped
+                yield frame, skipped
 
     def _stated_seconds(self, container: Any, stream: Any) -> float:
         if self._container == "mp4":

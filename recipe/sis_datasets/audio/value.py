@@ -102,10 +102,10 @@ class AudioValue(Media):
         if self["bytes"] is not None:
             return self["bytes"]
         try:
-            if _opened is not None:
+            if _opened is not None and "://" not in str(self["path"]):
                 _opened.append(look_at(os.path.abspath(self["path"])))
             data = Path(self["path"]).read_bytes()
-            if _opened:
+            if _opened and "://" not in str(self["path"]):
                 _opened[-1] = _opened[-1]._replace(digest=digest_of([data]))
             return data
         except (FileNotFoundError, IsADirectoryError, TypeError):

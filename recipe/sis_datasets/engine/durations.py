@@ -8,14 +8,14 @@ from itertools import chain
 
 from .. import rules
 from ..columns import roles
-from ..columns.features import kind
+from ..columns.features import Feature, kind
 from ..columns.rows import Rows
 from ..errors import BadValue, SpecError
 from ..steps.dropping import duration_column
 
 _CLIPS = 8
 _FINER = 800  # milliseconds and all that is finer, with room for rounding
-_COARSER = (1 / 60, 1 / 3600)
+_OTHERS = (100, 1 / 60, 1 / 3600)  # frames of 10 ms, minutes and hours
 
 
 def check_seconds(rows: Rows, made: Sequence[str], preferred: Sequence[str], *, may_decode: bool) -> None:
@@ -26,18 +26,22 @@ def check_seconds(rows: Rows, made: Sequence[str], preferred: Sequence[str], *, 
     :param may_decode: also for clips whose headers do not tell their length
     """
     name, audio = duration_column(rows.features, preferred), roles.find("audio", rows.features)
-    if not name or name in made or not audio or kind(rows.features[audio]) != "Audio" or rules.before(3):
+    if not name or name in made or not audio or not _holds_clips(rows.features[audio]) or rules.before(3):
         return
     pairs = _pairs(rows.slice(0, min(len(rows), _CLIPS)), name, audio, may_decode)
     if not (first := next(pairs, None)):
         return
     factor = first[0] / first[1]
-    is_other_unit = factor > _FINER or any(0.9 < factor / unit < 1.1 for unit in _COARSER)
+    is_other_unit = factor > _FINER or any(0.9 < factor / unit < 1.1 for unit in _OTHERS)
     if is_other_unit and all(0.8 < stated / true / factor < 1.25 for stated, true in chain([first], pairs)):
         raise SpecError(
             f"the column {name!r} counts as seconds, but it says {first[0]:g} for a clip of {first[1]:g} s. Convert or"
             f" rename it in map_func, or measure it with Transcode(column={audio!r}, duration_column='duration')"
         )
+
+
+def _holds_clips(feature: Feature) -> bool:
+    return kind(feature) == "Audio" or (kind(feature) == "struct" and feature.keys() == {"bytes", "path"})
 
 
 def _pairs(rows: Rows, name: str, audio: str, may_decode: bool) -> Iterator[tuple[float, float]]:

@@ -7,7 +7,7 @@ import os
 import pickle
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -109,8 +109,9 @@ class WholeBucket:
         spec, first = self._spec, next(iter(given))
         if spec.load_opts.get("streaming"):
             given = {split: convert.iterable(dataset) for split, dataset in given.items()}
+        numbers = chance.own_numbers(self._attempt.folder.name) if spec.buckets > 1 else nullcontext()
         may_see_a_part = quiet or spec.transform_scope == "bucket" or rules.before(3)
-        with self._as_users_code(), chance.in_users_forks():
+        with self._as_users_code(), numbers, chance.in_users_forks():
             result = transforms.apply(
                 spec.transforms,
                 convert.bundle(given, self._is_dict),

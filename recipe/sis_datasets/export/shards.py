@@ -114,6 +114,10 @@ class ShardExporter(Protocol):
     def write(self, path: Path, feed: Feed, source: Stored, layout: Layout, run: Run, number: int) -> Features | None:
         """Write one shard, with at least one row. Returns its `Shard.fields`."""
 
+    def fields(self, chunks: Iterator[Chunk], source: Stored, layout: Layout, run: Run) -> Features | None:
+        """What `write` returns for these rows. Release 0.2.0 has left shards without it."""
+        return None
+
     def indexes(self, split: str) -> list[str]:
         """The names of the other files that `join` gives for it."""
         return []
@@ -251,6 +255,8 @@ class ShardExport:
         layout = self._claimed()
         if not layout and self.place.read(CARD) is None:
             raise OutputError(f"{self.place}/{_LAYOUT} was removed during the export. Run it again")
+        if layout and not layout.features:  # of tars that release 0.2.0 has begun
+            return layout._replace(features=self._layout().features)
         return layout
 
     def _mark(self, run: Run, number: int) -> str:
@@ -319,6 +325,11 @@ class ShardExport:
                 if self._is_complete(layout, sizes):
                     return self._tidy(layout)
                 raise OutputError(f"{self.place}: the shards of bucket {run.bucket} are missing. Run this again")
+            if any(shard.fields is None for shard in shards):
+                source = self._source(run)
+                shards[0] = shards[0]._replace(
+                    fields=self.exporter.fields(self._chunks(source, 0), source, layout, run)
+                )
             splits.setdefault(run.published, []).extend(shards)
         header, others = self.exporter.join(layout, splits)
         for name, data in {**others, CARD: _card(header, layout, splits)}.items():

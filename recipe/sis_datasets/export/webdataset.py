@@ -11,6 +11,7 @@ import json
 import os
 import re
 import tarfile
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ from ..columns import buffers
 from ..columns.features import AUDIO, BINARY, LISTS, MEDIA, STRING, Feature, Features, kind
 from ..columns.widen import widen_all
 from ..errors import DataError
+from ..sources.files.compression import SUFFIXES
 from ..sources.files.members import MEDIA_KINDS, is_raw, type_of
 from ..sources.outputs.stored import Stored, buckets_of
 from ..spec import RetryPolicy, byte_count
@@ -119,20 +121,24 @@ class WebDataset(ShardExporter):
                     with source.at(row, name):
                         raise
 
+    def fields(self, chunks: Iterator[Chunk], source: Stored, layout: Layout, run: Run) -> Features:
+        fields = _Fields(layout.features)
+        for chunk in chunks:
+            deque(self._samples(chunk, source, run.bucket, fields), maxlen=0)
+        return fields.features()
+
     def indexes(self, split: str) -> list[str]:
         return [f"{split}/{INDEX}"]
 
     def join(self, layout: Layout, splits: dict[str, list[Shard]]) -> tuple[dict[str, Any], dict[str, bytes]]:
         data_files = [{"split": name, "path": f"{name}/*.tar"} for name in splits]
         indexes = {f"{name}/{INDEX}": _index(name, shards) for name, shards in splits.items()}
-        header: dict[str, Any] = {"configs": [{"config_name": "default", "data_files": data_files}]}
-        if layout.features:  # release 0.2.0 has noted none
-            features: Features = {}
-            for shard in (shard for shards in splits.values() for shard in shards):
-                features = widen_all(features, shard.fields or {})
-            # Without them, `load_dataset` keeps only the columns of the first five samples.
-            header["dataset_info"] = {"features": card_fields(features | {"__key__": STRING, "__url__": STRING})}
-        return header, indexes
+        features: Features = {}
+        for shard in (shard for shards in splits.values() for shard in shards):
+            features = widen_all(features, shard.fields or {})
+        # Without them, `load_dataset` keeps only the columns of the first five samples.
+        info = {"features": card_fields(features | {"__key__": STRING, "__url__": STRING})}
+        return {"configs": [{"config_name": "default", "data_files": data_files}], "dataset_info": info}, indexes
 
 
 class _Fields:
@@ -187,7 +193,7 @@ def _columns(
                 _media(array, None if name == audio else field, {"_type": media} if media in MEDIA else AUDIO)
             )
         elif buffers.is_bytes(array.type) and (name == text or not is_text):
-            field = "txt" if is_text else field if is_raw(field) else f"{field}.bin"
+            field = "txt" if is_text else field if is_raw(field) and field.lower() not in SUFFIXES else f"{field}.bin"
             media = MEDIA_KINDS.get(type_of(field)[0], "")
             feature = STRING if is_text else {"_type": media} if media else BINARY
             columns.append([None if data is None else (field, data, feature) for data in _values(array)])

@@ -22,6 +22,7 @@ class Config(NamedTuple):
     options: dict[str, Any] = {}
     features: Features | None = None
     files_from_card: bool = False  # or else the user has named them
+    rows: dict[str, int] = {}  # by split, as far as the card states them
 
 
 class Card:
@@ -58,8 +59,9 @@ class Card:
         for pattern in [data_dir or "", *(pattern for patterns in (data_files or {}).values() for pattern in patterns)]:
             if pattern.startswith(("pipe:", "/", "~")) or "://" in pattern or ".." in re.split(r"[/{},]", pattern):
                 raise SpecError(f"{self._where}: {pattern!r} lies outside the dataset. A card names only its own files")
-        own = self.for_other_files(name)
-        return Config(data_files, data_dir, own.options, own.features or self._described_features(name), True)
+        own, splits = self.for_other_files(name), (self._info(name) or {}).get("splits") or ()
+        rows = {str(split.get("name")): split["num_examples"] for split in splits if "num_examples" in split}
+        return Config(data_files, data_dir, own.options, own.features or self._described_features(name), True, rows)
 
     def for_other_files(self, name: str | None) -> Config:
         """What still holds where the user picks the files: the config's options, and no description of its rows."""
@@ -83,11 +85,14 @@ class Card:
             raise SpecError(f"{self._where}: there is no config {name!r}, only {names}")
         return name
 
-    def _described_features(self, name: str) -> Features | None:
+    def _info(self, name: str) -> dict[str, Any] | None:
         infos = self._header.get("dataset_info") or []
-        for info in infos if isinstance(infos, list) else [infos]:
-            if str(info.get("config_name", "default")) == name:
-                return self._from_yaml(info.get("features"))
+        listed = infos if isinstance(infos, list) else [infos]
+        return next((info for info in listed if str(info.get("config_name", "default")) == name), None)
+
+    def _described_features(self, name: str) -> Features | None:
+        if (info := self._info(name)) is not None:
+            return self._from_yaml(info.get("features"))
         where = join(self._folder, _INFOS)
         try:
             older = json.loads(self._infos or "{}")

@@ -28,6 +28,7 @@ KINDS = {"a.parquet": data.parquet_bytes({"kind": [1, 0]})}
 SCORES = {"a.parquet": data.parquet_bytes({"id": [1, 2, 3], "score": [0.2, 0.9, 0.7]})}
 LINES = {"one.jsonl": '{"n": 1}\n', "two.jsonl": '{"n": 2}\n'}
 SPLITS = [{"split": "train", "path": "two.jsonl"}, {"split": "extra", "path": ["one*", "three*"]}]
+REST = {f"data/train-0000{n}-of-00003.jsonl": "{}" for n in (1, 2)}
 LABELLED = {"features": [{"name": "kind", "dtype": {"class_label": {"names": ["x", "y"]}}}]}
 CASES = {
     "options beside data_files": ({"README.md": card(HEADLESS), **TABLES}, {"data_files": "de/*"}),
@@ -96,15 +97,35 @@ def test_a_header_file_that_comes_later_is_a_change(tmp_path, run):
     [
         ({"data/train-00002-of-00003.jsonl": "{}"}, "no .*train-00001-of-00003.jsonl"),
         ({"README.md": card({"data_files": "data/*"})}, "no .*train-00001-of-00003.jsonl"),
-        ({"data/more.jsonl.crdownload": ""}, "more.jsonl.crdownload is still arriving"),
-        ({".cache/huggingface/download/data/x.incomplete": ""}, "x.incomplete is still arriving"),
+        ({f"data/dev-00001-of-00002-{'a' * 16}.jsonl": "{}", **REST}, r"no .*dev-00000-of-00002-\*.jsonl"),
+        ({"data/more.jsonl.crdownload": "", **REST}, "more.jsonl.crdownload is still arriving"),
+        ({".cache/huggingface/download/data/x.incomplete": "", **REST}, "x.incomplete is still arriving"),
     ],
 )
 def test_half_a_download_is_refused_unless_its_files_are_chosen(tmp_path, run, files, words):
     data.write(tmp_path / "repo", {"data/train-00000-of-00003.jsonl": '{"n": 1}\n', **files})
     with pytest.raises(SourceError, match=f"{words}.*data_files"):
+        run(tmp_path / "repo", opts={"split": None})
+    assert open_dataset(run(tmp_path / "repo", "data/train-00000-*")).to_dict() == {"n": [1]}
+
+
+def test_only_the_wanted_files_must_be_whole(tmp_path, run):
+    files = {
+        "data/train-00000-of-00002.jsonl": '{"n": 1}',
+        "data/test-00000-of-00001.jsonl": '{"n": 2}',
+        "x/y.part": "",
+    }
+    data.write(tmp_path / "repo", files)
+    assert open_dataset(run(tmp_path / "repo", opts={"split": "test"})).to_dict() == {"n": [2]}
+    data.write(tmp_path / "repo", {"README.md": card({"data_files": "data/train-00000-*"})})
+    assert open_dataset(run(tmp_path / "repo")).to_dict() == {"n": [1]}
+
+
+def test_fewer_rows_than_the_card_states_are_half_a_download(tmp_path, run):
+    info = {"splits": [{"name": "train", "num_examples": 5}]}
+    data.write(tmp_path / "repo", {"README.md": card({"data_files": "*.parquet"}, dataset_info=info), **SCORES})
+    with pytest.raises(SourceError, match="5 rows, and it has 3"):
         run(tmp_path / "repo")
-    assert open_dataset(run(tmp_path / "repo", "data/*-00000-*")).to_dict() == {"n": [1]}
 
 
 def test_offline_a_download_that_was_broken_off_is_refused(tmp_path):

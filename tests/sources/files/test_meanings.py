@@ -2,6 +2,7 @@
 
 import json
 
+import datasets
 import pytest
 
 from sis_datasets import Lookup, SpecError, open_dataset, verify
@@ -36,6 +37,18 @@ def test_a_mark_that_may_be_either_is_refused_with_both_ways_on(read, mark, in_o
     assert read("csv", files, keep_default_na=False)["snr"] == [mark, "10"]
 
 
+def test_a_missing_number_is_null_in_any_spelling(read):
+    assert read("csv", {"a.csv": "a,b\n-99.00,-99\n1.5,2\n"}, na_values=[-99.0]) == {"a": [None, 1.5], "b": [None, 2]}
+
+
+def test_metadata_keeps_its_text_where_that_is_declared_or_asked_for(tmp_path, run):
+    clips = {f"{n}.wav": data.clip() for n in range(3)}
+    data.write(tmp_path / "in", {**clips, "metadata.csv": "file_name,text\n0.wav,None\n1.wav,1.50\n2.wav,-\n"})
+    features = datasets.Features(audio=datasets.Audio(), text=datasets.Value("string"))
+    for opts in ({"features": features}, {"keep_default_na": False}):
+        assert list(open_dataset(run(tmp_path / "in", opts=opts))["text"]) == ["None", "1.50", "-"]
+
+
 VOICE = "client_id\tpath\tsentence\n"
 
 
@@ -50,6 +63,19 @@ VOICE = "client_id\tpath\tsentence\n"
 )
 def test_quotes_around_a_sentence_stay_where_no_writer_has_put_them(read, text, sentences):
     assert read("csv", {"a.txt": text})["sentence"] == sentences
+
+
+@pytest.mark.parametrize(
+    "text, words",
+    [
+        ('"id"\t"text"\n"a"\t"say \\"x\\" now"\n', "escapechar"),
+        ('id\ttext\na\t"say ""x"""\nb\t"open\n', "line 2 doubles its quotes"),
+        (VOICE + 'c\ta.mp3\t"Hi"\nc\tb.mp3\t"say ""x"""\n', "line 3 doubles its quotes"),
+    ],
+)
+def test_a_table_that_quotes_only_in_part_is_refused(read, text, words):
+    with pytest.raises(Ambiguous, match=words):
+        read("csv", {"a.tsv": text})
 
 
 @pytest.mark.parametrize("separator", "\t|")
@@ -97,7 +123,7 @@ def clips(*durations):
     return {"a.tar": data.tar_bytes([member for pair in members for member in pair])}
 
 
-@pytest.mark.parametrize("factor", [1000, 8000, 1 / 60])
+@pytest.mark.parametrize("factor", [100, 1000, 8000, 1 / 60])
 def test_a_duration_in_another_unit_is_refused_and_may_be_measured(tmp_path, run, factor):
     files = data.write(tmp_path, clips(0.5 * factor, 1.0 * factor))
     with pytest.raises(SpecError, match="'json.duration' counts as seconds.*for a clip of 0.5 s.*Transcode"):

@@ -189,7 +189,8 @@ def test_a_supervision_is_one_row_for_each_channel_however_many_cuts_hold_it(tmp
 
 def test_a_row_has_only_channels_that_its_cut_has(tmp_path, corpus):
     whole, three = record(tmp_path / "r.wav", channels=3), recording("r", ("r.wav", [0, 1, 2]))
-    supervisions = supervision("all", channel=[0, 1, 2]), supervision("last", channel=2), supervision("unheard")
+    supervisions = supervision("all", channel=[2, 1, 0]), supervision("last", channel=2), supervision("unheard")
     rows = corpus("lhotse", {"c.jsonl": jsonl(cut("MultiCut", [1, 2], three, *supervisions))}, skip=True)
     assert all(map(same, rows, [whole[12_000:, 1:], whole[12_000:, 2]])) and len(rows) == 2
+    assert rows[0]["channel"] == [1, 2]
     assert "its cut has only [1, 2]" in corpus.bad[0]

@@ -30,6 +30,7 @@ class Part:
     mended: bool = False  # other programs may read another length from the file
     frames: int | None = None  # where the decoder only estimates
     counted: bool = True  # False if only decoding tells the length
+    seeks: bool = True  # False if its frames are numbered otherwise than they lie
     # For a frame: pieces that decode to the same samples from there on, and the frame that they begin with.
     entry: Callable[[int], tuple[list[Piece], int]] | None = None
 

@@ -7,7 +7,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 from ... import rules
 from ...errors import BadValue
@@ -50,18 +50,29 @@ class _Stream:
     setup: bytes = b""  # the last page before the audio
     is_by_ffmpeg: bool = False
     is_between_packets: bool = False
-    reachable: int | None = None  # the highest position that the packets so far account for
+    reachable: tuple[int, int] | None = None  # the positions that the packets so far account for
+    is_trimmed: bool = False  # its latest page is of Opus, and ends before its last packet does
+    shift: int = 0  # what all positions must be moved by
 
     def least_frames(self, page: bytes) -> int:
         """How far this page must move the position, if it is the last and its final packets are trimmed."""
         least, _, longest = self._frames(page)
         return least - longest
 
-    def has_gap(self, page: bytes, position: int) -> bool:
-        """Whether the position runs ahead of the samples. The first page may begin anywhere, as a piece does."""
-        _, most, longest = self._frames(page)
-        self.reachable = position + longest if self.reachable is None else self.reachable + most
-        return longest > 0 and position > self.reachable
+    def follow(self, page: bytes, position: int) -> str | None:
+        """What is wrong with a position, by the packets so far. The first may be anywhere, as in a piece."""
+        least, most, margin = self._frames(page)
+        if self.reachable is None:
+            self.reachable = position - margin, position + margin
+            # libsndfile refuses Opus that begins before 0, or has one page and begins after it.
+            is_refused = position > most if page[5] & _LAST else position < most
+            self.shift = most - position if is_refused and self.identity.startswith(b"OpusHead") else 0
+            return None
+        low, high = self.reachable = self.reachable[0] + least, self.reachable[1] + most
+        self.is_trimmed = self.identity.startswith(b"OpusHead") and position < high - margin
+        if not margin or low <= position <= high:
+            return None
+        return "have a gap" if position > high else "fall behind its samples"
 
     def _frames(self, page: bytes) -> tuple[int, int, int]:
         """The least and the most that the packets which begin on this page hold, and a margin of one or two."""
@@ -70,7 +81,7 @@ class _Stream:
         befores = bytes([255 * (page[5] & _CONTINUED)]) + lacing
         heads = [page[at : at + 2] for at, size, before in zip(starts, lacing, befores) if size and before < 255]
         if self.identity.startswith(b"OpusHead"):
-            frames = sum(map(_opus_frames, heads))
+            frames = sum(map(opus_frames, heads))
             return frames, frames, _OPUS_TRIM
         if not self.identity.startswith(b"\1vorbis") or len(self.identity) < 29:
             return 0, 0, 0
@@ -82,7 +93,7 @@ class _Stream:
         return frames, frames, 2 * long
 
 
-def _opus_frames(head: bytes) -> int:
+def opus_frames(head: bytes) -> int:
     """Those of a packet, at 48 kHz."""
     count = (1, 2, 2, head[-1] & 63)[head[0] & 3]
     return count * _OPUS_FRAMES[head[0] >> 3]
@@ -107,21 +118,17 @@ def parts(data: Data, start: int, *, for_segments: bool = False) -> list[Part]:
             continue
         if not stream or number != stream.number or page[22:26] != _checksum(page):
             raise BadValue(f"the audio is damaged: the Ogg page at byte {at} is wrong, or one before it is missing")
-        if (
-            position > 0
-            and (for_segments or stream.is_by_ffmpeg)
-            and not rules.before(3)
-            and stream.has_gap(page, position)
-        ):
+        is_followed = position > 0 and (for_segments or stream.is_by_ffmpeg) and not rules.before(3)
+        if is_followed and (fault := stream.follow(page, position)):
             raise BadValue(
-                f"the audio's timestamps have a gap before the Ogg page at byte {at}, so all after it would come too"
-                " early. Fill it with `ffmpeg -af aresample=async=1`"
+                f"the audio's timestamps {fault} before the Ogg page at byte {at}. Encode it anew with ffmpeg, with"
+                " `-af aresample=async=1` for a player's times or `-af asetpts=N/SR/TB` for the samples as they are"
             )
         if flags & _LAST:
             if len(page) > body and position < stream.position + stream.least_frames(page):
                 raise BadValue(f"the audio is longer than its Ogg page at byte {at} states. Encode it anew")
             del going[serial]
-            found += [] if going else [Part([range(start, at + len(page))])]
+            found += [] if going else [_part(data, range(start, at + len(page)), stream.shift, False)]
         elif position == stream.position == 0:
             stream.setup = page
             stream.is_by_ffmpeg |= bool(_FFMPEG_TAGS.match(page, body))
@@ -130,10 +137,24 @@ def parts(data: Data, start: int, *, for_segments: bool = False) -> list[Part]:
     # FFmpeg's segmenter marks no page as the last. A file that was cut seldom ends just where a page does.
     is_piece = going and all(stream.is_by_ffmpeg and stream.is_between_packets for stream in going.values())
     if is_piece and end == data.size and not rules.before(3):
-        return [*found, Part([range(start, end)])]
+        stream = next(iter(going.values()))
+        return [*found, _part(data, range(start, end), stream.shift, stream.is_trimmed)]
     if going or not found:
         raise BadValue("the audio is cut off or damaged: its Ogg stream has no last page")
     return found
+
+
+def _part(data: Data, span: range, shift: int, needs_end: bool) -> Part:
+    """:param needs_end: mark the last page as such, since only that one may be trimmed"""
+    if not shift and not needs_end:
+        return Part([span])
+    moved = bytearray()
+    for at, page in takewhile(lambda found: found[0] < span.stop, _pages(data, span.start)):
+        position = _HEAD.unpack_from(page)[2]
+        flags = page[5] | _LAST if needs_end and at + len(page) == span.stop else page[5]
+        page = page[:5] + struct.pack("<Bq", flags, position + shift if position > 0 else position) + page[14:]
+        moved += page[:22] + _checksum(page) + page[26:]
+    return Part([bytes(moved)], mended=True)
 
 
 def fix_serial(stream: memoryview) -> None:

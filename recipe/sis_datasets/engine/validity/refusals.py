@@ -9,6 +9,7 @@ from pathlib import Path
 from ... import jobdir
 from ...errors import OutputError, SourceError
 from ...store.header import read_header
+from ...store.layout import FORMAT_VERSION
 from .reads import Change
 from .replanning import Growth
 
@@ -52,11 +53,16 @@ def of_growth(growth: Growth) -> str:
 
 def way_on(root: Path, buckets: Collection[int] = ()) -> str:
     """:param buckets: those that are enough to make again"""
+    header = read_header(root)
+    may_reuse = not header or header.format == FORMAT_VERSION
     if jobdir.job_of(root):
-        return "Give the job another `version`. With `reuse`, the new job takes the unchanged rows from this one"
+        return (
+            "Give the job another `version`"
+            + ". With `reuse`, the new job takes the unchanged rows from this one" * may_reuse
+        )
     only = f" --bucket {' '.join(map(str, buckets))}" if 0 < len(buckets) <= 50 else ""
-    header, restart = read_header(root), f"Run the command that made it with --restart{only}, or into a new folder"
-    if header and header.parents:
+    restart = f"Run the command that made it with --restart{only}, or into a new folder"
+    if not may_reuse or (header and header.parents):
         return restart
     return f"{restart} with --reuse {shlex.quote(str(root))}, which takes the unchanged rows from here"
 

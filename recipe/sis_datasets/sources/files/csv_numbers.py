@@ -48,6 +48,7 @@ class Column:
     knows_nan: bool
     # Missing among numbers, and words among words. Not shown, since format 2 finds its surveys by a column's repr.
     gaps: tuple[str, ...] = field(default=(), repr=False)
+    missing_numbers: tuple[float, ...] = field(default=(), repr=False)  # however they are spelled
 
     @classmethod
     def of(cls, name: str, options: Mapping[str, Any]) -> Column:
@@ -59,7 +60,8 @@ class Column:
             missing = set()
         is_literal = options.get("na_filter") is False or options.get("keep_default_na") is False or rules.before(3)
         gaps = () if is_literal else _GAPS
-        return cls(name, tuple(sorted(missing)), options.get("thousands", ""), not rules.before(2), gaps)
+        numbers = tuple(float(word) for word in missing if re.fullmatch(r"-?\d+(\.\d+)?", word) and not rules.before(3))
+        return cls(name, tuple(sorted(missing)), options.get("thousands", ""), not rules.before(2), gaps, numbers)
 
     def filled(self, cells: pa.Array) -> tuple[pa.Array, np.ndarray | None]:
         """The cells that hold a value, and which those are if not all."""
@@ -130,6 +132,8 @@ class Column:
             cells = pc.ascii_trim(cells, " ") if b" " in data else cells
             cells = pc.replace_substring(cells, ",", ".") if b"," in data else cells
             cells = cells.cast(pa.int64() if feature == INT64 else pa.float64() if feature == FLOAT64 else pa.bool_())
+        for number in self.missing_numbers if feature in (INT64, FLOAT64) else ():
+            cells = pc.if_else(pc.equal(cells.cast(pa.float64(), safe=False), number), None, cells)
         return cells if valid is None else buffers.spread(cells, valid)
 
 

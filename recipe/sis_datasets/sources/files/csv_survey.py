@@ -30,6 +30,8 @@ _GLIMPSE = 8  # cells, which spare a long column of text the tests for numbers
 _GLANCE = 2000  # cells, by which a column of text is told from one of numbers with a stray word
 # What people and spreadsheets write where a number is missing.
 _MAY_BE_GAP = re.compile(r"(?i)\W{0,3}(n\W?a|null|none|nil|nan|missing|unknown)?\W{0,3}|#[a-z/0]+[!?]")
+_NEEDLESS = rb'[^"EDGES]+'  # a cell that no writer had to quote
+_DOUBLED = rb'[^"EDGES]*(?:""[^"EDGES]*)+'  # one that a writer has quoted
 _COMMON_VOICE = {"client_id", "path", "sentence"}
 
 
@@ -59,7 +61,7 @@ class Survey:
     at: list[int] = field(default_factory=list)  # the mark up to which the file is surveyed
     done: bool = False
     smooth: bool = True  # Arrow has parsed every block
-    quoted_line: int | None = None  # the first with a cell whose quotes no writer would have needed
+    quoted_line: int | None = None  # the first whose quotes speak against this way of reading them
 
     def to_json(self) -> list[Any]:
         return list(vars(self).values())
@@ -73,6 +75,20 @@ def survey(reading: Reading, layout: Layout, columns: list[Column]) -> Survey:
     def is_regular_without_quotes() -> bool:
         return _scan(reading, layout.literal(), columns, while_regular=True).regular
 
+    def without_quotes() -> Survey:
+        literal = replace(_scan(reading, layout.literal(), columns), literal=True)
+        if layout.quotes_freely and not rules.before(3):
+            raise Ambiguous(
+                "the header is in quotes, but a quote further down is not closed where it should be. Set"
+                " escapechar='\\\\' if a backslash stands before such quotes, as R writes them, or else quoting=3"
+            )
+        if literal.quoted_line:
+            raise Ambiguous(
+                f"line {literal.quoted_line} doubles its quotes as a writer of CSV does, and other lines do not."
+                f" {QUOTING_HINT}, or mend those lines and set quoting=0"
+            )
+        return literal
+
     guessing = "quoting" not in reading.options
     try:
         found = _scan(reading, layout, columns)
@@ -80,10 +96,10 @@ def survey(reading: Reading, layout: Layout, columns: list[Column]) -> Survey:
         # Tab-separated corpora seldom quote. Elsewhere an open quote more likely means a cut.
         if not (guessing and layout.delimiter == "\t" and is_regular_without_quotes()):
             raise
-        return replace(_scan(reading, layout.literal(), columns), literal=True)
+        return without_quotes()
     if guessing and found.quoted_line and not layout.quotes_freely and is_regular_without_quotes():
         if layout.delimiter == "\t" and set(layout.names) >= _COMMON_VOICE:
-            return replace(_scan(reading, layout.literal(), columns), literal=True)
+            return without_quotes()
         raise Ambiguous(
             f"line {found.quoted_line}: a cell is wholly in quotes, which may be a part of its text. {QUOTING_HINT},"
             " or quoting=0 if they do quote"
@@ -123,7 +139,8 @@ def _scan(reading: Reading, layout: Layout, columns: list[Column], *, while_regu
             found.regular &= cells.regular
             found.smooth &= not cells.by_python
             found.wrapped_line = found.wrapped_line or cells.wrapped_line
-            found.quoted_line = found.quoted_line or _needlessly_quoted(cells, layout)
+            if "quoting" not in reading.options and not found.quoted_line:
+                found.quoted_line = _quoted_cell(_NEEDLESS if layout.quote else _DOUBLED, cells, layout)
             settled = while_regular and not found.regular
             if layout.suits_arrow and (settled or time.monotonic() - noted > _NOTE_SECONDS):
                 found.at, noted = list(cells.block.end), time.monotonic()
@@ -139,13 +156,16 @@ def _scan(reading: Reading, layout: Layout, columns: list[Column], *, while_regu
     return found
 
 
-def _needlessly_quoted(cells: Cells, layout: Layout) -> int | None:
-    """Only where tabs or bars separate, since such tables are often written with no quoting at all."""
-    is_stated = not layout.suits_arrow or layout.dialect.keys() & {"quotechar", "quoting"}
+def _quoted_cell(inside: bytes, cells: Cells, layout: Layout) -> int | None:
+    """
+    The first line with a cell in quotes that is like `inside`. Only where tabs or bars separate, since such tables are
+    often written with no quoting at all.
+    """
+    is_stated = not layout.suits_arrow or "quotechar" in layout.dialect
     if layout.delimiter not in "\t|" or is_stated or rules.before(3):
         return None
     data, edges = cells.block.data(), re.escape(layout.delimiter).encode() + rb"\r\n"
-    found = re.search(rb'"(?<![^%b]")[^"%b]+"(?![^%b])' % (edges, edges, edges), data)
+    found = re.search((rb'"(?<![^EDGES]")%b"(?![^EDGES])' % inside).replace(b"EDGES", edges), data)
     return cells.block.start.line + len(data[: found.end()].splitlines()) - 1 if found else None
 
 

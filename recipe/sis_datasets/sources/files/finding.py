@@ -7,11 +7,12 @@ import os
 import re
 from collections import Counter
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from itertools import chain
 from typing import Any
 
 from ...errors import DataError, NotFound, SpecError
-from ...hf.loading import builder_options, is_known_ending
+from ...hf.loading import is_known_ending
 from ...plan import selection
 from ...plan.card import Card, Config
 from ...plan.downloads import check_whole
@@ -21,7 +22,7 @@ from ...plan.patterns import by_split, infer_splits, is_glob
 from ...spec import Spec
 from ...transport.source import SourceFile, is_remote
 from ..base import Planning
-from . import options, saved, zips
+from . import by_card, options, saved, zips
 from .builders import WHOLE, belongs_to, builder_of, is_builder, is_metadata, likeliest_builder
 from .folder_plan import ALL_FOLDERS, MEDIA_FOLDERS
 from .formats import SOURCES
@@ -62,7 +63,7 @@ def find(planning: Planning) -> Found:
         return _files(planning, join(base, data_dir), Config(), None)
     card = Card(lister, base)
     config = card.for_other_files(None) if data_dir and not spec.name else card.config(spec.name)
-    config = config._replace(data_files=None) if data_dir else config
+    config = config._replace(data_files=None, rows={}) if data_dir else config
     return _files(planning, join(base, data_dir or config.data_dir or ""), config, None)
 
 
@@ -78,7 +79,8 @@ def _files(planning: Planning, base: str, config: Config, builder: str | None) -
         splits = lister.find_all(patterns, lenient=config.files_from_card)
         files = list(chain.from_iterable(splits.values()))
         if config.files_from_card and not is_remote(base):
-            check_whole(base, [file.url for file in files])
+            paths, globs = [file.url for file in files], list(chain.from_iterable(patterns.values()))
+            check_whole(base, paths, paths, lambda path: any(fnmatchcase(path, pattern) for pattern in globs))
         named = builder or _likeliest(files, planning)
         chosen = named or _by_options({**config.options, **spec.source_options})
         sifted = (builder is not None or not named) and chosen not in MEDIA_FOLDERS
@@ -92,33 +94,13 @@ def _files(planning: Planning, base: str, config: Config, builder: str | None) -
         return _whole(spec, base, splits)
     if empty := [name for name, files in splits.items() if not files and chosen != "mds"]:
         raise NotFound(f"{spec.path}: the split {empty[0]} has no {chosen} file")
-    own = _card_options(config.options, chosen, spec.path)
+    own = by_card.options_of(config.options, chosen, spec.path)
+    if chosen == "parquet" and not is_remote(base):
+        by_card.check_rows(base, splits, config.rows, spec.load_opts.get("split"))
     if chosen in MEDIA_FOLDERS and len(splits) > 1:
         clips = (file.url for files in splits.values() for file in files if belongs_to(file.url, chosen))
         own[ALL_FOLDERS] = sorted({url.rpartition("/")[0] for url in clips})
     return Found(chosen, splits, own, config.features)
-
-
-def _card_options(stated: dict[str, Any], builder: str, path: str) -> dict[str, Any]:
-    """`load_dataset` passes over what its builder does not know. What it would follow and we cannot is refused."""
-    stated = {
-        key: value
-        for key, value in stated.items()
-        if key not in options.TUNING and (value is not None or key == "header")
-    }
-    own = (*SOURCES[builder].options, "filters") if builder in SOURCES else ()
-    ours = {key: value for key, value in stated.items() if key in own}
-    followed = {key: stated[key] for key in builder_options(builder, stated.keys() - ours.keys())}
-    if builder not in SOURCES:
-        return followed
-    way_on = f"To read its files without the card, use the builder {builder!r} with data_files"
-    if others := sorted(followed.keys() - {"columns"}):
-        raise SpecError(f"{path}: the card's options {others} cannot be honoured for {builder} files. {way_on}")
-    try:
-        options.check(builder, own, ours)
-    except SpecError as error:
-        raise SpecError(f"{path}: in the card, {error}. {way_on}") from None
-    return ours | followed
 
 
 def _by_options(given: dict[str, Any]) -> str:
@@ -157,8 +139,7 @@ def _whole_folder(planning: Planning, base: str, builder: str | None) -> tuple[d
         return {"train": _indexed(lister, join(base, "index.json"))}, "mds", True  # HTTP cannot list
     pattern = join(base, "**") if is_remote(base) else base
     files = lister.find_all({"": [pattern]})[""]
-    if not is_remote(base):
-        check_whole(base, [file.url for file in files])
+    listed = files
     chosen = builder or _likeliest(files, planning) or WHOLE
     sifted = chosen in MEDIA_FOLDERS or (chosen in SOURCES and not any(file.url.endswith(_ZIP) for file in files))
     if chosen == "mds":
@@ -174,7 +155,13 @@ def _whole_folder(planning: Planning, base: str, builder: str | None) -> tuple[d
         )
     if (left := len(files) - len({i for found in splits.values() for i in found})) > 0:
         log.warning("%s: %d files belong to none of the splits %s and are left out", base, left, list(splits))
-    return {name: [files[i] for i in indices] for name, indices in splits.items()}, chosen, sifted
+    found = {name: [files[i] for i in indices] for name, indices in splits.items()}
+    if not is_remote(base):
+        split = planning.spec.load_opts.get("split")
+        wanted = {part.name for part in selection.parse(split)} & found.keys() if split else set()
+        paths = [file.url for name in wanted or found for file in found[name]]
+        check_whole(base, paths, (file.url for file in listed), lambda path: True)
+    return found, chosen, sifted
 
 
 def _index_pattern(pattern: str) -> str:

@@ -7,6 +7,7 @@ import posixpath
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ...columns.features import declared
 from ...columns.rows import Rows
 from ...errors import Ambiguous, DataError
 from ...plan.found import Found
@@ -35,7 +36,7 @@ def attach(found: Found, options: Mapping[str, Any], planning: Planning) -> None
     }
     if any(tables.values()) and not options.get("drop_metadata"):
         matcher = _Matcher(
-            found, _typed_alike([t for some in tables.values() for t in some], options, planning), planning
+            found, _typed_alike(found, [t for some in tables.values() for t in some], options, planning), planning
         )
         found.splits = {split: matcher.items(tables[split], files) for split, files in found.splits.items()}
     else:
@@ -84,8 +85,12 @@ def _with(file: SourceFile, extra: dict[str, Any]) -> SourceFile:
     return SourceFile(file.url, file.size, file.stamp, 0, file.extra | extra if file.extra else extra)
 
 
-def _typed_alike(tables: list[SourceFile], options: Mapping[str, Any], planning: Planning) -> dict[str, Any]:
-    own = {"text_columns": ["file_name"], **options}
+def _typed_alike(
+    found: Found, tables: list[SourceFile], options: Mapping[str, Any], planning: Planning
+) -> dict[str, Any]:
+    stated = declared(planning.spec.load_opts.get("features")) or found.features or {}
+    texts = [name.lower() for name, feature in stated.items() if "string" in str(feature.get("dtype"))]
+    own = {"text_columns": ["file_name", *texts], **options}
     csvs = [table for table in tables if metadata.is_csv(table) and not table.extra]
     return own | csv_plan.agree(csvs, own, planning) if len(csvs) > 1 else own
 

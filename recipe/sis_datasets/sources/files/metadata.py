@@ -30,7 +30,7 @@ def parse(reading: Reading) -> Rows:
         if rows.bad:
             raise DataError(f"line {rows.bad[0].place}: {rows.bad[0].error}")
     except (DataError, pa.ArrowException) as error:
-        raise DataError(f"{file.url}: {error}") from None
+        raise DataError(str(error) if str(error).startswith(file.url) else f"{file.url}: {error}") from None
     _check_unchanged(file)
     return rows
 

@@ -30,7 +30,7 @@ CSV = (
     "skiprows",
     "usecols",
 )
-FOLDER = (*TEXT, "delimiter", "quoting", "na_values", "drop_labels", "drop_metadata")
+FOLDER = (*TEXT, "delimiter", "quoting", "na_values", "keep_default_na", "drop_labels", "drop_metadata")
 # Read sizes of the builders of `datasets`. They never change the rows.
 TUNING = ("batch_size", "chunksize", "block_size", "use_threads", "writer_batch_size")
 

@@ -161,7 +161,8 @@ def _entry(place: _Place, supervision: dict[str, Any], recording: str, sources: 
     """In a cut, a supervision's start counts from the cut's."""
     start = round(seconds(cut.get("start", 0), "start") + seconds(supervision["start"], "start"), 8)
     end = start + seconds(supervision["duration"], "duration")
-    channels = _heard(supervision, cut)
+    stacked = [channel for _, own in sources for channel in own]  # the order in which lhotse gives them
+    channels = sorted(_heard(supervision, cut), key=lambda channel: [*stacked, channel].index(channel))
     fields = {name: supervision.get(name) for name in ("gender", "language")}
     if alignments := supervision.get("alignment"):
         fields["alignment"] = {kind: list(map(_aligned, items)) for kind, items in alignments.items()}
