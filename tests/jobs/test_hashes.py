@@ -69,6 +69,7 @@ def test_equal_meanings_hash_alike_and_others_do_not(tmp_path):
 import datasets
 plain = Job("a/b")
 assert Job("a/b", concurrent=None, max_shard_size="500MB", map_opts={}, transform=[], transform_scope="rows") is plain
+assert Job("a/b", transform=f.even_ids) is Job("a/b", transform=f.even_ids, transform_scope="bucket")
 assert Job("a/b", on_error="skip", source_cache="/c", non_hashed_map_opts={"num_proc": 3}) is plain
 assert Job("a/b", load_dataset_opts={"token": "hf_x", "revision": None}) is plain is not Job("a/b", concurrent=1)
 assert Job("a/b", map_func=f.logged) is Job("a/b", map_func=[f.logged]) is Job("a/b", map_func=(f.logged,))

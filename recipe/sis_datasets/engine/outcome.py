@@ -43,7 +43,8 @@ def result_of(
     if rows.bad and not task.spec.skip_bad_rows:
         passage.failure = RowFailure(rows.bad[0], DataError, True)
         raise error_of(task, one, passage, before)
-    if len(rows) and one.track.startswith(OUT):
+    meets_an_item = not before.rows_out or passage.unit.end.file != before.cursor.file
+    if len(rows) and one.track.startswith(OUT) and meets_an_item:
         check_seconds(rows, task.spec.duration_columns, task.job.duration_columns, may_decode=not before.rows_out)
     whole = ledger.settled(passage, rows, before.rows_out)
     rows = replace(whole.rows, bad=tuple(map(one.named, whole.rows.bad)))

@@ -48,6 +48,8 @@ def placed(segments: Sequence[Segment]) -> list[Placed]:
 
 
 def _sections(segment: Segment) -> tuple[str, ...]:
+    if "/" not in segment.own_name:
+        return ()
     name, mark = f"/{segment.own_name}", f"/{segment.recording}/"
     return tuple((name if mark in name else f"{name}/").rpartition(mark)[0].split("/")[1:])
 
@@ -88,13 +90,14 @@ def _lanes(rows: list[Placed], *, trim: bool) -> list[list[Placed]]:
     lanes: list[list[Placed]] = []
     for row in rows:
         row.end = max(row.end, row.start + _SHORTEST)
-        lane = next((lane for lane in lanes if _may_follow(lane[-1], row)), None)
-        if lane is None:
+        for lane in lanes:
+            if _may_follow(lane[-1], row):
+                if trim and lane[-1].end > row.start:
+                    lane[-1].end = row.start
+                lane.append(row)
+                break
+        else:
             lanes.append([row])
-            continue
-        if trim:
-            lane[-1].end = min(lane[-1].end, row.start)
-        lane.append(row)
     return lanes
 
 

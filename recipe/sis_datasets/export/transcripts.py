@@ -7,6 +7,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -71,7 +72,8 @@ def _stm(checked: Callable[[Segment], Segment], lines: Callable[[list[Segment]],
 
     def joined(kept: Iterator[bytes]) -> Iterator[bytes]:
         with without_collection():
-            yield from map(str.encode, lines([Segment(*json.loads(line)) for line in kept]))
+            some = iter(lambda: b",".join(islice(kept, 10_000)), b"")
+            yield from map(str.encode, lines([Segment(*row) for rows in some for row in json.loads(b"[%b]" % rows)]))
 
     return _Format(lambda segment: json.dumps(checked(segment)), ("text", "duration"), joined, tail=stm.LABEL)
 

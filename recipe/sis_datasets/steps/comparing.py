@@ -6,7 +6,7 @@ import datetime
 import decimal
 import numbers
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -120,13 +120,3 @@ def _rounded(number: float, dtype: str) -> float:
     with np.errstate(over="ignore"):
         rounded = float(np.dtype(dtype).type(number))
     return rounded if np.isfinite(rounded) else number
-
-
-def value_at(row: Mapping[str, Any], name: str) -> Any:
-    """A column, or a field such as ``json.seconds``. Raises `KeyError` if there is none."""
-    if name in row:
-        return row[name]
-    for column in (column for column in row if name.startswith(f"{column}.")):
-        if (inner := row[column]) is None or isinstance(inner, Mapping):
-            return None if inner is None else value_at(inner, name[len(column) + 1 :])
-    raise KeyError(name)

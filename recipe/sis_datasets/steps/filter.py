@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -69,8 +68,6 @@ class Filter(Selects):
         """:param features: of the source's rows. With them, an absent column is null, since other rows may have it"""
         if callable(self.keep):
             return _verdict(self.keep(row), self)
-        from .comparing import value_at
-
         values = {}
         for name in self.columns or ():
             try:
@@ -79,30 +76,35 @@ class Filter(Selects):
                 if features is None:
                     raise SpecError(f"{self} names the column {name!r}, but there are only {list(row)}") from None
         dtypes = {} if features is None or rules.before(3) else self._dtypes(features)
-        with self._applying():
+        try:
             met = [[test.holds(values.get(name), dtypes.get(name)) for name, test in group] for group in self._groups]
+        except TypeError as error:
+            raise self._not_applicable(error) from None
         return any(map(all, met))
 
     def _dtypes(self, features: Features) -> dict[str, Any]:
-        from ..columns import roles
+        """The latest answer is kept, since all rows of a call ask."""
+        known, dtypes = self.__dict__.get("_typed", (None, {}))
+        if known is not features:
+            from ..columns import roles
 
-        present = (name for name in self.columns or () if roles.path_of(name, features))
-        return {name: roles.feature_at(name, features).get("dtype") for name in present}
+            present = (name for name in self.columns or () if roles.path_of(name, features))
+            dtypes = {name: roles.feature_at(name, features).get("dtype") for name in present}
+            self.__dict__["_typed"] = features, dtypes
+        return dtypes
 
     def meets(self, column: Callable[[str], pa.Array]) -> np.ndarray:
         """Which of many rows meet the conditions. `column` gives their values by a condition's name."""
         import numpy as np
 
-        with self._applying():
+        try:
             met = [[test.on_column(column(name)) for name, test in group] for group in self._groups]
+        except TypeError as error:
+            raise self._not_applicable(error) from None
         return np.any([np.all(group, axis=0) for group in met], axis=0)
 
-    @contextmanager
-    def _applying(self) -> Iterator[None]:
-        try:
-            yield
-        except TypeError as error:
-            raise SpecError(f"{self} cannot be applied: {error}") from None
+    def _not_applicable(self, error: TypeError) -> SpecError:
+        return SpecError(f"{self} cannot be applied: {error}")
 
     def __call__(self, dataset: Any) -> Any:
         """The kept rows of a `datasets.Dataset` or `DatasetDict`."""
@@ -125,6 +127,16 @@ class Filter(Selects):
         met = self.meets(lambda name: buffers.one_chunk(roles.values(table, name, features)))
         with transforms.unjudged():
             return dataset.select(met.nonzero()[0], keep_in_memory=True, new_fingerprint=_new())
+
+
+def value_at(row: Mapping[str, Any], name: str) -> Any:
+    """A column, or a field such as ``json.seconds``. Raises `KeyError` if there is none."""
+    if name in row:
+        return row[name]
+    for column in (column for column in row if name.startswith(f"{column}.")):
+        if (inner := row[column]) is None or isinstance(inner, Mapping):
+            return None if inner is None else value_at(inner, name[len(column) + 1 :])
+    raise KeyError(name)
 
 
 def _new() -> str:

@@ -20,9 +20,8 @@ from ..spec import MapOptions
 from ..traits import StatesTypes
 from . import dropping, results
 from .base import SLICE_SECONDS, Reply, Request, Step
-from .comparing import value_at
 from .failures import RowFailure, conflict_in, failure_of
-from .filter import Filter
+from .filter import Filter, value_at
 from .loading import Loading
 from .results import Columns, Given, Typing
 from .values import Lazy, to_python
