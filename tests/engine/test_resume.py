@@ -137,7 +137,8 @@ def test_eight_processes_on_one_folder_with_two_on_one_bucket(tmp_path, serve):
         for bucket in (0, 0, 1, 2, 3, 4, 5, 6)
     ]
     assert [process.wait(200) for process in processes] == [0] * 8
-    assert hub.counts["api"] == 2 and (tmp_path / "out" / "stats.json").exists()
+    assert hub.counts["api"] == 3  # the commit, the files beside the card and the listing, each asked for once
+    assert (tmp_path / "out" / "stats.json").exists()
     data.cli(*arguments, tmp_path / "alone")
     assert data.shards_of(tmp_path / "out") == data.shards_of(tmp_path / "alone")
 

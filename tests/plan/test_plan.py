@@ -42,7 +42,7 @@ def test_a_card_gives_configs_splits_and_features(tmp_path, repo, serve, remote)
     result = open_dataset(prepare(path, "clean", out=tmp_path / "a")[0])
     assert list(result["train"]["id"]) == list(range(12)) and list(result["dev"]["id"]) == [2, 3]
     assert result["dev"].features["id"] == datasets.Value("int16")
-    assert hub.counts["api"] == (5 if remote else 0)  # the commit, three pages and one path
+    assert hub.counts["api"] == (6 if remote else 0)  # the commit, the files beside the card, three pages and a path
     assert len(open_dataset(prepare(path, "other", out=tmp_path / "b")[0], "train")) == 4
     for name in (None, "typo"):
         with pytest.raises(SpecError, match="clean.*other"):
