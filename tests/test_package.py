@@ -15,7 +15,8 @@ from support.sis import HOME
 SOURCE = data.ROOT / "recipe/sis_datasets"
 # A part imports only from lines above it, and parts on one line know nothing of each other.
 LAYERS = [
-    "errors rules chance files console environment garbage traits",
+    "errors rules chance console environment garbage traits threads bisection",
+    "files",
     "redact",
     "describe",
     "reach",

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from ..bisection import Spoiled, bisect
 from ..errors import BadValue, TypeConflict
 from .rows import BadRow, Rows, concat
 from .widen import TooWide
@@ -42,23 +43,25 @@ def sifted(
 ) -> Rows:
     """`make(start, stop)` over all rows. Where it raises `BadValue`, halving finds the rows that are to blame."""
 
-    def part(start: int, stop: int) -> Rows:
+    def attempt(rows: range) -> Rows:
         try:
-            return make(start, stop)
+            return make(rows.start, rows.stop)
         except (BadValue, TypeConflict) as error:
-            if stop - start == 1:
-                return Rows.empty(bad=[BadRow(int(places[start]), str(error), key(start))])
-        middle = (start + stop) // 2
-        halves = part(start, middle), part(middle, stop)
+            raise Spoiled(error) from None
+
+    def blame(row: int, error: Exception) -> Rows:
+        return Rows.empty(bad=[BadRow(int(places[row]), str(error), key(row))])
+
+    def join(rows: range, _: Exception, halves: list[Rows]) -> Rows:
         try:
             return concat(halves)
         except TooWide:
             raise
         except TypeConflict as error:
-            where = f"between positions {places[start]} and {places[stop - 1]}"
+            where = f"between positions {places[rows[0]]} and {places[rows[-1]]}"
             raise TypeConflict(f"{error} {where}. No type holds both; declare `features`", error.column) from None
 
-    return part(0, len(places)) if len(places) else Rows.empty()
+    return bisect(range(len(places)), attempt, blame, join) if len(places) else Rows.empty()
 
 
 def with_bad(rows: Rows, bad: Sequence[BadRow]) -> Rows:

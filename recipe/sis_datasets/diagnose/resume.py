@@ -145,9 +145,8 @@ def _take_tables(old: Path, new: Path) -> None:
         target = new / layout.TABLES / table.name
         target.parent.mkdir(exist_ok=True)
         if not target.exists():
-            draft = shutil.copyfile(table, target.with_name(f".draft.{files.unique()}"))
-            files.sync(draft)
-            os.replace(draft, target)
+            with files.drafted(target) as draft:
+                shutil.copyfile(table, draft)
 
 
 def _check_same(old: Plan, new: Plan | None, job: Path, cleared: Path) -> None:

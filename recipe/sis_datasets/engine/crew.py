@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..audio.value import noting_files
-from ..columns.rows import Rows
+from ..bisection import Spoiled, bisect
 from ..errors import FunctionError
-from ..steps.base import Reply, Request, Step
+from ..steps.base import Reply, Request, Step, skipped
 from ..steps.failures import RowFailure, bad_row
 from .workers import Pool, WorkerDied
 
@@ -39,35 +39,49 @@ class Crew:
             self._pool.close()
 
     def ask(self, rank: int, step: int, request: Request) -> Reply:
-        """After a death it tries once more, and then halves: between calls, and at last inside the guilty one."""
+        """A step's reply. If workers die on the rows, it asks for ever fewer calls, and then for parts of one."""
+        while isinstance(answer := self._call(rank, step, request), WorkerDied) and len(request.edges) > 2:
+            edges = request.edges[: (len(request.edges) + 1) // 2]
+            request = request._replace(rows=request.rows.slice(0, edges[-1]), edges=edges)
+        if isinstance(answer, Reply):
+            return answer
+        try:
+            return self._without_guilty_rows(rank, step, request, answer)
+        except RowFailure as failure:
+            return Reply(None, 0, failure)
+
+    def _call(self, rank: int, step: int, request: Request) -> Reply | WorkerDied:
+        """Tries twice, since a death may be an accident."""
         assert self._pool
         for _ in range(2):
             try:
                 return self._pool.call(rank, (step, request))
             except WorkerDied as error:
                 death = error
-        rows, edges = request.rows, request.edges
-        if len(edges) > 2:
-            edges = edges[: (len(edges) + 1) // 2]
-            return self.ask(rank, step, request._replace(rows=rows.slice(0, edges[-1]), edges=edges))
-        which = f" in the call with the {len(rows)} rows from here on" if len(rows) > 1 else ""
-        row = bad_row(rows, 0, f"{self.steps[step].name}: {death}{which}", "crash")
-        failure = RowFailure(row, FunctionError, skippable=len(rows) == 1 and not death.killed)
-        if len(rows) > 1 and not death.killed:
-            return self._without_guilty(rank, step, request, failure)
-        return Reply(Rows.empty(bad=[row]), 1) if self.skip and failure.skippable else Reply(None, 0, failure)
+        return death
 
-    def _without_guilty(self, rank: int, step: int, request: Request, failure: RowFailure) -> Reply:
-        """The halves of a call stand for it only if a row is to blame. Else an accident would change the result."""
-        count, halves = len(request.rows), []
-        for start, stop in ((0, count // 2), (count // 2, count)):
-            half = Request(request.rows.slice(start, stop), [0, stop - start], request.first_index + start, self.skip)
-            reply = self.ask(rank, step, half)
-            if reply.failure or reply.rows is None:
-                return Reply(None, 0, reply.failure)
-            halves.append((reply.rows, reply))
-        if not any(rows.bad for rows, _ in halves):
-            return Reply(None, 0, failure)
-        (first, a), (second, b) = halves
-        rows = self.steps[step].joined([first, second])
-        return Reply(rows, count, None, a.dropped + b.dropped, a.seen | b.seen, a.opened + b.opened)
+    def _without_guilty_rows(self, rank: int, step: int, call: Request, death: WorkerDied) -> Reply:
+        """Uses the results of a split call only if a bad row was found, since a smaller call can give other results."""
+
+        def attempt(part: range) -> Reply:
+            rows = call.rows.slice(part.start, part.stop)
+            request = Request(rows, [0, len(rows)], call.first_index + part.start, self.skip)
+            answer = death if len(rows) == len(call.rows) else self._call(rank, step, request)
+            if isinstance(answer, Reply):
+                if answer.failure:
+                    raise answer.failure
+                return answer
+            which = f" in the call with the {len(rows)} rows from here on" if len(rows) > 1 else ""
+            row = bad_row(rows, 0, f"{self.steps[step].name}: {answer}{which}", "crash")
+            failure = RowFailure(row, FunctionError, skippable=len(rows) == 1 and not answer.killed)
+            raise failure if answer.killed else Spoiled(failure)
+
+        def join(part: range, failure: RowFailure, halves: list[Reply]) -> Reply:
+            results = [half.rows for half in halves if half.rows is not None]
+            if not any(rows.bad for rows in results):
+                raise failure
+            first, second = halves
+            dropped, opened = first.dropped + second.dropped, first.opened + second.opened
+            return Reply(self.steps[step].joined(results), len(part), None, dropped, first.seen | second.seen, opened)
+
+        return bisect(range(len(call.rows)), attempt, lambda _, failure: Reply(skipped(call, failure), 1), join)

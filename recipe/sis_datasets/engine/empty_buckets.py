@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 from .. import files
@@ -39,10 +38,9 @@ def _rewrite(folder: Path, state: State, split: str, features: Features) -> None
     """The shards first and the manifest last, so that the next `finish` does it again if this one is killed."""
     track, label = state.splits[split], {"bucket": state.notes.bucket, "concurrent": state.notes.concurrent}
     for index, shard in enumerate(track.shards):
-        draft = folder / f".{files.unique()}.arrow.draft"
-        writer = ShardWriter(draft, Encoder(features))
-        writer.close(place_of(shard, {**label, "split": split}, index))
-        os.replace(draft, folder / shard.file)
+        with files.drafted(folder / shard.file, durable=False) as draft:
+            writer = ShardWriter(draft, Encoder(features))
+            writer.close(place_of(shard, {**label, "split": split}, index))
         track.shards[index] = measured(shard, writer, "closed")
     track.features = features
     manifest.write_index(folder, state)

@@ -12,6 +12,7 @@ from pathlib import Path
 from .. import files, rules
 from ..console import Meter
 from ..errors import OutputError, SpecError
+from ..files.claims import run_once
 from ..garbage import without_collection
 from ..plan.found import Found
 from ..plan.planfile import ADOPTED, Plan, encode, read_plan
@@ -21,7 +22,7 @@ from ..store import layout
 from ..store.header import Header
 from ..store.output import Watcher
 from . import validity
-from .listing import find_sources, turn_to_list
+from .listing import find_sources
 from .validity import refusals, replanning
 
 log = logging.getLogger("sis_datasets")
@@ -38,12 +39,15 @@ def ensure_plan(spec: Spec, root: Path) -> Plan:
     if not (root / layout.PLAN).exists():
         _refuse_foreign(root)
     root.mkdir(parents=True, exist_ok=True)
+
+    def write_plan() -> None:
+        with without_collection():
+            lines = _listed(spec, root)[1]
+        with suppress(FileNotFoundError):  # a rival has finished the output, and swept our draft away
+            files.publish_once(root / layout.PLAN, lines, root)
+
     while not (plan := read_plan(root)):
-        with turn_to_list(root, (root / layout.PLAN).exists) as ours, without_collection():
-            if ours and not read_plan(root):
-                lines = _listed(spec, root)[1]
-                with suppress(FileNotFoundError):  # a rival has finished the output, and swept our draft away
-                    files.publish_once(root / layout.PLAN, lines, root)
+        run_once(root / layout.CLAIM, (root / layout.PLAN).exists, write_plan)
     validity.check_options(plan, spec)
     if (root / ADOPTED).exists():
         with rules.of_format(plan.header.format):
@@ -78,10 +82,12 @@ def ensure_secrets(spec: Spec, plan: Plan) -> None:
     from ..sources.speech import secrets
 
     is_there = partial(os.access, secrets.file_in(plan.root, plan.header.options["masked"]), os.R_OK)
-    while not is_there():
-        with turn_to_list(plan.root, is_there) as ours:
-            if ours and not replanning.plans_alike(spec, plan, keep_secrets=True):
-                raise refusals.out_of_date(plan.root, "its manifest no longer gives the plan that was made")
+
+    def plan_again() -> None:
+        if not replanning.plans_alike(spec, plan, keep_secrets=True):
+            raise refusals.out_of_date(plan.root, "its manifest no longer gives the plan that was made")
+
+    run_once(plan.root / layout.CLAIM, is_there, plan_again)
 
 
 def _items_of(header: Header) -> object:

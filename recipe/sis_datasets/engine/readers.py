@@ -8,7 +8,7 @@ from queue import SimpleQueue
 
 from ..plan.found import Item
 from ..sources.apart import Packed
-from ..sources.files.parallel import MAX_PARSERS
+from ..sources.files.base import MAX_PARSERS
 from .task import Pass, Task
 from .workers import Pool, WorkerDied
 

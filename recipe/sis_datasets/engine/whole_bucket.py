@@ -19,6 +19,7 @@ from .. import chance, files, rules
 from ..columns.features import Features
 from ..columns.rows import LOST, Rows
 from ..errors import FunctionError, SisDatasetsError, SpecError
+from ..files.folders import sync_all
 from ..hf import convert, iterables, transforms
 from ..redact import redact
 from ..steps.failures import is_rows_fault
@@ -98,9 +99,7 @@ class WholeBucket:
         path = self._folder / f"result-{files.unique()}.pickle"
         # Tables on disk pickle as their paths, so a filter or a shuffle costs only its indices.
         files.write_new(path, [pickle.dumps((result.splits, result.is_dict))])
-        for parent, _, names in os.walk(self._folder):
-            for written in (*(os.path.join(parent, name) for name in names), parent):
-                files.sync(written)
+        sync_all(self._folder)
         files.sync(self._all)
         self._attempt.state.notes.transformed = path.relative_to(self._all).as_posix()
         return result

@@ -21,8 +21,8 @@ from xml.sax.saxutils import escape, quoteattr
 
 from .. import files
 from ..errors import DataError, SpecError
-from ..sources.files.parallel import threaded_where_slow
 from ..sources.outputs.stored import Stored, buckets_of
+from ..threads import threaded_where_slow
 from . import scoring
 from .base import BucketPart, Chunk, Exporter
 from .clips import encoded, extension, file_stem

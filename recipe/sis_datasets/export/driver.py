@@ -22,7 +22,7 @@ from ..sources.outputs.stored import Stored
 from ..store.layout import is_finished
 from ..store.output import find_output, looking_again
 from .base import BucketPart, Exporter, Part
-from .journal import Journal, replacing, sweep, sweep_all
+from .journal import Journal, sweep
 from .names import refuse_repeats, repeated
 
 T = TypeVar("T")
@@ -219,7 +219,7 @@ class Export:
         if set(lacking) & set(expected):
             raise FileNotFoundError(errno.ENOENT, "another export has removed our parts", str(self.out))
         if not lacking and self.exporter.suffix:
-            sweep_all(self.out, rf"bucket_\d+{re.escape(self.exporter.suffix)}")
+            files.remove_drafts(self.out, rf"bucket_\d+{re.escape(self.exporter.suffix)}")
         if not parts and not lacking:
             log.warning("%s: there are no rows to export", self.out)
         if not self.exporter.joined:
@@ -231,7 +231,7 @@ class Export:
         if blocks is None:
             return []
         target = self.out / self.exporter.joined
-        with replacing(target) as draft:
+        with files.drafted(target, durable=False) as draft:
             files.write_new(draft, blocks)
             # Where no parts stay, only its bytes tell what the file that is there was made from.
             may_replace = self.restart or self.exporter.suffix or not target.exists() or not target.stat().st_size
@@ -239,5 +239,7 @@ class Export:
                 for part in parts:
                     part.unlink(missing_ok=True)
                 raise OutputError(f"{target} is there, and holds something else. Use another name, or restart")
+        files.sync(self.out)
+        sweep(target)
         # Tasks join at the same time, and ours must not be the last word if more has been finished since.
         return self._join() if lacking and self._finished_parts()[1] != lacking else [self.out / self.exporter.joined]

@@ -20,6 +20,7 @@ import xxhash
 from ..columns.features import LISTS, Feature, kind
 from ..diagnose.hdf_master import INPUTS, MASTER, TARGETS
 from ..errors import DataError, OutputError, SpecError
+from ..files import draft_of
 from ..sources.outputs.stored import Stored, buckets_of, splits_in
 from ..spec import check_count
 from ..store.layout import DATASET_DICT
@@ -27,7 +28,6 @@ from . import hdf_files
 from .base import BucketPart, Chunk, Exporter
 from .driver import Export
 from .hdf_files import DATA_AT, Array
-from .journal import draft_of
 from .names import Naming
 from .options import check_targets
 from .sequences import Form, check_numbers, sequence_of

@@ -12,14 +12,14 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from .. import files
 from ..describe import digest
 from ..errors import DataError
+from ..files import append_log
 
 FIRST_COMMIT_SECONDS, COMMIT_SECONDS = 0.5, 15.0
 
@@ -40,13 +40,10 @@ class Journal:
         size = os.fstat(self.file.fileno()).st_size
         self.steps: list[Any] = []
         self.rows, end = 0, start
-        with suppress(FileNotFoundError), open(self._log, "rb") as lines:
-            for line in lines:
-                with suppress(ValueError):  # a line that a kill has cut
-                    record = json.loads(line)
-                    if record["after"] == len(self.steps) and record["end"] <= max(size, start):
-                        self.steps += record["steps"]
-                        self.rows, end = record["rows"] if "rows" in record else _rows_in(self.steps), record["end"]
+        for record in append_log.records(self._log):
+            if record["after"] == len(self.steps) and record["end"] <= max(size, start):
+                self.steps += record["steps"]
+                self.rows, end = record["rows"] if "rows" in record else _rows_in(self.steps), record["end"]
         self.file.seek(end)
         self._committed, self._interval = len(self.steps), FIRST_COMMIT_SECONDS
         self._due = time.monotonic() + self._interval
@@ -67,10 +64,7 @@ class Journal:
         if time.monotonic() >= self._due:
             self._sync()
             record = {"after": self._committed, "steps": self.steps[self._committed :], "end": self.file.tell()}
-            with open(self._log, "ab") as log:
-                log.write(b"\n" + json.dumps({**record, "rows": self.rows}).encode() + b"\n")
-                log.flush()
-                os.fsync(log.fileno())
+            append_log.append(self._log, {**record, "rows": self.rows}, durable=True)
             self._committed, self._interval = len(self.steps), min(2 * self._interval, COMMIT_SECONDS)
             self._due = time.monotonic() + self._interval
 
@@ -84,7 +78,7 @@ class Journal:
         self._sync()
         if not os.path.samestat(os.fstat(self.file.fileno()), self._part.stat()):
             raise FileNotFoundError(errno.ENOENT, "another export has removed this draft", str(self._part))
-        (os.replace if replace else name_once)(self._part, self.target)
+        files.publish(self._part, self.target, durable=False, replace=replace)
         files.sync(self.target.parent)
         sweep(self.target)
 
@@ -94,44 +88,9 @@ def _rows_in(steps: list[Any]) -> int:
     return sum(len(step["tags"] if isinstance(step, dict) else step) for step in steps)
 
 
-def name_once(draft: Path, target: Path) -> None:
-    """Unless another file has that name. Both lie in one folder, since some file systems link no further."""
-    try:
-        files.link(draft, target)
-    except OSError as error:
-        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV):
-            raise
-        if not target.exists():  # a file system without any links
-            os.rename(draft, target)
-
-
-def draft_of(target: Path) -> Path:
-    return target.with_name(f".{target.name}.{files.unique()}")
-
-
-@contextmanager
-def replacing(target: Path) -> Iterator[Path]:
-    """Gives a draft to write, which then becomes `target`."""
-    draft = draft_of(target)
-    try:
-        yield draft
-        files.sync(draft)
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
-    files.sync(target.parent)
-    sweep(target)
-
-
 def sweep(target: Path) -> None:
     """Remove all drafts of `target`, whoever wrote them."""
-    sweep_all(target.parent, re.escape(target.name))
-
-
-def sweep_all(folder: Path, pattern: str) -> None:
-    drafts = re.compile(rf"\.+{pattern}\.[0-9a-f]{{12,}}(\.(part|journal|piece)\b.*)?")
-    for name in filter(drafts.fullmatch, os.listdir(folder)):
-        (folder / name).unlink(missing_ok=True)
+    files.remove_drafts(target.parent, re.escape(target.name))
 
 
 def work_done(folder: Path) -> int:

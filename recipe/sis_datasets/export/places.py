@@ -21,7 +21,6 @@ from ..spec import Access, RetryPolicy
 from ..transport.cloud import classified, file_system
 from ..transport.retry import Backoff, Meter
 from ..transport.stop import Stop
-from .journal import draft_of, name_once, sweep_all
 
 T = TypeVar("T")
 
@@ -74,26 +73,21 @@ class Folder(Place):
         return None
 
     def write_once(self, name: str, data: bytes) -> None:
-        with self._draft(name) as draft:
+        with self._drafted(name, replace=False) as draft:
             files.write_new(draft, [data])
-            name_once(draft, self.root / name)
-
-    @contextmanager
-    def _draft(self, name: str) -> Iterator[Path]:
-        draft = draft_of(self.root / name)
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield draft
-        finally:
-            draft.unlink(missing_ok=True)
-        files.sync(draft.parent)
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
-        with self._draft(name) as draft:
-            with _flushing(draft):
-                yield draft
-            os.replace(draft, self.root / name)
+        with self._drafted(name, replace=True) as draft, _flushing(draft):
+            yield draft
+
+    @contextmanager
+    def _drafted(self, name: str, *, replace: bool) -> Iterator[Path]:
+        target = self.root / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with files.drafted(target, durable=False, replace=replace) as draft:
+            yield draft
+        files.sync(target.parent)
 
     def remove(self, name: str) -> None:
         if (self.root / name).is_file():
@@ -101,7 +95,7 @@ class Folder(Place):
         shutil.rmtree(self.root / name, ignore_errors=True)
 
     def sweep(self, folder: str) -> None:
-        sweep_all(self.root / folder, r".+\.(parquet|tar|json|md)")
+        files.remove_drafts(self.root / folder, r".+\.(parquet|tar|json|md)")
 
 
 @contextmanager

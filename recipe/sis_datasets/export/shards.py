@@ -9,8 +9,7 @@ from __future__ import annotations
 import json
 import logging
 import re
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +28,7 @@ from ..redact import public_name
 from ..sources.outputs.audio_forms import warn_if_mixed
 from ..sources.outputs.stored import Stored, splits_in
 from ..store.layout import is_finished
+from ..threads import read_ahead
 from .base import Chunk, has_changed
 from .driver import changed_meanwhile, guarded, other_export
 from .names import Naming, refuse_repeats, repeated
@@ -289,7 +289,7 @@ class ShardExport:
         if row == run.rows:
             return
         source = self._source(run)
-        with closing(_ahead(self._chunks(source, shards[-1].chunk if shards else 0))) as chunks:
+        with closing(read_ahead(self._chunks(source, shards[-1].chunk if shards else 0))) as chunks:
             feed = Feed(chunks, row)
             while row < run.rows:
                 name, feed.data_size = self.exporter.name(layout, run, number), 0
@@ -380,15 +380,6 @@ def _renamed(source: Stored) -> str | None:
 def _features_of(source: Stored) -> Features:
     renamed = _renamed(source)
     return {**source.features, renamed: STRING} if renamed else source.features
-
-
-def _ahead(chunks: Iterator[Chunk]) -> Generator[Chunk, None, None]:
-    """Reads and checks the next chunk while this one is written."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, chunks, None)
-        while chunk := coming.result():
-            coming = pool.submit(next, chunks, None)
-            yield chunk
 
 
 def _card(header: dict[str, Any], layout: Layout, splits: dict[str, list[Shard]]) -> bytes:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -34,6 +32,7 @@ from ..sources.units import Unit
 from ..spec import Spec
 from ..store import layout
 from ..store.model import Cursor
+from ..threads import in_order
 from ..transport.source import is_remote
 from .base import Part
 from .driver import guarded, write_part
@@ -99,13 +98,7 @@ class _Text(Part):
 
     def chunks(self, start: int, notes: Sequence[Any]) -> Iterator[_Packed]:
         file, row, ordinal, names = notes[-1] if notes else Cursor()
-        packing: deque[Future[_Packed]] = deque()
-        with ThreadPoolExecutor(self.threads) as pool:
-            for unit in self.feed.units(Cursor(file, row, ordinal, tuple(names))):
-                packing.append(pool.submit(self._packed, unit))
-                if len(packing) > 2 * self.threads:
-                    yield packing.popleft().result()
-            yield from (packed.result() for packed in packing)
+        return in_order(self._packed, self.feed.units(Cursor(file, row, ordinal, tuple(names))), self.threads + 1)
 
     def write(self, chunk: _Packed, file: BinaryIO, notes: Sequence[Any]) -> Cursor:
         file.write(chunk.data)

@@ -92,10 +92,8 @@ class Index:
         for row in table[1, np.union1d(twins, twins + 1)].tolist():
             if (earlier := seen.setdefault(key := self._key_at(row), row)) != row:
                 raise DataError(f"the key {key!r} is repeated, in rows {earlier} and {row} (counted from 0)")
-        draft = path.with_name(f".{files.unique()}.npy")
-        np.save(draft, np.ascontiguousarray(table))
-        files.sync(draft)
-        draft.replace(path)
+        with files.drafted(path) as draft, open(draft, "wb") as stream:
+            np.save(stream, np.ascontiguousarray(table))
 
     def _row(self, row: int) -> pa.RecordBatch:
         index = bisect_right(self._firsts, row) - 1

@@ -42,7 +42,7 @@ class Planning:
     def draft(self) -> Path:
         """Where to write a table that the tasks will need."""
         self.tables.mkdir(exist_ok=True)
-        return self.tables / f".draft.{files.unique()}"
+        return files.draft_of(self.tables / "draft")
 
     def keep(self, draft: Path) -> str:
         """Give a finished draft its name in `Reading.tables`. That follows from its bytes, so it never changes."""
@@ -51,8 +51,7 @@ class Planning:
             while block := stream.read(1 << 20):
                 digest.update(block)
         name = f"{digest.hexdigest()}.table"
-        files.sync(draft)
-        os.replace(draft, self.tables / name)
+        files.publish(draft, self.tables / name)
         files.sync(self.tables)
         return name
 

@@ -22,6 +22,7 @@ from ..plan.filelist import FileList
 from ..plan.found import Item
 from ..store.model import Cursor
 from ..store.versions import FileVersion, look_at
+from ..threads import in_order
 from ..transport.client import Client
 from ..transport.source import Arriving, SourceFile, is_remote
 from ..transport.spool import Fetched, Spool
@@ -29,9 +30,8 @@ from . import small_files
 from .apart import FEW_FILES, Packed, groups_of
 from .base import LOAD, WEIGHT, Reading, Stamp
 from .files import parquet
-from .files.base import Held, reuse_memory
+from .files.base import MAX_PARSERS, Held, reuse_memory
 from .files.formats import Files, Folder, Parquet
-from .files.parallel import MAX_PARSERS, in_order
 from .items import read_item
 from .shaping import Shape
 from .units import Chunk, subdivided

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import os
 import time
-from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import NamedTuple
 
 import xxhash
 
 from ..plan.found import Item
 from ..store.versions import FileVersion, described
+from ..threads import threaded_where_slow
 from ..transport.source import is_remote
-from .files.parallel import in_order
 
 SMALL_BYTES = 1 << 20
-_SLOW_SECONDS, _SLOW_IN_A_ROW = 0.0002, 4  # a local disk's cache answers in a tenth of that
-_AT_ONCE, _BETWEEN_TRIES = 32, 4096
+_SLOW_SECONDS = 0.0002  # a local disk's cache answers in a tenth of that
 
 
 class Small(NamedTuple):
@@ -53,11 +50,4 @@ def load(item: Item) -> Small | None:
 
 def ahead(items: Iterable[Item]) -> Iterator[Small | None]:
     """`load` of each. Threads cost more than a cached file does, so they are used only while opens are slow."""
-    coming = iter(items)
-    slow: deque[bool] = deque(maxlen=_SLOW_IN_A_ROW)
-    for item in coming:
-        yield (small := load(item))
-        slow.append(bool(small and small.seconds > _SLOW_SECONDS))
-        if sum(slow) == _SLOW_IN_A_ROW:
-            yield from in_order(load, islice(coming, _BETWEEN_TRIES), _AT_ONCE)
-            slow.clear()
+    return threaded_where_slow(load, items, lambda small: bool(small and small.seconds > _SLOW_SECONDS))

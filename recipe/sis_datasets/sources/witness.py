@@ -10,9 +10,9 @@ from contextlib import contextmanager
 
 from ..redact import public_name
 from ..store.versions import ANY_ITEM, FileVersion, Spans, digest_of_file, hashed, look_at
+from ..threads import threaded_where_slow
 from ..transport.source import SourceFile
 from ..transport.spool import Fetched
-from .files.parallel import threaded_where_slow
 
 _AT_ONCE_BYTES = 4 << 20  # hashing this much takes no longer than starting a thread is worth
 _EARLY_SECONDS = 2

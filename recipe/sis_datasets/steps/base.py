@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ..bisection import Spoiled, bisect
 from ..columns.features import Features
 from ..columns.rows import Rows, concat
 from ..errors import BadValue, TypeConflict
@@ -107,23 +108,35 @@ class Step(Protocol):
 
 def _sifted(step: Step, request: Request, start: int, stop: int, rank: int) -> Rows:
     """One call. If it fails, halving finds the guilty rows."""
-    rows = request.rows.slice(start, stop)
-    for _ in range(2 if request.skip else 1):
-        try:
-            return step(rows, request.first_index + start, rank)
-        except Exception as error:
-            failure = failure_of(step.name, rows, 0, error, len(rows))
-        if not failure.skippable:
-            raise failure
-    if len(rows) == 1:
-        if request.skip:
-            return Rows.empty(bad=[failure.row])
+
+    def attempt(part: range) -> Rows:
+        rows = request.rows.slice(part.start, part.stop)
+        for _ in range(2 if request.skip else 1):
+            try:
+                return step(rows, request.first_index + part.start, rank)
+            except Exception as error:
+                failure = failure_of(step.name, rows, 0, error, len(rows))
+            if not failure.skippable:
+                raise failure
+        raise Spoiled(failure)
+
+    def join(part: range, failure: RowFailure, halves: list[Rows]) -> Rows:
+        if not any(half.bad for half in halves):  # no row is guilty, and smaller calls may well give other results
+            raise RowFailure(failure.row, failure.kind, skippable=False)
+        return join_halves(step, request.rows.slice(part.start, part.stop), halves)
+
+    return bisect(range(start, stop), attempt, lambda _, failure: skipped(request, failure), join)
+
+
+def skipped(request: Request, failure: RowFailure) -> Rows:
+    """The result of a row that fails on its own: a bad row, if those are allowed."""
+    if not request.skip:
         raise failure
-    middle = (start + stop) // 2
-    halves = [_sifted(step, request, start, middle, rank), _sifted(step, request, middle, stop, rank)]
-    if not any(half.bad for half in halves):  # no row is guilty, and smaller calls may well give other results
-        raise RowFailure(failure.row, failure.kind, skippable=False)
+    return Rows.empty(bad=[failure.row])
+
+
+def join_halves(step: Step, given: Rows, halves: list[Rows]) -> Rows:
     try:
         return step.joined(halves)
     except (TypeConflict, BadValue) as error:
-        raise conflict_in(step.name, rows, error) from None
+        raise conflict_in(step.name, given, error) from None

@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..bisection import Spoiled, bisect
 from ..columns import buffers
 from ..columns.features import Features, declared
 from ..columns.rows import BadRow, Rows, concat
 from ..describe import name_of
-from ..errors import BadValue, SpecError, TypeConflict
+from ..errors import SpecError
 from ..spec import MapOptions
 from ..traits import StatesTypes
 from . import dropping, results
-from .base import SLICE_SECONDS, Reply, Request, Step
-from .failures import RowFailure, conflict_in, failure_of
+from .base import SLICE_SECONDS, Reply, Request, Step, join_halves, skipped
+from .failures import RowFailure, failure_of
 from .filter import Filter, value_at
 from .loading import Loading
 from .results import Columns, Given, Typing
@@ -125,7 +126,7 @@ class MapStep(Step):
             if time.monotonic() > deadline:
                 break
         try:
-            result = self._collect(request, given, list(done), done)
+            result = self._collect(request, given, done)
         except RowFailure as error:
             return Reply(None, 0, error)
         self._note_picked(given, cache)
@@ -161,26 +162,25 @@ class MapStep(Step):
                     value_at(row, name)
                     self._seen.add((step, name))
 
-    def _collect(self, request: Request, whole: Given, indices: list[int], done: dict[int, Lazy]) -> Rows:
+    def _collect(self, request: Request, whole: Given, done: dict[int, Lazy]) -> Rows:
         """The results as columns. A value that cannot be stored makes a bad row."""
-        rows = request.rows
+        rows, indices = request.rows, list(done)
+
+        def attempt(part: range) -> Rows:
+            some = indices[part.start : part.stop]
+            try:
+                given = whole if len(some) == len(rows) else self.given(rows.take(np.array(some)))
+                return self.stored(given, results.of_rows(given, [done[i] for i in some], self._typing), aligned=True)
+            except Exception as error:
+                failure = failure_of(self.name, rows, some[0], error, len(some))
+                raise (Spoiled(failure) if failure.skippable else failure) from None
+
+        def join(part: range, _: RowFailure, halves: list[Rows]) -> Rows:
+            return join_halves(self, rows.slice(indices[part.start], len(rows)), halves)
+
         if not indices:
             return Rows.empty()
-        try:
-            given = whole if len(indices) == len(rows) else self.given(rows.take(np.array(indices)))
-            return self.stored(given, results.of_rows(given, [done[i] for i in indices], self._typing), aligned=True)
-        except Exception as error:
-            failure = failure_of(self.name, rows, indices[0], error, len(indices))
-            if not failure.skippable or (len(indices) == 1 and not request.skip):
-                raise failure from None
-            if len(indices) == 1:
-                return Rows.empty(bad=[failure.row])
-        middle = len(indices) // 2
-        halves = [self._collect(request, whole, part, done) for part in (indices[:middle], indices[middle:])]
-        try:
-            return self.joined(halves)
-        except (TypeConflict, BadValue) as error:
-            raise conflict_in(self.name, rows.slice(indices[0], len(rows)), error) from None
+        return bisect(range(len(indices)), attempt, lambda _, failure: skipped(request, failure), join)
 
     # Call by call
 

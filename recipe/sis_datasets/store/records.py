@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -47,9 +46,5 @@ def write(folder: Path, kind: str, entries: Iterable[Entry]) -> None:
     first = next(lines, None)
     if first is None:
         return path.unlink(missing_ok=True)
-    draft = path.with_name(f".{path.name}.{files.unique()}")
-    try:
+    with files.drafted(path, durable=False) as draft:
         files.write_new(draft, chain([first], lines))
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -62,8 +62,7 @@ class SourceCache:
             with open(draft, "rb") as stream:
                 if not self._vouch(file, entry, stream):
                     return False
-            files.sync(draft)
-            os.replace(draft, target)
+            files.publish(draft, target)
         except (OSError, ValueError):
             return False
         finally:
@@ -121,7 +120,7 @@ class SourceCache:
             self._write(entry.with_suffix(".sum"), checksum.encode())
             _link_or_copy(path, draft)
             self._share(draft)
-            os.replace(draft, entry)
+            files.publish(draft, entry, durable=False)
             self._evict()
         except OSError as error:
             log.warning("%s: not kept in source_cache: %s", file.url, error)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import logging
 import os
 from collections.abc import Iterable, Iterator
@@ -18,6 +17,7 @@ from ..columns.features import Features
 from ..console import size_text
 from ..engine.validity import check_usable
 from ..errors import OutputError, SpecError
+from ..files.folders import draft_in, finish_draft, move_into_place
 from ..sources.outputs.audio_forms import warn_if_mixed
 from ..sources.outputs.held import Held, Linker, opened
 from ..sources.outputs.joined import by_split, widest
@@ -30,7 +30,7 @@ from ..store.notes import Notes
 from ..store.shard import Encoder, ShardWriter
 from ..store.writer import measured, place_of, recast
 from .snapshot import bucket_at, require_finished
-from .writing import draft_in, finish_draft, write_shard
+from .writing import write_shard
 
 log = logging.getLogger("sis_datasets")
 
@@ -188,13 +188,7 @@ def _copied(stored: Stored, encoder: Encoder, out: Path, folder: Path, linker: L
 
 def _put_in_place(draft: Path, out: Path, folders: list[Path], restart: bool) -> None:
     """By renaming whole folders, so that no reader and no other `combine` meets a mixture."""
-    while True:
-        try:
-            os.rename(draft, out)
-            return files.sync(out.parent)
-        except OSError as error:
-            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
-                raise
+    while not move_into_place(draft, out):
         _check_place(out, folders)
         if not restart and _rows_in(out) not in (None, _rows_in(draft)):
             raise OutputError(
@@ -209,6 +203,7 @@ def _put_in_place(draft: Path, out: Path, folders: list[Path], restart: bool) ->
             for path in old.iterdir():
                 if not _is_ours(path) and not (draft / path.name).exists():
                     path.rename(draft / path.name)
+    files.sync(out.parent)
 
 
 def _rows_in(folder: Path) -> object:

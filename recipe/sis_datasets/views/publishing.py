@@ -22,6 +22,7 @@ from ..columns import buffers
 from ..columns.features import INT64, value
 from ..columns.rows import ROW_BITS
 from ..errors import OutputError, SpecError
+from ..files.folders import finish_draft, move_into_place
 from ..sources.outputs.held import COPY, SELECTION, Linker, View, ViewSplit, reference_column
 from ..sources.outputs.joined import renumbered
 from ..sources.outputs.stored import check_whole
@@ -36,7 +37,7 @@ from .candidates import Candidates, occurrences
 from .pool import StoredPool
 from .selection import Selection
 from .snapshot import BUILDER
-from .writing import finish_draft, write_shard
+from .writing import write_shard
 
 _BATCH_ROWS = 1 << 16
 
@@ -73,7 +74,7 @@ def publish(selection: Selection, concurrent: int | None, draft: Path, root: Pat
         files.publish_once(root / SELECTION, [json.dumps(record).encode() + b"\n"], root)
         _refuse_other(root, record)
         for folder in folders.values():
-            _move(draft / folder.name, folder)
+            move_into_place(draft / folder.name, folder)
         for path in (draft / layout.BLOCK_HASHES).glob("*"):
             blocks.share(str(path), root, path.name)
         files.sync(root)
@@ -136,14 +137,6 @@ def _clear(root: Path) -> None:
         files.discard(folder)
     files.discard(root / layout.BLOCK_HASHES)
     (root / SELECTION).unlink(missing_ok=True)
-
-
-def _move(draft: Path, folder: Path) -> None:
-    try:
-        os.rename(draft, folder)  # over an empty folder, as Sisyphus makes them
-    except OSError:
-        if not layout.is_finished(folder):
-            raise
 
 
 class _Split:

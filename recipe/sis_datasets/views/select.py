@@ -40,10 +40,10 @@ def select(
 
     with without_collection():
         from ..engine.validity import check_usable
+        from ..files.folders import draft_in
         from . import publishing
         from .pool import inputs_of, pools_of
         from .selection import chosen
-        from .writing import draft_in
 
     root, inputs = Path(os.path.realpath(os.path.expanduser(out))), inputs_of(dirs)
     publishing.check_place(root, [folder for _, folder in inputs])

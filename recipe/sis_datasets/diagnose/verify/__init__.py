@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from ...console import Meter
 from ...engine.workers import granted_cpus
+from ...threads import in_order
 from .. import hdf_master
 from ..findings import NEWER, UNCHECKED, Problem, Report
 from ..shards import open_shards
@@ -33,8 +33,8 @@ def verify(
 
 def report_on(shards: ShardSet, deep: bool) -> Report:
     found: list[list[Problem]] = []
-    with ThreadPoolExecutor(max(granted_cpus(), 2)) as pool, Meter("verifying", counts="shards") as meter:
-        for problems in pool.map(lambda entry: shards.check(entry, deep), shards.entries):
+    with Meter("verifying", counts="shards") as meter:
+        for problems in in_order(lambda entry: shards.check(entry, deep), shards.entries, max(granted_cpus(), 2)):
             found.append(problems)
             meter.add(1)
     report = Report(shards.kind, shards=len(shards.entries))

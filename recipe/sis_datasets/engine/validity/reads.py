@@ -10,12 +10,12 @@ from typing import NamedTuple
 from ...plan.filelist import FileList
 from ...plan.found import Item
 from ...plan.planfile import Plan
-from ...sources.files.parallel import threaded_where_slow
 from ...sources.registry import source_of
 from ...store import records
 from ...store.entries import Entry
 from ...store.model import FILES, TRACK_KINDS, Cursor, State
 from ...store.versions import FileVersion
+from ...threads import threaded_where_slow
 from ...transport.source import is_remote
 from .today import Today
 

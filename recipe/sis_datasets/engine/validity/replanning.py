@@ -10,16 +10,17 @@ from typing import Any, NamedTuple, TypeVar
 
 from ... import files, rules
 from ...errors import NotFound, SisDatasetsError
+from ...files.claims import run_once
 from ...plan.found import Found, Item
 from ...plan.planfile import Plan
 from ...sources.base import Planning
-from ...sources.files.parallel import threaded_where_slow
 from ...sources.registry import source_of
 from ...sources.resolve import files_now, resolve
 from ...spec import Spec
 from ...store import layout
 from ...store.versions import FileVersion
-from ..listing import planning_for, turn_to_list
+from ...threads import threaded_where_slow
+from ..listing import planning_for
 from .reads import is_empty
 from .today import Today, impatient
 
@@ -41,13 +42,15 @@ def changed_inputs(spec: Spec, plan: Plan, buckets: Sequence[int] | None, today:
     :param buckets: only for a task of these, where a look at everything would be too much
     """
     suspects = _suspects(plan, buckets, today)
+
+    def plan_again() -> None:
+        everything = _suspects(plan, None, today) | suspects
+        _record(plan, everything, _stands(spec, plan, everything, saving=True))
+
     while suspects and (stands := _on_record(plan, suspects)) is None:
         if not saving:
             return [] if _stands(spec, plan, suspects, saving=False) else list(suspects)
-        with turn_to_list(plan.root, lambda: _on_record(plan, suspects) is not None) as ours:
-            if ours:
-                everything = _suspects(plan, None, today) | suspects
-                _record(plan, everything, _stands(spec, plan, everything, saving=True))
+        run_once(plan.root / layout.CLAIM, lambda: _on_record(plan, suspects) is not None, plan_again)
     return list(suspects) if suspects and not stands else []
 
 

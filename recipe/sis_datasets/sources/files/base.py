@@ -17,6 +17,7 @@ from ...columns.widen import MAX_CELLS, widen_all
 from ..base import Reading
 
 SPARSE_ROWS = 512
+MAX_PARSERS = 8  # more would wait for the one thread that reads, and hold a block each
 
 # The limits that docs/formats.md states.
 MAX_MEMBER = 2_000_000_000

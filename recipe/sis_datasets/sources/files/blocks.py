@@ -12,9 +12,8 @@ import pyarrow as pa
 
 from ...errors import DataError
 from ..base import Reading
-from .base import ENCODING_HINT, MAX_LINE
+from .base import ENCODING_HINT, MAX_LINE, MAX_PARSERS
 from .compression import Plain
-from .parallel import MAX_PARSERS
 
 BLOCK_BYTES = 2 << 20
 _BOM = codecs.BOM_UTF8

@@ -14,11 +14,11 @@ import pyarrow as pa
 from ...columns import buffers
 from ...columns.sift import grouped
 from ...errors import BadValue
+from ...threads import in_order
 from ..base import Reading
 from .blocks import BLOCK_BYTES, Block, Mark, blocks, is_utf8, parsers, range_of
 from .csv_layout import Layout, QuoteError, Record, records
 from .csv_quotes import Quoted, whole_rows
-from .parallel import in_order
 from .text import text_array
 
 R = TypeVar("R")

@@ -10,9 +10,9 @@ import numpy as np
 
 from ...columns import buffers
 from ...columns.rows import Rows
+from ...threads import in_order
 from ..base import Reading
 from .blocks import Block, as_array, blocks, line_ends, parsers
-from .parallel import in_order
 from .runs import Run, runs
 
 

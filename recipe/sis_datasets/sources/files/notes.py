@@ -10,6 +10,7 @@ from typing import Any
 import xxhash
 
 from ... import files
+from ...files import append_log
 from ...transport.source import is_remote
 from ..base import Reading, local_stamp
 
@@ -34,18 +35,14 @@ class Notes:
             self._path = reading.scratch / f"{reading.file.number}-notes" / key_of(reading, *question)
 
     def read(self) -> list[Any]:
-        found = []
         with suppress(OSError):
-            for line in self._path.read_bytes().splitlines() if self._path else ():
-                with suppress(ValueError):
-                    found.append(json.loads(line))
-        return found
+            return list(append_log.records(self._path)) if self._path else []
+        return []
 
     def add(self, note: list[Any]) -> None:
         with suppress(OSError):
             if path := self._in_its_folder():
-                with open(path, "ab") as stream:
-                    stream.write(b"\n" + json.dumps(note).encode())  # after a torn line, too
+                append_log.append(path, note, durable=False)
 
     def replace(self, note: list[Any]) -> None:
         with suppress(OSError):

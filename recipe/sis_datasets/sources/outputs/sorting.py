@@ -5,12 +5,8 @@ of its shards. The shards are read once, a stretch at a time, and each stretch l
 
 from __future__ import annotations
 
-import json
 import os
-import shutil
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,17 +14,17 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from ... import files
 from ...columns import buffers
 from ...columns.rows import ROW_BITS, ROW_MASK
 from ...errors import OutputError
+from ...files.claims import run_once
+from ...files.folders import draft_in, finish_draft, move_into_place, sync_all
 from .held import ABSENT
 from .picking import Fragment
 from .references import Referring
 
 SMALL_ROW_BYTES = 4096  # a page. Larger rows are read where they lie
 STRETCH_BYTES = 32 << 20
-_STALE_SECONDS = 120
 _ROWS, _INDEX, _POSITION = "rows", "index", "__position__"
 _BLOCK = np.dtype([("offset", "<u8"), ("size", "<u8"), ("hash", "<u8")])
 
@@ -79,18 +75,15 @@ def write(
     windows: Sequence[tuple[int, int]],
     row_bytes: int,
     folder: Path,
-    beat: Callable[[], object] = lambda: None,
 ) -> None:
-    """:param beat: called at least once for every window and stretch"""
     starts = np.array([*(start for start, _ in windows), windows[-1][1]])
     with open(folder / "references", "w+b") as spilled, open(folder / _ROWS, "wb") as stream:
-        stretches, blocks = _by_stretch(rows, windows, row_bytes, _Blocks(spilled), beat), _Blocks(stream)
+        stretches, blocks = _by_stretch(rows, windows, row_bytes, _Blocks(spilled)), _Blocks(stream)
         for stretch in sorted(stretches):
             pairs = np.concatenate([np.frombuffer(_block(spilled, *entry), np.int64) for entry in stretches[stretch]])
             places, positions = pairs[::2], pairs[1::2]
             for batch, found in _merged(rows.resolver.fragments(places[None], columns)):
                 _scatter(batch, found, positions, starts, blocks)
-            beat()
     os.unlink(folder / "references")
     entries = [blocks.index.get(number, []) for number in range(len(windows))]
     with open(folder / _INDEX, "wb") as index:
@@ -100,7 +93,7 @@ def write(
 
 
 def _by_stretch(
-    rows: Referring, windows: Sequence[tuple[int, int]], row_bytes: int, blocks: _Blocks, beat: Callable[[], object]
+    rows: Referring, windows: Sequence[tuple[int, int]], row_bytes: int, blocks: _Blocks
 ) -> dict[int, list[tuple[int, int, int]]]:
     """Each reference with its row's number in the view, filed under the stretch that it points into."""
     firsts = np.cumsum([0, *(held.rows for held in rows.resolver.held)])
@@ -116,7 +109,6 @@ def _by_stretch(
             edges = [*np.flatnonzero(np.diff(stretches, prepend=-1)).tolist(), len(order)]
             for first, last in zip(edges, edges[1:]):
                 blocks.add(int(stretches[first]), pairs[first:last].data.cast("B"))
-        beat()
     blocks.stream.flush()
     return blocks.index
 
@@ -159,45 +151,15 @@ def read(folder: Path, window: int) -> Iterator[Fragment]:
             yield Fragment(block.drop_columns([_POSITION]), buffers.values_of(block[_POSITION], np.int32))
 
 
-def once(folder: Path, make: Callable[[Path, Callable[[], object]], None]) -> None:
-    """Have one of the tasks that need `folder` make it. If two do, that only costs time."""
-    claim = folder.with_name(f"{folder.name}.claim")
+def once(folder: Path, make: Callable[[Path], None]) -> None:
+    """Have one of the tasks that need `folder` make it."""
+
+    def work() -> None:
+        with draft_in(folder.parent, folder.name) as draft:
+            make(draft)
+            finish_draft(draft)
+            sync_all(draft)
+            move_into_place(draft, folder)
+
     folder.parent.mkdir(exist_ok=True)
-    while not folder.exists():
-        if not files.publish_once(claim, [json.dumps(files.this_process()).encode()], folder.parent):
-            _wait(claim)
-            continue
-        draft = folder.with_name(f"{folder.name}.{files.unique()}")
-        try:
-            if not folder.exists():
-                draft.mkdir()
-                make(draft, lambda: _touch(claim))
-                _publish(draft, folder)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-            claim.unlink(missing_ok=True)
-
-
-def _touch(claim: Path) -> None:
-    with suppress(FileNotFoundError):
-        os.utime(claim)
-
-
-def _publish(draft: Path, folder: Path) -> None:
-    for path in draft.iterdir():
-        files.sync(path)
-    try:
-        draft.rename(folder)
-    except OSError:
-        if not folder.exists():
-            raise
-
-
-def _wait(claim: Path) -> None:
-    stamp, since = None, time.monotonic()  # by our own clock, since those of two nodes may differ
-    with suppress(FileNotFoundError):
-        while not files.known_dead(json.loads(claim.read_bytes())) and time.monotonic() - since < _STALE_SECONDS:
-            now = claim.stat().st_mtime_ns
-            stamp, since = now, since if now == stamp else time.monotonic()
-            time.sleep(0.1)
-        claim.unlink()
+    run_once(folder.with_name(f"{folder.name}.claim"), folder.exists, work)

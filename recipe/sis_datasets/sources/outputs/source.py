@@ -228,9 +228,9 @@ def _through_shared_sort(
     numbers = {start: number for number, (start, _) in enumerate(everything)}
     folder = shared / f"sorted-{fingerprint_of([json.dumps([cut, columns])])}"
 
-    def make(draft: Path, beat: Any) -> None:
+    def make(draft: Path) -> None:
         split = Joined([Span(*span).open() for span in cut.spans], cut.features)
-        sorting.write(split, columns, everything, cut.row_bytes, draft, beat)
+        sorting.write(split, columns, everything, cut.row_bytes, draft)
 
     for window in ranges:
         sorting.once(folder, make)

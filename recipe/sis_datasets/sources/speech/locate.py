@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 
 from ...errors import SpecError
 from ...plan.listing import join
+from ...threads import in_order
 from ...transport.source import SourceFile, is_remote
 from .entries import COMMAND
 from .manifests import Manifests
@@ -36,8 +36,8 @@ class Locator:
         """A URL keeps its query, which may be a secret. A command is returned as it is."""
         step = -(-len(wanted) // _THREADS) or 1
         shares = [wanted[at : at + step] for at in range(0, len(wanted), step)]
-        with ThreadPoolExecutor(_THREADS) as pool:
-            return list(chain.from_iterable(pool.map(lambda share: [self._find(*one) for one in share], shares)))
+        found = in_order(lambda share: [self._find(*one) for one in share], shares, _THREADS)
+        return list(chain.from_iterable(found))
 
     def _find(self, location: str, manifest: int, line: int) -> SourceFile | None:
         if not location.startswith(COMMAND):

@@ -22,7 +22,7 @@ def file_in(root: Path, table: str) -> Path:
 
 
 def _new_draft(root: Path) -> Path:
-    draft = root / layout.SHARED / f".draft.{files.unique()}"
+    draft = files.draft_of(root / layout.SHARED / "draft")
     draft.parent.mkdir(exist_ok=True)
     os.close(os.open(draft, os.O_CREAT | os.O_EXCL, 0o600))
     return draft
@@ -30,7 +30,7 @@ def _new_draft(root: Path) -> Path:
 
 def copy(table: str, source: Path, root: Path) -> None:
     """From the folder of a second planning, which has given the same table."""
-    os.replace(shutil.copyfile(file_in(source, table), _new_draft(root)), file_in(root, table))
+    files.publish(shutil.copyfile(file_in(source, table), _new_draft(root)), file_in(root, table))
 
 
 class SecretsWriter:
@@ -56,7 +56,7 @@ class SecretsWriter:
     def publish(self, table: str) -> None:
         if self._database:
             self._database.commit()
-            os.replace(self._draft, file_in(self._root, table))
+            files.publish(self._draft, file_in(self._root, table))
 
     def close(self) -> None:
         if self._database:

@@ -1,18 +1,20 @@
-"""Small files that appear whole or not at all, also on NFS."""
+"""Files that appear whole or not at all, also on NFS. Each is written as a hidden draft, and then gets its name."""
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import re
 import shutil
 import socket
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-_DRAFT = re.compile(r"\.(draft|[\w-]+\.(jsonl?|table))\.[0-9a-f]{12}")
+# Of the small files of an output. Other hidden files may be a user's.
+_OUTPUT_FILES = r"(draft|[\w-]+\.(jsonl?|table|arrow))"
 
 
 def unique() -> str:
@@ -35,24 +37,72 @@ def write_new(path: Path, parts: Iterable[bytes], *, durable: bool = True) -> No
             os.fsync(stream.fileno())
 
 
+def draft_of(target: Path) -> Path:
+    """A hidden name beside `target`, of this writer alone."""
+    return target.with_name(f".{target.name}.{unique()}")
+
+
+def publish(draft: Path, target: Path, *, durable: bool = True, replace: bool = True) -> None:
+    """
+    Give a finished draft its name. Both lie in one folder, since some file systems link no further.
+
+    :param replace: or else a file that is there stays, and so does the draft
+    """
+    if durable:
+        sync(draft)
+    if replace:
+        os.replace(draft, target)
+        return
+    try:
+        link(draft, target)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV):
+            raise
+        if not target.exists():  # a file system without any links
+            os.rename(draft, target)
+
+
+@contextmanager
+def drafted(target: Path, *, durable: bool = True, replace: bool = True) -> Iterator[Path]:
+    """
+    Gives a path to write to, which becomes `target` when the block ends without an error.
+
+        with drafted(folder / "index.npy") as draft:
+            draft.write_bytes(data)
+    """
+    draft = draft_of(target)
+    try:
+        yield draft
+        publish(draft, target, durable=durable, replace=replace)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def replace(path: Path, data: bytes, *, durable: bool = True) -> None:
     while True:
-        draft = path.with_name(f".{path.name}.{unique()}")
+        is_written = False
         try:
-            write_new(draft, [data], durable=durable)
-            with suppress(FileNotFoundError):  # a twin has taken our draft for a leftover
-                return os.replace(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
+            with drafted(path, durable=False) as draft:
+                write_new(draft, [data], durable=durable)
+                is_written = True
+            return
+        except FileNotFoundError:
+            if not is_written:  # or else a twin has taken our draft for a leftover
+                raise
 
 
-def remove_drafts(folder: Path) -> None:
-    """Of any writer, since one on another node cannot be known to be dead."""
+def remove_drafts(folder: Path, names: str = _OUTPUT_FILES) -> None:
+    """
+    Remove the drafts of any writer, since one on another node cannot be known to be dead.
+
+    :param names: a regular expression for the files whose drafts these are
+    """
+    drafts = re.compile(rf"\.+{names}\.[0-9a-f]{{12,}}(\.(part|journal|piece)\b.*)?")
     with suppress(FileNotFoundError):
         for entry in os.scandir(folder):
             if entry.name.startswith(".discarded."):
                 shutil.rmtree(entry.path, ignore_errors=True)
-            elif _DRAFT.fullmatch(entry.name) and entry.is_file():
+            elif drafts.fullmatch(entry.name) and entry.is_file():
                 Path(entry.path).unlink(missing_ok=True)
 
 
