@@ -272,7 +272,7 @@ def planning_limit(source: str, out: str) -> None:
 def text_ours(source: str, out: str) -> None:
     from pathlib import Path
 
-    from sis_datasets.export.text import extract_text
+    from sis_datasets.exports.text import extract_text
     from sis_datasets.spec import make_spec
 
     extract_text(make_spec(source, load_dataset_opts={"columns": ["text"]}), Path(out, "text.txt.gz"), cpus=WORKERS)

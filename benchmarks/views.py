@@ -103,10 +103,10 @@ def digest(out: str) -> None:
     import pyarrow as pa
     import xxhash
 
-    from sis_datasets.sources.outputs.stored import Stored, buckets_of
+    from sis_datasets.outputs import Output
 
     ordered, total = xxhash.xxh3_64(), 0
-    for _, batch in (found for folder in buckets_of(out).values() for found in Stored(folder, None).batches()):
+    for _, batch in (found for part in Output.open(out).split().parts for found in part.batches()):
         columns = [batch[name] for name in sorted(batch.schema.names)]
         columns = [column.field("bytes") if pa.types.is_struct(column.type) else column for column in columns]
         for row in zip(*(column.to_pylist() for column in columns)):

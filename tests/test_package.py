@@ -15,8 +15,8 @@ from support.sis import HOME
 SOURCE = data.ROOT / "recipe/sis_datasets"
 # A part imports only from lines above it, and parts on one line know nothing of each other.
 LAYERS = [
-    "errors rules chance console environment garbage traits threads bisection",
-    "files",
+    "errors chance console environment garbage traits threads bisection extend",
+    "files formats",
     "redact",
     "describe",
     "reach",
@@ -25,6 +25,7 @@ LAYERS = [
     "transport store",
     "audio jobdir",
     "plan hf",
+    "outputs",
     "sources",
     "steps",
     "engine",
@@ -34,7 +35,7 @@ LAYERS = [
     "adding",
     "lookup",
     "diagnose",
-    "export",
+    "exports",
     "jobs cli",
     "__init__ __main__",
 ]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .adding import add_columns
 from .errors import DataError, FunctionError, OutputError, SisDatasetsError, SourceError, SpecError
+from .exports import export
 from .lookup import Lookup
 from .prepare import prepare
 from .spec import RetryPolicy
@@ -16,9 +17,9 @@ if TYPE_CHECKING:
     from .diagnose.report import report
     from .diagnose.verify import verify
     from .hf.hub_patch import patch_hf_hub_transient_retries
+    from .outputs.dataset import open_dataset
+    from .outputs.follow import follow
     from .transport.stream import open_stream
-    from .views.dataset import open_dataset
-    from .views.follow import follow
     from .views.select import select
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "SourceError",
     "SpecError",
     "add_columns",
+    "export",
     "follow",
     "open_dataset",
     "open_stream",
@@ -47,8 +49,8 @@ Filter.__module__ = Lookup.__module__ = RetryPolicy.__module__ = __name__
 
 # Loaded on first use, so that reading a Sisyphus config imports neither pyarrow nor httpx.
 _LAZY = {
-    "follow": ".views.follow",
-    "open_dataset": ".views.dataset",
+    "follow": ".outputs.follow",
+    "open_dataset": ".outputs.dataset",
     "open_stream": ".transport.stream",
     "patch_hf_hub_transient_retries": ".hf.hub_patch",
     "report": ".diagnose.report",

@@ -46,9 +46,9 @@ def add_columns(
     :param map_func: a function or a list of steps, as for `prepare`, as are the other arguments
     :return: each bucket's folder
     """
-    from .sources.outputs.stored import buckets_of
+    from .outputs import Output
 
-    folders = list(buckets_of(dirs).values())
+    folders = list(Output.open(dirs).folders.values())
     single = len(folders) == 1 and isinstance(dirs, str | os.PathLike) and "_shard_" not in folders[0].name
     options = {"non_hashed_map_opts": non_hashed_map_opts, "on_error": on_error, "max_bad_rows": max_bad_rows}
     spec = adding_spec(folders, None if single else len(folders), map_func, map_opts, **options)

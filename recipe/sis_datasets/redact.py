@@ -10,7 +10,7 @@ from __future__ import annotations
 import hashlib
 import re
 
-from . import rules
+from . import formats
 
 _URL = re.compile(r"(?P<scheme>\b[a-z][\w+]*://)(?:[^/\s'\"?#]+@|[^/\s@'\"]+@)?(?P<rest>[^\s'\"]*)")
 _SIGNING = re.compile(
@@ -49,12 +49,12 @@ def redact(text: str) -> str:
     text = _URL.sub(_plain_url, text)
     if "://" in text and " " not in text and not text.startswith("pipe:"):
         return text
-    return _masked(text, _LIKELY) if rules.before(3) else _masked(text, _LIKELY, _COOKIE, _QUERY)
+    return _masked(text, _LIKELY) if formats.follows_0_2() else _masked(text, _LIKELY, _COOKIE, _QUERY)
 
 
 def public_name(location: str) -> str:
     """The name under which a source is stored. Local paths stay as they are, and so does a name."""
-    if location.startswith("pipe:") and not rules.before(3):
+    if location.startswith("pipe:") and not formats.follows_0_2():
         is_name = _NAMED_COMMAND.fullmatch(location)
         return location if is_name else "pipe:" + _public_command(location.removeprefix("pipe:"))
     return redact(location) if "://" in location or location.startswith("pipe:") else location
@@ -92,11 +92,11 @@ def _plain_url(found: re.Match[str]) -> str:
     if not scheme.startswith("http"):
         return scheme + rest
     path, _, query = rest.partition("?")
-    path = path if rules.before(3) else _SESSION.sub("", path)
+    path = path if formats.follows_0_2() else _SESSION.sub("", path)
     if re.fullmatch(r"[0-9a-f]{8}", query):
         return f"{scheme}{path}?{query}"
     parts = [(part.split("=")[0], part) for part in query.split("&") if part]
     signing = [_SIGNING, _SIGNING_IN_AZURE] if "sig" in dict(parts) else [_SIGNING]
-    signing = [_SIGNING_BEFORE_3] if rules.before(3) else signing
+    signing = [_SIGNING_BEFORE_3] if formats.follows_0_2() else signing
     kept = "&".join(part for name, part in parts if not any(pattern.fullmatch(name) for pattern in signing))
     return scheme + path + (f"?{_digest(kept)}" if kept else "")

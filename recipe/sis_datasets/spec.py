@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
-from . import rules
+from . import formats
 from .describe import Description, digest, is_features
 from .errors import SpecError
 from .reach import Reach
@@ -154,7 +154,7 @@ class Spec:
 
     @cached_property
     def _described(self) -> tuple[dict[str, str], Description]:
-        with rules.of_format(2):
+        with formats.rules_of_0_2():
             return self._describe(Description())
 
     def _describe(self, description: Description) -> tuple[dict[str, str], Description]:
@@ -205,7 +205,7 @@ class Spec:
         """The transforms, and all other functions."""
         others = self.map_funcs, self.map_opts, self.unhashed_map_opts, self.load_opts.get("features")
         roles = {"transform": Description(), "map_func": Description()}
-        with rules.of_format(2):
+        with formats.rules_of_0_2():
             roles["transform"].text(self.transforms)
             roles["map_func"].text(others)
         return roles

@@ -112,7 +112,7 @@ def test_a_view_is_checked_and_peeked_into_after_its_parents_are_gone(tmp_path):
     assert peek(tmp_path / "added", key="u31")[0].source == "01.parquet, row 1"
     with pytest.raises(Absent, match="view is gone"):
         peek(tmp_path / "added", key="u4")
-    shard = max(tmp_path.glob("added/*/.held/*"), key=lambda path: path.stat().st_size)
+    shard = max(tmp_path.glob("added/.held/*.arrow"), key=lambda path: path.stat().st_size)
     flip(shard, shard.stat().st_size // 2)
     assert verify(tmp_path / "added").ok
     (problem,) = verify(tmp_path / "added", deep=True).problems
@@ -130,7 +130,7 @@ def test_a_damaged_shard_under_a_view_is_linked_again_once_its_job_has_made_it_a
     views.prepared(
         tmp_path / "raw", sources, concurrent=3, max_shard_size=40_000, map_func=[Filter([("id", "!=", "u7")])]
     )
-    next(tmp_path.glob("added/dataset_shard_0/.held/*")).unlink()
+    next(tmp_path.glob("added/.held/*.arrow")).unlink()
     assert not repair(tmp_path / "added").left and verify(tmp_path / "added", deep=True).ok
     assert views.rows_of(tmp_path / "added", "train") == rows
 

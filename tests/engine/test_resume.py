@@ -11,7 +11,7 @@ import pytest
 
 from sis_datasets import DataError, FunctionError, OutputError, SourceError, SpecError, open_dataset, prepare, verify
 from sis_datasets.store import progress
-from sis_datasets.store.output import Watcher
+from sis_datasets.store.watcher import Watcher
 from support import data, functions
 
 

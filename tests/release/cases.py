@@ -128,7 +128,7 @@ def codecs():
 
 
 def export_text(out):
-    from sis_datasets.export.text import extract_text
+    from sis_datasets.exports.text import extract_text
     from sis_datasets.spec import make_spec
 
     Path(out).mkdir(parents=True, exist_ok=True)

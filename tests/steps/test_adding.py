@@ -9,7 +9,7 @@ import pytest
 from sis_datasets import Filter, FunctionError, SourceError, SpecError, add_columns, open_dataset, select
 from sis_datasets.choose import HoldOut, Mix, Shuffle
 from sis_datasets.engine import flow
-from sis_datasets.sources import referring
+from sis_datasets.sources.outputs import referring
 from sis_datasets.store import progress
 from support import data, functions, views
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from sis_datasets import prepare
 from sis_datasets.cli import main
-from sis_datasets.export import journal
+from sis_datasets.exports import journal
 
 from . import data
 

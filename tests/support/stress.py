@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from sis_datasets import follow, open_dataset
-from sis_datasets.store.output import find_output
+from sis_datasets.outputs import Output
 from support.data import wait_for
 
 
@@ -32,7 +32,7 @@ def read_by_following(out, per_file, buckets):
 
 
 def read_by_opening(out, per_file, buckets):
-    wait_for(lambda: find_output(out))
+    wait_for(lambda: Output.find(out))
     lengths, done = [0], False
     while not done:
         done = (Path(out) / "stats.json").exists()

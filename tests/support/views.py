@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from sis_datasets import open_dataset, prepare
-from sis_datasets.sources.outputs.stored import Stored, buckets_of
+from sis_datasets.outputs import Bucket, Output
 from support import data
 
 
@@ -43,12 +43,14 @@ def ids_of(out, split=None, **options):
 
 def stored_rows(out, split=None):
     """By the reader of the engine and the exports, which shares little with `open_dataset`."""
-    batches = [batch for folder in buckets_of(out).values() for _, batch in Stored(folder, split).batches()]
+    batches = [
+        batch for folder in Output.open(out).folders.values() for _, batch in Bucket(folder).split(split).batches()
+    ]
     return pa.Table.from_batches(batches).to_pylist() if batches else []
 
 
 def names_of(out, split=None):
-    parts = [Stored(folder, split) for folder in buckets_of(out).values()]
+    parts = [Bucket(folder).split(split) for folder in Output.open(out).folders.values()]
     return [
         name
         for stored in parts

@@ -15,7 +15,7 @@ import pytest
 from sis_datasets import DataError, Filter, FunctionError, OutputError, SpecError, follow, open_dataset, select, verify
 from sis_datasets.choose import HoldOut, Mix, Shuffle, Sort, Take, Unique, Without
 from sis_datasets.cli import main
-from sis_datasets.sources.outputs.stored import Stored, splits_in
+from sis_datasets.outputs import Bucket
 from sis_datasets.store.manifest import read_manifest
 from sis_datasets.views.left_out import left_out
 from support import data
@@ -64,7 +64,7 @@ def test_a_view_of_a_view_outlives_both_parents_and_a_move(tmp_path):
     shutil.rmtree(tmp_path / "parts")
     (tmp_path / "short").rename(tmp_path / "moved")
     assert rows_of(tmp_path / "moved") == stored_rows(tmp_path / "moved") == expected
-    assert Path(Stored(tmp_path / "moved/dataset_shard_0", None).origin(0).shard.bucket).parent == first
+    assert Path(Bucket(tmp_path / "moved/dataset_shard_0").split().first_stored(0)[0].bucket).parent == first
 
 
 def test_the_dataset_pickles_without_its_rows_whatever_is_done_to_it(tmp_path, raw):
@@ -199,7 +199,7 @@ def test_a_kill_shows_nothing_and_leaves_nothing_behind(tmp_path, raw):
     code = f"""
 import os, sis_datasets, sis_datasets.choose, sis_datasets.store.manifest as manifest
 write = manifest.write_index
-manifest.write_index = lambda folder, state: os.kill(os.getpid(), 9) if state.notes.bucket else write(folder, state)
+manifest.write_index = lambda folder, state, **_: os.kill(os.getpid(), 9) if state.notes.bucket else write(folder, state)
 sis_datasets.select({str(raw)!r}, sis_datasets.choose.Shuffle(1), out="view", concurrent=2)
 """
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == -9
@@ -302,9 +302,9 @@ def test_a_split_keeps_a_name_that_datasets_cannot_store(tmp_path):
     files = data.numbered_parquet(tmp_path, 2)
     both = prepared(tmp_path / "both", {"train": files[0], "dev-other": files[1]})
     (folder,) = select(both, [], out=tmp_path / "view", split="dev-other").values()
-    assert splits_in(folder) == [Stored(folder, None).split] == ["dev-other"]
+    assert Bucket(folder).splits == [Bucket(folder).split().name] == ["dev-other"]
     with pytest.raises(SpecError, match="no split 'test'"):
-        Stored(folder, "test")
+        Bucket(folder).split("test")
 
 
 def test_the_fields_of_a_tar_play_their_roles(tmp_path):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import soundfile
 
-from .. import rules
+from .. import formats
 from ..errors import BadValue
 from .layout.data import Data, Part, Piece
 
@@ -91,7 +91,7 @@ class Sndfile(Decoder):
     def _open(self, pieces: list[Piece]) -> _Straight:
         try:
             file = _Straight(self._data.open(pieces))
-            if file.subtype == "OPUS" and not rules.before(3):
+            if file.subtype == "OPUS" and not formats.follows_0_2():
                 file.seek(0)  # without it, a stream whose positions do not start at 0 keeps its pre-skip
             return file
         except soundfile.LibsndfileError as error:
@@ -126,7 +126,7 @@ class Sndfile(Decoder):
             if self._data.failure:
                 raise self._data.failure
         lacking = self._stated - self._at - len(samples)
-        is_rounded = self.format == "OGG" and 0 < lacking < _OGG_SLACK * self.samplerate and not rules.before(3)
+        is_rounded = self.format == "OGG" and 0 < lacking < _OGG_SLACK * self.samplerate and not formats.follows_0_2()
         return np.pad(samples, [(0, min(count - len(samples), lacking)), (0, 0)]) if is_rounded else samples
 
     def _ended(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import rules
+from .. import formats
 from ..errors import BadValue
 from .decoders import BLOCK, Decoder
 from .layout.data import Data, Part
@@ -70,7 +70,7 @@ class Ffmpeg(Decoder):
 
     def _on_timeline(self, container: Any, stream: Any) -> Iterator[np.ndarray]:
         """With silence before a late start and in each gap."""
-        is_timed = self._container in ("mp4", "matroska") and not rules.before(3)
+        is_timed = self._container in ("mp4", "matroska") and not formats.follows_0_2()
         first = origin = (container.start_time or 0) / 1e6
         self.late_start = first if is_timed and self._container == "mp4" and first > _FFMPEG_SLACK else 0.0
         frames, self._lead = 0, 0.0
@@ -97,7 +97,7 @@ class Ffmpeg(Decoder):
     def _frames(self, container: Any, stream: Any) -> Iterator[tuple[Any, int]]:
         """Each with the samples to leave out. Of Opus in WebM below 48 kHz, FFmpeg drops too little pre-skip."""
         head = stream.codec_context.extradata or b""
-        is_opus = self._container == "matroska" and head.startswith(b"OpusHead") and not rules.before(3)
+        is_opus = self._container == "matroska" and head.startswith(b"OpusHead") and not formats.follows_0_2()
         left = int.from_bytes(head[10:12], "little") if is_opus else 0
         for packet in container.demux(stream):
             frames = packet.decode()

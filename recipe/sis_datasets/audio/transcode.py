@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
-from .. import rules
+from .. import formats
 from ..errors import BadValue, SpecError
 from ..spec import check_choice, check_count
 from ..traits import StatesTypes
@@ -88,7 +88,7 @@ class Transcode(StatesTypes):
         if same_samples and sound.encoded and (form, self.quality) == (sound.form, None):
             # Decoded though it passes through, so that a damaged clip is found now and not in training.
             return AudioValue(audio.data(), audio["path"], feature), sum(map(len, blocks)) / rate
-        if sound.subtype in ("FLOAT", "DOUBLE") and form != "wav" and not rules.before(3):
+        if sound.subtype in ("FLOAT", "DOUBLE") and form != "wav" and not formats.follows_0_2():
             blocks = codec.within_scale(blocks)
         blocks = (codec.with_channels(block, channels) for block in blocks)
         if rate != sound.rate:

@@ -110,11 +110,11 @@ class Sort(_Step):
 @dataclass(frozen=True, kw_only=True)
 class Take(_Step):
     """
-    A random subset, which stops at the first row or group that reaches the amount. The rows keep their order. With one
-    seed, a smaller subset lies inside a larger one.
+    A random subset, which stops at the first row or group that reaches the amount. One that would take it beyond twice
+    the amount is passed over, as long as others can fill it. The rows keep their order.
 
     :param hours: the amount; or else `rows`, or a `fraction` of the rows
-    :param by: a column, such as the speaker. Rows with one value are taken together or not at all
+    :param by: a column, or a role such as ``speaker``. Rows with one value are taken together or not at all
     """
 
     hours: float | None = None
@@ -145,11 +145,11 @@ class Take(_Step):
 @dataclass(frozen=True)
 class HoldOut(_Step):
     """
-    Makes a random split for each entry of `hours`, and leaves the rest as ``train``. Each stops at the first row or
-    group that reaches its amount. The rows keep their order.
+    Makes a random split for each entry of `hours`, and leaves the rest as ``train``. Each is filled as by `Take`.
+    The rows keep their order.
 
     :param hours: such as ``{"dev": 5, "test": 5}``
-    :param by: a column, such as the speaker. Rows with one value stay in one split
+    :param by: a column, or a role such as ``speaker``. Rows with one value stay in one split
     """
 
     hours: Mapping[str, float]

@@ -13,7 +13,8 @@ from ..columns import buffers, roles
 from ..errors import SisDatasetsError, SpecError
 from ..files import unique
 from ..hf import convert, tables
-from ..sources.outputs.held import CORPUS
+from ..outputs.corpus import CORPUS, Corpus
+from ..outputs.role_columns import RoleColumns
 from ..views.candidates import Candidates
 from ..views.choosing import Chooser, on_each_split
 
@@ -23,7 +24,7 @@ class _DatasetPool:
 
     def __init__(self, dataset: datasets.Dataset) -> None:
         self.features = convert.features_of_dataset(dataset)
-        self.durations = list(filter(None, [roles.find("duration", self.features, nested=True)]))
+        self.roles = RoleColumns([Corpus.by_usual_names(self.features)], self.features)
         self._table = dataset.data.table
         self.size = self._table.num_rows
 
@@ -36,10 +37,10 @@ class _DatasetPool:
                 yield some, pa.record_batch(arrays).take(buffers.numbers(some - first))
             first += batch.num_rows
 
-    def identities(self, numbers: np.ndarray) -> np.ndarray:
+    def origins(self, numbers: np.ndarray) -> np.ndarray:
         return numbers
 
-    def corpora(self) -> set[str]:
+    def corpus_names(self) -> set[str]:
         return {str(name) for name in self._table[CORPUS].unique().to_pylist()}
 
 

@@ -11,12 +11,15 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from ..columns import buffers, roles
+from ..columns import buffers
 from ..columns.features import MEDIA, STRING, Feature, kind, show
 from ..errors import DataError, SpecError
-from ..sources.outputs.held import CORPUS
-from ..views.candidates import TRAIN, Candidates, Hashes, hashes_of, occurrences
-from ..views.pool import inputs_of, pools_of
+from ..outputs import Output
+from ..outputs.corpus import CORPUS
+from ..outputs.row_ids import UNKNOWN, occurrences
+from ..views.candidates import TRAIN, Candidates, Hashes, hashes_of
+from ..views.choosing import corpora_of
+from ..views.pool import pools_of
 
 if TYPE_CHECKING:
     from . import HoldOut, Mix, Take
@@ -60,30 +63,52 @@ def _group_keys(rows: Candidates, purpose: str, seed: int, by: str) -> np.ndarra
 
 
 class _Queue:
-    """The rows in the order of their keys, from which amounts are cut off. Rows with one key stay together."""
+    """The rows in the order of their keys, from which amounts are cut off. Rows with one key are a group."""
 
     def __init__(self, keys: np.ndarray, weights: np.ndarray | None) -> None:
         self._order = np.argsort(keys)
         self._keys = keys[self._order]
         self._sums = np.arange(1, len(keys) + 1) if weights is None else np.cumsum(weights[self._order])
-        self._next = 0
-
-    def _sum(self, rows: int) -> int:
-        return int(self._sums[rows - 1]) if rows else 0
 
     @property
     def left(self) -> int:
-        return self._sum(len(self._keys)) - self._sum(self._next)
+        return int(self._sums[-1]) if len(self._sums) else 0
 
     def cut(self, amount: int) -> np.ndarray:
-        start = self._next
-        if amount:
-            reaching = np.searchsorted(self._sums, self._sum(start) + amount)
-            self._next = int(np.searchsorted(self._keys, self._keys[reaching], "right"))
-        return np.sort(self._order[start : self._next])
+        """The first groups that reach the amount, without those that would take it beyond twice that."""
+        reaching = np.searchsorted(self._sums, amount)
+        end = int(np.searchsorted(self._keys, self._keys[reaching], "right")) if amount else 0
+        total = int(self._sums[end - 1]) if end else 0
+        if total <= 2 * amount:
+            taken, self._order = self._order[:end], self._order[end:]
+            self._keys, self._sums = self._keys[end:], self._sums[end:] - total
+            return np.sort(taken)
+        ends = np.flatnonzero(np.append(self._keys[1:] != self._keys[:-1], True))
+        groups = _fitting(np.diff(self._sums[ends], prepend=0), amount, has_nulls=bool(self._keys[-1] == _LAST))
+        is_taken, weights = np.repeat(groups, np.diff(ends, prepend=-1)), np.diff(self._sums, prepend=0)
+        taken, self._order = self._order[is_taken], self._order[~is_taken]
+        self._keys, self._sums = self._keys[~is_taken], np.cumsum(weights[~is_taken])
+        return np.sort(taken)
 
     def rest(self) -> np.ndarray:
-        return np.sort(self._order[self._next :])
+        return np.sort(self._order)
+
+
+def _fitting(weights: np.ndarray, amount: int, *, has_nulls: bool) -> np.ndarray:
+    """Which groups to take. If the others cannot fill the amount, that is the smallest of those that were too large."""
+    is_taken, total = np.zeros(len(weights), bool), 0
+    waiting = np.arange(len(weights))
+    while total < amount and len(waiting := waiting[weights[waiting] <= 2 * amount - total]):
+        sums = total + np.cumsum(weights[waiting])
+        count = min(int(np.searchsorted(sums, amount)) + 1, len(waiting))
+        count -= sums[count - 1] > 2 * amount
+        is_taken[waiting[:count]], total, waiting = True, int(sums[count - 1]), waiting[count:]
+    if total >= amount:
+        return is_taken
+    too_large = np.flatnonzero(~is_taken)
+    if has_nulls and len(too_large) > 1 and too_large[-1] == len(weights) - 1:
+        too_large = too_large[:-1]
+    return np.arange(len(weights)) == too_large[weights[too_large].argmin()]
 
 
 def _durations(rows: Candidates, column: str | None) -> np.ndarray:
@@ -94,9 +119,10 @@ def _durations(rows: Candidates, column: str | None) -> np.ndarray:
             f" {list(rows.pool.features)}. Name one with duration_column=, or add one with Transcode(duration_column=)"
         )
     if lacking := np.count_nonzero(found < 0):
+        columns = [column] if column else rows.pool.roles.columns("duration")
         raise DataError(
             f"hours need durations, and {lacking:,} of {len(rows):,} rows have none in"
-            f" {' or '.join(map(repr, [column] if column else rows.pool.durations))}. Add them, or filter them out"
+            f" {' or '.join(map(repr, columns))}. Add them, or filter them out"
         )
     return found
 
@@ -112,7 +138,7 @@ def shuffled(rows: Candidates, seed: int, name_column: str | None) -> np.ndarray
 def sorted_by(rows: Candidates, column: str, descending: bool) -> np.ndarray:
     import pyarrow.compute as pc
 
-    feature = roles.feature_at(rows.require(column), rows.pool.features)
+    feature = rows.feature(column)
     if kind(feature) not in ("Value", "ClassLabel"):
         raise SpecError(f"the column {column!r} holds {show(feature)}, which has no order")
     order = pc.array_sort_indices(rows.values(column), order="descending" if descending else "ascending")
@@ -154,10 +180,15 @@ def held_out(rows: Candidates, step: HoldOut) -> dict[str, np.ndarray]:
 
 def _stored_row_keys(rows: Candidates, step: HoldOut) -> np.ndarray:
     """The repeats of a row share a key, or it would be in the training and in a held-out split."""
-    identities = rows.pool.identities(rows.numbers)
-    if occurrences(identities) is None:
+    origins = rows.pool.origins(rows.numbers)
+    if (origins == UNKNOWN).any():
+        raise SpecError(
+            "some rows are repeats, and a batched function or a transform has hidden of which. Name a column that a"
+            " row shares with its repeats, as in by='id'"
+        )
+    if occurrences(origins) is None:
         return _row_keys(rows, "hold out", step.seed, step.name_column)
-    _, firsts, which = np.unique(identities, return_index=True, return_inverse=True)
+    _, firsts, which = np.unique(origins, return_index=True, return_inverse=True)
     order, keys = np.argsort(firsts), np.empty(len(firsts), np.uint64)
     keys[order] = _row_keys(rows.at(firsts[order]), "hold out", step.seed, step.name_column)
     return keys[which]
@@ -175,13 +206,15 @@ def first_of_each(rows: Candidates, column: str) -> np.ndarray:
 def not_in(rows: Candidates, dirs: Any, column: str, split: str | None) -> np.ndarray:
     ours = rows.hashes(column)
     keep = np.ones(len(rows), bool)
-    for pool in pools_of(inputs_of(dirs), split).pools.values():
+    output = Output.of_corpora(corpora_of(dirs))
+    output.require_finished()
+    for pool in pools_of(output, split).values():
         others = Candidates(pool, np.arange(pool.size))
         try:
             theirs = others.hashes(column)
         except SpecError as error:
             raise error.within("in the other output") from None
-        types = [roles.feature_at(column, each.pool.features) for each in (rows, others)]
+        types = [each.feature(column) for each in (rows, others)]
         if len({_compared_as(feature) for feature in types} - {"null"}) > 1:
             raise SpecError(f"the column {column!r} is {show(types[0])} here and {show(types[1])} in the other output")
         keep &= ~_among(ours, theirs)
@@ -205,8 +238,8 @@ def _among(ours: Hashes, theirs: Hashes) -> np.ndarray:
 def mixed(rows: Candidates, step: Mix) -> np.ndarray:
     if CORPUS not in rows.pool.features:
         raise SpecError("the rows have no column corpus. Give the outputs as a dict, such as {'own': job.out_dirs}")
-    if unknown := sorted(step.factors.keys() - rows.pool.corpora()):
-        raise SpecError(f"there is no corpus {unknown[0]!r}, only {sorted(rows.pool.corpora())}")
+    if unknown := sorted(step.factors.keys() - rows.pool.corpus_names()):
+        raise SpecError(f"there is no corpus {unknown[0]!r}, only {sorted(rows.pool.corpus_names())}")
     corpora, counts = rows.hashes(CORPUS).high, np.ones(len(rows), np.int64)
     for name, factor in step.factors.items():
         text: pa.Array = buffers.joined(pa.string(), [len(name.encode())], name.encode())

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import json
+import os
 import re
+import sys
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
+
+from ..errors import SpecError
 
 
 def command(
@@ -17,6 +23,18 @@ def command(
     if json_flag:
         parser.add_argument("--json", action="store_true", help="print the report as JSON")
     return parser
+
+
+def imported(reference: str) -> Any:
+    module, _, name = reference.partition(":")
+    if not module or not name:
+        raise SpecError(f"{reference}: expected MODULE:NAME")
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        return reduce(getattr, name.split("."), importlib.import_module(module.removesuffix(".py").replace("/", ".")))
+    except (ImportError, AttributeError) as error:
+        raise SpecError(f"{reference}: {error}") from None
 
 
 def json_object(text: str) -> dict[str, Any]:

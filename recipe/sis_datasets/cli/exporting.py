@@ -1,74 +1,67 @@
-"""`combine` and the `export-*` commands."""
+"""`export`, and the `export-*` commands. Their flags follow from each format's options."""
 
 from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
-from pathlib import Path
+from dataclasses import MISSING, Field, fields
+from functools import partial
 from typing import Any
 
-from ..export.options import SHARD_SIZE, TRANSCRIPTS
-from .common import command, json_object, natural
-
-_DEFAULTS = {
-    "audio": "the audio",
-    "text": "text, txt or sentence",
-    "name": "id or __key__",
-    "speaker": "speaker, speaker_id or client_id",
-    "duration": "duration or seconds",
-}
-_OF_REFERENCES = ("name", "text", "speaker", "duration")
+from ..exports import export
+from ..exports.options import OPTIONS, TRANSCRIPTS, ShardOptions
+from .common import command, imported, json_object, natural
 
 
 def add_commands(commands: Any) -> None:
-    joining = command(commands, "combine", combine)
-    joining.add_argument("dir", nargs="+", metavar="DIR", help="an output folder, a job's folder, or buckets")
-    joining.add_argument("--out", type=Path, required=True, metavar="DIR")
-    joining.add_argument("--split", metavar="S", help="only this one, as a Dataset")
-    joining.add_argument("--restart", action="store_true", help="replace other combined rows")
-
-    hdf = _command(commands, "hdf", export_hdf, "DIR")
-    hdf.add_argument("--column", metavar="C", help="audio, or numbers with up to two axes (default: the audio)")
-    hdf.add_argument("--tag-column", metavar="C", help="default: id or __key__")
-    hdf.add_argument("--dim", type=natural, metavar="N", help="the number of classes, for integer labels")
-    pairs: dict[str, Any] = {"nargs": "+", "action": "extend"}
-    hdf.add_argument("--targets", type=_pair, metavar="NAME=COLUMN", help="labels or features", **pairs)
-    hdf.add_argument("--target-dims", type=_count, metavar="NAME=N", help="a target's number of classes", **pairs)
-    oggzip = _command(commands, "oggzip", export_oggzip, "DIR", "audio", "text", "name")
-    bliss = _command(commands, "bliss", export_bliss, "DIR", *_OF_REFERENCES, "audio")
-    bliss.add_argument("--name", default="corpus", help="the corpus's (default: corpus)")
-    bliss.add_argument("--no-audio", dest="audio", action="store_false", help="write only the XML")
-    transcripts = _command(commands, "transcripts", export_transcripts, "FILE", *_OF_REFERENCES)
-    transcripts.add_argument("--format", required=True, choices=TRANSCRIPTS)
-    for parser in (hdf, oggzip, transcripts):
-        parser.add_argument("--corpus-name", metavar="NAME", help="name sequences as export-bliss --name NAME does")
-    for parser in (hdf, oggzip, bliss):
-        parser.add_argument("--bucket", dest="buckets", type=natural, metavar="I", help="only these buckets", **pairs)
-
-    parquet = _command(commands, "parquet", export_parquet, "DIR|URL")
-    webdataset = _command(commands, "webdataset", export_webdataset, "DIR|URL", "audio", "text", "name")
-    for parser in (parquet, webdataset):
-        parser.add_argument("--max-shard-size", default=SHARD_SIZE, metavar="SIZE", help=f"default: {SHARD_SIZE}")
-        parser.add_argument("--storage-options", type=json_object, metavar="JSON", help="for an s3:// or gs:// URL")
+    own = _command(commands, "export", export_own, "DIR", by_buckets=True)
+    own.add_argument("--format", required=True, metavar="MODULE:NAME", help="an instance of extend.Exporter")
+    for name, declared in OPTIONS.items():
+        run = partial(_export, name)
+        run.__doc__ = declared.__doc__
+        is_shards = issubclass(declared, ShardOptions)
+        out = "FILE" if name == "transcripts" else "DIR|URL" if is_shards else "DIR"
+        parser = _command(commands, f"export-{name}", run, out, by_buckets=out == "DIR")
+        for option in fields(declared):
+            if option.metadata:
+                _add_flag(parser, option)
 
 
 def _command(
-    commands: Any, name: str, run: Callable[[argparse.Namespace], None], out: str, *roles: str
+    commands: Any, name: str, run: Callable[[argparse.Namespace], None], out: str, *, by_buckets: bool
 ) -> argparse.ArgumentParser:
-    parser = command(commands, f"export-{name}", run)
+    parser = command(commands, name, run)
     parser.add_argument("dirs", nargs="+", metavar="DIR", help="any output, a job's folder or a save_to_disk folder")
-    parser.add_argument("--out", required=True, metavar=out, type=str if "URL" in out else _local)
+    parser.add_argument("--out", required=True, metavar=out)
     parser.add_argument("--split", metavar="S")
     parser.add_argument("--restart", action="store_true", help="replace another export")
-    for role in roles:
-        parser.add_argument(f"--{role}-column", metavar="C", help=f"default: {_DEFAULTS[role]}")
+    if by_buckets:
+        several: dict[str, Any] = {"nargs": "+", "action": "extend", "type": natural}
+        parser.add_argument("--bucket", dest="only_buckets", metavar="I", help="only these buckets", **several)
     return parser
 
 
-def _local(text: str) -> str:
-    if "://" in text:
-        raise argparse.ArgumentTypeError("only export-parquet and export-webdataset write to a URL")
-    return text
+def _add_flag(parser: argparse.ArgumentParser, option: Field[Any]) -> None:
+    flag, metavar, text = option.name.replace("_", "-"), option.metadata["metavar"], option.metadata["help"]
+    if option.default is True:
+        parser.add_argument(f"--no-{flag}", dest=option.name, action="store_false", help=text)
+    elif option.default is MISSING:
+        parser.add_argument(f"--{flag}", required=True, choices=TRANSCRIPTS)
+    elif "=" in metavar:
+        parser.add_argument(
+            f"--{flag}", type=_PARSERS[metavar], nargs="+", action=_AddPairs, metavar=metavar, help=text
+        )
+    else:
+        parse = _PARSERS.get(metavar, str)
+        parser.add_argument(f"--{flag}", type=parse, default=option.default, metavar=metavar, help=text)
+
+
+class _AddPairs(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, args: Any, pairs: Any, flag: str | None = None) -> None:
+        known = getattr(args, self.dest) or {}
+        if len(joined := known | dict(pairs)) < len(known) + len(pairs):
+            parser.error(f"{flag} has a name twice")
+        setattr(args, self.dest, joined)
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -83,60 +76,20 @@ def _count(text: str) -> tuple[str, int]:
     return name, natural(value)
 
 
-def _arguments(args: argparse.Namespace) -> dict[str, Any]:
-    """The flags have the names of the functions' arguments."""
-    arguments = {key: value for key, value in vars(args).items() if key not in ("command", "parser")}
-    return {**arguments, "dirs": args.dirs if len(args.dirs) > 1 else args.dirs[0]}
+_PARSERS: dict[str, Callable[[str], Any]] = {"N": natural, "JSON": json_object, "NAME=COLUMN": _pair, "NAME=N": _count}
 
 
-def combine(args: argparse.Namespace) -> None:
-    """Link all buckets into one load_from_disk folder"""
-    from ..views.combine import combine
-
-    print(combine(args.dir, args.out, args.split, restart=args.restart))
-
-
-def export_hdf(args: argparse.Namespace) -> None:
-    """Write RETURNN HDF files, and a master over the finished buckets"""
-    from ..export.hdf import export_hdf
-
-    if len(dict(args.targets or ())) < len(args.targets or ()):
-        args.parser.error("--targets has a name twice")
-    args.targets, args.target_dims = dict(args.targets or ()), dict(args.target_dims or ())
-    print(export_hdf(**_arguments(args)))
+def export_own(args: argparse.Namespace) -> None:
+    """Write a file with an exporter of your own"""
+    args.format = imported(args.format)
+    _export("", args)
 
 
-def export_oggzip(args: argparse.Namespace) -> None:
-    """Write a RETURNN OggZip for each bucket that has rows, and print their paths"""
-    from ..export.oggzip import export_oggzip
-
-    for path in export_oggzip(**_arguments(args)):
-        print(path)
-
-
-def export_bliss(args: argparse.Namespace) -> None:
-    """Write a Bliss corpus, with a file for each clip"""
-    from ..export.bliss import export_bliss
-
-    print(export_bliss(**_arguments(args)) or "the corpus file follows with the last bucket")
-
-
-def export_transcripts(args: argparse.Namespace) -> None:
-    """Write an STM, a text dict, a list of segments, their lengths, or Kaldi's text"""
-    from ..export.transcripts import export_transcripts
-
-    print(export_transcripts(**_arguments(args)))
-
-
-def export_parquet(args: argparse.Namespace) -> None:
-    """Write Parquet files and a card, ready for the Hub"""
-    from ..export.parquet import export_parquet
-
-    print(export_parquet(**_arguments(args)))
-
-
-def export_webdataset(args: argparse.Namespace) -> None:
-    """Write WebDataset tars, and an index of their row counts"""
-    from ..export.webdataset import export_webdataset
-
-    print(export_webdataset(**_arguments(args)))
+def _export(format: str, args: argparse.Namespace) -> None:
+    """The flags have the names of the function's arguments."""
+    arguments = {key: value for key, value in vars(args).items() if key not in ("command", "parser", "dirs")}
+    result = export(args.dirs if len(args.dirs) > 1 else args.dirs[0], **{"format": format, **arguments})
+    if result is None:
+        print("the rest follows with the last bucket")
+    else:
+        print(*result if isinstance(result, list) else [result], sep="\n")

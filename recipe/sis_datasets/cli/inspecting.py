@@ -55,9 +55,9 @@ def add_commands(commands: Any) -> None:
 def status(args: argparse.Namespace) -> int:
     """Show each bucket's progress, bad rows and last error"""
     from ..diagnose.status import status
-    from ..store.output import find_output
+    from ..outputs import Output
 
-    if jobdir.is_finished(Path(args.dir)) and not find_output(args.dir):
+    if jobdir.is_finished(Path(args.dir)) and not Output.find(args.dir):
         return _status_of_inputs(args)
     while True:
         report = status(args.dir)

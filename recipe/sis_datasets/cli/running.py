@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import argparse
-import importlib
 import json
 import os
 import re
-import sys
-from functools import reduce
 from typing import Any
 
 from ..console import Meter, size_text
 from ..errors import SpecError
 from ..prepare import prepare
 from ..spec import RetryPolicy, make_spec
-from .common import command, json_object, natural, print_json, table
+from .common import command, imported, json_object, natural, print_json, table
 
 _PLAIN = (
     "transform_scope",
@@ -70,7 +67,7 @@ def map_arguments(args: argparse.Namespace) -> dict[str, Any]:
     options = args.map_opts
     if options is not None:
         try:
-            options = json_object(options) if options.lstrip().startswith("{") else _imported(options)
+            options = json_object(options) if options.lstrip().startswith("{") else imported(options)
         except argparse.ArgumentTypeError as error:
             raise SpecError(f"--map-opts: {error}") from None
     bad_rows = {"on_error": args.on_error, "max_bad_rows": args.max_bad_rows}
@@ -78,7 +75,7 @@ def map_arguments(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _functions(references: list[str]) -> list[Any]:
-    found = map(_imported, references)
+    found = map(imported, references)
     return [function for each in found for function in (each if isinstance(each, list | tuple) else [each])]
 
 
@@ -119,18 +116,6 @@ def _count_or_fraction(text: str) -> int | float:
     return int(text) if text.isdigit() else float(text)
 
 
-def _imported(reference: str) -> Any:
-    module, _, name = reference.partition(":")
-    if not module or not name:
-        raise SpecError(f"{reference}: expected MODULE:NAME")
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
-    try:
-        return reduce(getattr, name.split("."), importlib.import_module(module.removesuffix(".py").replace("/", ".")))
-    except (ImportError, AttributeError) as error:
-        raise SpecError(f"{reference}: {error}") from None
-
-
 def _data_files(given: list[str]) -> dict[str, list[str]]:
     splits: dict[str, list[str]] = {}
     for entry in given:
@@ -155,7 +140,7 @@ def _job_arguments(args: argparse.Namespace) -> dict[str, Any]:
     }
     load |= {
         "data_files": args.data_files and _data_files(args.data_files),
-        "features": args.features and _imported(args.features),
+        "features": args.features and imported(args.features),
     }
     return {
         "load_dataset_opts": load | dict(map(_option, args.load_opt)),

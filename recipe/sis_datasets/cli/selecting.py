@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SpecError
-from .common import command
-from .running import _imported
+from .common import command, imported
 
 _ANY = "an output folder, a job's folder, a bucket, a split's folder or a save_to_disk folder"
 
@@ -32,6 +31,12 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--concurrent", type=int, metavar="N", help="the number of buckets")
     parser.add_argument("--restart", action="store_true", help="replace another selection")
 
+    joining = command(commands, "combine", combine)
+    joining.add_argument("dir", nargs="+", metavar="DIR", help="an output folder, a job's folder, or buckets")
+    joining.add_argument("--out", type=Path, required=True, metavar="DIR")
+    joining.add_argument("--split", metavar="S", help="only this one, as a Dataset")
+    joining.add_argument("--restart", action="store_true", help="replace other combined rows")
+
 
 def select(args: argparse.Namespace) -> None:
     """Filter, split, subset, mix or shuffle the rows of all buckets, without a copy"""
@@ -41,6 +46,13 @@ def select(args: argparse.Namespace) -> None:
     options = {"split": args.split, "concurrent": args.concurrent, "restart": args.restart}
     for folder in select(_dirs(args.dir), steps, out=args.out, **options).values():
         print(folder)
+
+
+def combine(args: argparse.Namespace) -> None:
+    """Link all buckets into one load_from_disk folder"""
+    from ..views.combine import combine
+
+    print(combine(args.dir, args.out, args.split, restart=args.restart))
 
 
 def _dirs(given: list[str]) -> list[str] | dict[str, list[str]]:
@@ -60,7 +72,7 @@ def _steps(text: str) -> list[Any]:
     from .. import choose
 
     if re.fullmatch(r"[^\s(]+:[\w.]+", text):
-        found = _imported(text)
+        found = imported(text)
         return list(found) if isinstance(found, list | tuple) else [found]
     expected = f"expected MODULE:NAME, or a call of {', '.join(choose.__all__)} such as \"Unique('text')\""
     try:

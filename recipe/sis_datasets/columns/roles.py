@@ -1,10 +1,10 @@
-"""The one rule that finds a row's name, text, speaker, duration and audio among its columns."""
+"""The usual names of the columns that play a role, and fields inside columns."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
-from ..errors import SpecError
 from .features import LISTS, MEDIA, Feature, Features, kind
 
 USUAL_NAMES = {
@@ -13,7 +13,11 @@ USUAL_NAMES = {
     "speaker": ("speaker", "speaker_id", "client_id"),
     "duration": ("duration", "seconds"),
     "audio": ("audio",),
+    "recording": ("recording",),
+    "start": ("start",),
+    "channel": ("channel",),
 }
+_ALSO_AS_FIELDS = ("name", "text", "speaker", "duration")
 
 
 def find(role: str, features: Features, *, nested: bool = False) -> str | None:
@@ -25,20 +29,19 @@ def find(role: str, features: Features, *, nested: bool = False) -> str | None:
     names = [name for name in USUAL_NAMES[role] if name in features]
     if role == "audio":
         names += [name for name, feature in features.items() if kind(feature) == "Audio"]
-    if role == "duration":
+    if role in ("duration", "start"):
         names = [name for name in names if is_number(features[name])]
-    if names or not nested or role == "audio":
+    if names or not nested or role not in _ALSO_AS_FIELDS:
         return next(iter(names), None)
     inner = ((name, find(role, feature)) for name, feature in features.items() if kind(feature) == "struct")
     return next((f"{name}.{field}" for name, field in inner if field), None)
 
 
-def require(role: str, features: Features, option: str, given: str | None) -> str:
-    """:param given: the user's choice, made with the option called `option`"""
-    name = given or find(role, features)
-    if name is None or not path_of(name, features):
-        raise SpecError(f"{option} must name one of the columns {list(features)}, not {given!r}")
-    return name
+def duration_column(features: Features, preferred: Iterable[str]) -> str | None:
+    """The first of `preferred` that holds numbers, or else one of a usual name. It may be a field."""
+    present = (name for name in preferred if path_of(name, features))
+    numeric = (name for name in present if is_number(feature_at(name, features)))
+    return next(numeric, None) or find("duration", features, nested=True)
 
 
 def path_of(name: str, features: Features) -> list[str]:

@@ -58,7 +58,13 @@ def widen_all(first: Features, second: Features, prefix: str = "") -> Features:
 class Origins:
     """Widens over many files, and remembers which file gave each column its type so that a conflict names both."""
 
-    def __init__(self, features: Features | None = None, files: dict[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        features: Features | None = None,
+        files: dict[str, str] | None = None,
+        advice: str = "Declare `features`, or make them alike in map_func",
+    ) -> None:
+        self._advice = advice
         self.features = features or {}
         self.files = dict(files or {})
 
@@ -73,7 +79,7 @@ class Origins:
             earlier = self.files[max(known, key=len)] if known else "earlier rows"
             raise TypeConflict(
                 f"{conflict}: the first in {earlier}, the second in {file_of(conflict.column)}."
-                " No type holds both. Declare `features`, or make them alike in map_func"
+                f" No type holds both. {self._advice}"
             ) from None
         if wider != self.features:
             self._note(self.features, wider, "", file_of)

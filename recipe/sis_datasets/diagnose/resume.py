@@ -13,10 +13,11 @@ from .. import files, jobdir
 from ..engine import reloading
 from ..engine.validity import code, refusals
 from ..errors import OutputError, SpecError
+from ..outputs import Output
+from ..outputs.held import Linker
 from ..plan.planfile import ADOPTED, Plan, difference, read_plan
 from ..sources.base import local_stamp
 from ..store import layout, progress
-from ..store.output import Output, find_output
 from ..transport.source import is_remote
 from .status import old_code
 
@@ -50,15 +51,15 @@ def redo_old_code(job: Path) -> list[int]:
     output, _, rows = _old_rows(job)
     if not output or not rows:
         return []
-    _refuse_running(output.buckets.values())
-    if started := jobdir.consumers(job, [layout.STATS, *(output.buckets[bucket].name for bucket in rows)]):
+    _refuse_running(output.folders.values())
+    if started := jobdir.consumers(job, [layout.STATS, *(output.folders[bucket].name for bucket in rows)]):
         listed = "".join(f"  {consumer}\n" for consumer in started)
         raise OutputError(
             f"These jobs have started on the rows of {job}, and would keep them:\n{listed}"
             "Give the job another `version` instead. That makes it anew, and all jobs that depend on it"
         )
     for bucket in rows:  # first, since the manager hands a bucket with these files to any new job
-        folder = output.buckets[bucket]
+        folder = output.folders[bucket]
         for mark in (folder / layout.DATASET_DICT, folder / layout.STATE, *folder.glob(f"[!.]*/{layout.STATE}")):
             mark.unlink(missing_ok=True)
     (output.root / layout.STATS).unlink(missing_ok=True)
@@ -88,7 +89,7 @@ def keep_old_code(job: Path) -> dict[int, int]:
 
 def _old_rows(job: Path) -> tuple[Output | None, code.Latest | str, dict[int, int]]:
     """If the job's code cannot be loaded here, why not, and all rows that any code has made."""
-    output = find_output(job)
+    output = Output.find(job)
     made = old_code.made_rows(output) if output else {}
     if not output or not made:
         return output, "", {}
@@ -123,6 +124,7 @@ def adopt(job: Path, cleared: Path) -> list[int]:
     _refuse_running(folder for pair in pairs.values() for folder in pair)
     root.mkdir(parents=True, exist_ok=True)
     _take_tables(old.root, root)
+    _take_held(old.root / layout.HELD, root / layout.HELD)
     if not new:
         # Only the job's planning task can list remote sources, so it checks them before any bucket runs.
         (root / ADOPTED).touch()
@@ -147,6 +149,14 @@ def _take_tables(old: Path, new: Path) -> None:
         if not target.exists():
             with files.drafted(target) as draft:
                 shutil.copyfile(table, draft)
+
+
+def _take_held(old: Path, new: Path) -> None:
+    """The shards that the buckets of a view share. Their tables come last, since those say that all are there."""
+    for path in (*old.glob("*.arrow"), *old.glob("*.json")):
+        new.mkdir(exist_ok=True)
+        if not (new / path.name).exists():
+            Linker().link(str(path), str(new / path.name))
 
 
 def _check_same(old: Plan, new: Plan | None, job: Path, cleared: Path) -> None:

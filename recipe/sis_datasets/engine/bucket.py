@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .. import files, rules
+from .. import files, formats
 from ..errors import OutputError, SisDatasetsError
-from ..sources.outputs.stored import check_whole
+from ..outputs import Bucket
 from ..sources.shaping import Shape
 from ..store import layout, manifest, progress
 from ..store.log import Attempt, TakenOver
@@ -32,7 +32,7 @@ def run_bucket(job: Job, bucket: int, *, patient: bool = False) -> State:
     """A bucket is taken from whoever has it, since they may hang. A `patient` caller waits for a live writer."""
     folder = job.plan.folder(bucket)
     try:
-        with disk_errors(folder), rules.of_format(job.plan.header.format):
+        with disk_errors(folder), formats.rules_of(job.plan.header.format):
             if patient and progress.state_of(folder, progress.read(folder)) == "running":
                 _wait_for_successor(folder)
             while True:
@@ -108,7 +108,7 @@ def _if_it_stands(job: Job, bucket: int) -> State | None:
         return None
     verdict = validity.judge_finished(job, bucket, state)
     if verdict == validity.Verdict():
-        check_whole(folder, state)
+        Bucket(folder).check_whole(shared=False)  # the last check looks at those
         return state
     validity.check_plan_stands(job.plan)  # or it is we who are out of date
     (job.plan.root / layout.STATS).unlink(missing_ok=True)

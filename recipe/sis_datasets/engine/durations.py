@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 
-from .. import rules
+from .. import formats
 from ..columns import roles
 from ..columns.features import Feature, kind
 from ..columns.rows import Rows
 from ..errors import BadValue, SpecError
-from ..steps.dropping import duration_column
 
 _CLIPS = 8
 _FINER = 800  # milliseconds and all that is finer, with room for rounding
@@ -25,8 +24,8 @@ def check_seconds(rows: Rows, made: Sequence[str], preferred: Sequence[str], *, 
     :param made: the columns that a `Transcode` has measured
     :param may_decode: also for clips whose headers do not tell their length
     """
-    name, audio = duration_column(rows.features, preferred), roles.find("audio", rows.features)
-    if not name or name in made or not audio or not _holds_clips(rows.features[audio]) or rules.before(3):
+    name, audio = roles.duration_column(rows.features, preferred), roles.find("audio", rows.features)
+    if not name or name in made or not audio or not _holds_clips(rows.features[audio]) or formats.follows_0_2():
         return
     pairs = _pairs(rows.slice(0, min(len(rows), _CLIPS)), name, audio, may_decode)
     if not (first := next(pairs, None)):

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from .. import files, rules
+from .. import files, formats
 from ..console import size_text
 from ..errors import OutputError, SpecError
+from ..outputs import Bucket
+from ..outputs.bucket import Learned
 from ..plan.planfile import read_plan
-from ..sources.outputs.stored import check_whole
 from ..spec import Spec
 from ..store import layout, manifest, totals
 from ..store.model import State
@@ -87,7 +88,7 @@ def get_ready(job: Job) -> None:
     """Build what the functions share, unless no row is left to make."""
     plan = job.plan
     if job.redo_old_code or not all(layout.is_finished(plan.folder(bucket)) for bucket in range(job.spec.buckets)):
-        with disk_errors(plan.root), rules.of_format(plan.header.format):
+        with disk_errors(plan.root), formats.rules_of(plan.header.format):
             planning.ensure_secrets(job.spec, plan)
             for function in job.spec.callables:
                 if isinstance(function, Prepares):
@@ -139,7 +140,8 @@ def finish(job: Job, *, is_rerun: bool = False) -> None:
     """
     plan = job.plan
     validity.check_plan_stands(plan)
-    states = {bucket: _finished_state(job, bucket) for bucket in range(job.spec.buckets)}
+    learned = Learned()
+    states = {bucket: _finished_state(job, bucket, learned) for bucket in range(job.spec.buckets)}
     check_all_seen(list(states.values()))
     validity.check_code(plan.root, job.code, states)
     # What this process has listed and fetched a moment ago need not be asked for again.
@@ -157,12 +159,12 @@ def finish(job: Job, *, is_rerun: bool = False) -> None:
         _sweep(job)
 
 
-def _finished_state(job: Job, bucket: int) -> State:
+def _finished_state(job: Job, bucket: int, learned: Learned) -> State:
     folder = job.plan.folder(bucket)
     state = manifest.read_manifest(folder) if layout.is_finished(folder) else None
     if not state or validity.is_of_other_plan(job.plan, state):
         raise OutputError(f"bucket {bucket}: {folder} is not finished under this plan. Run it")
-    check_whole(folder, state)
+    Bucket(folder, None, learned).check_whole()
     return state
 
 
@@ -171,6 +173,12 @@ def _sweep(job: Job) -> None:
     root = job.plan.root
     files.discard(root / layout.SHARED, root / layout.OLD_CODE)
     (root / layout.CLAIM).unlink(missing_ok=True)
-    for folder in (root, root / layout.TABLES, root / layout.TOUCHED, *map(job.plan.folder, range(job.spec.buckets))):
+    for folder in (
+        root,
+        root / layout.TABLES,
+        root / layout.TOUCHED,
+        root / layout.HELD,
+        *map(job.plan.folder, range(job.spec.buckets)),
+    ):
         files.remove_drafts(folder)
     files.discard(root / layout.TABLES / layout.NOTES)

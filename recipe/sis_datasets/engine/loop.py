@@ -96,7 +96,8 @@ def _loop(
 def writer_for(task: Task, one: Pass) -> TrackWriter:
     label = {"bucket": task.bucket, "concurrent": task.spec.concurrent, "split": one.split}
     track = task.state.tracks[one.track]
-    return TrackWriter(task.attempt, track, label, one.url_of, task.spec.shard_bytes, one.shard_rows)
+    ids = task.inherited_ids(one)
+    return TrackWriter(task.attempt, track, label, one.url_of, task.spec.shard_bytes, one.shard_rows, ids.metadata)
 
 
 def _setback(one: Pass, passage: Passage, track: Track) -> Setback | None:

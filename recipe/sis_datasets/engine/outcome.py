@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ..columns import roles
 from ..columns.features import Features
 from ..columns.rows import Rows
 from ..errors import DataError
@@ -43,15 +44,11 @@ def result_of(
     if rows.bad and not task.spec.skip_bad_rows:
         passage.failure = RowFailure(rows.bad[0], DataError, True)
         raise error_of(task, one, passage, before)
-    meets_an_item = not before.rows_out or passage.unit.end.file != before.cursor.file
-    if len(rows) and one.track.startswith(OUT) and meets_an_item:
-        check_seconds(rows, task.spec.duration_columns, task.job.duration_columns, may_decode=not before.rows_out)
     whole = ledger.settled(passage, rows, before.rows_out)
     rows = replace(whole.rows, bad=tuple(map(one.named, whole.rows.bad)))
     traceable = one.steps and one.source and len(rows) and (rows.spans is None or not rows.spans.any())
     kept = 1 + int(np.count_nonzero(np.diff(rows.places))) if traceable else len(rows)
-    measure = one.steps[-1].seconds if one.steps else dropping.seconds_of
-    seconds = measure(rows, task.job.duration_columns) if len(rows) else None
+    microseconds = _microseconds(task, one, rows, before, passage.unit.end.file != before.cursor.file)
     after = Position(
         cursor=passage.unit.end,
         rows_in=before.rows_in + (whole.taken + whole.unparsed if one.source else 0),
@@ -59,10 +56,25 @@ def result_of(
         rows_out=before.rows_out + len(rows),
         dropped=before.dropped + max(whole.taken - kept - (len(rows.bad) - whole.unparsed), 0),
         bad=before.bad + len(rows.bad),
-        microseconds=_plus(before.microseconds, seconds),
+        microseconds=microseconds,
         unread=before.unread + sum(bad.unread for bad in rows.bad),
     )
     return Result(rows, after, whole.dropped, whole.entry, passage.unit.rows.features)
+
+
+def _microseconds(task: Task, one: Pass, rows: Rows, before: Position, meets_an_item: bool) -> int | None:
+    """The track's total with these rows. Each corpus has its own column of seconds."""
+    total, is_output = before.microseconds, one.track.startswith(OUT)
+    measure = one.steps[-1].seconds if one.steps else dropping.seconds_of
+    for own, preferred in task.inherited_ids(one).by_durations(rows) if len(rows) else ():
+        if is_output and (meets_an_item or not before.rows_out):
+            check_seconds(own, task.spec.duration_columns, preferred, may_decode=not before.rows_out)
+        seconds = measure(own, preferred)
+        is_untimed = own is not rows and not preferred and (seconds is None or not seconds.any())
+        if is_output and is_untimed and one.split not in task.state.notes.untimed:
+            task.state.notes.untimed = [*task.state.notes.untimed, one.split]
+        total = _plus(total, seconds)
+    return total
 
 
 def _plus(total: int | None, seconds: np.ndarray | None) -> int | None:
@@ -82,7 +94,7 @@ def record(task: Task, one: Pass, track: Track, result: Result) -> None:
 def count_earlier_hours(task: Task, track: Track) -> None:
     """Format 1 summed only the durations of a `Transcode`, so rows that it has committed may lack their hours."""
     features = track.features or {}
-    if track.at.microseconds is not None or not dropping.duration_column(features, task.job.duration_columns):
+    if track.at.microseconds is not None or not roles.duration_column(features, task.job.duration_columns):
         return
     for shard in track.shards:
         with ShardReader(pa.memory_map(str(task.attempt.folder / shard.file)), shard.limit) as reader:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from .. import files, rules
+from .. import files, formats
 from ..console import Meter
 from ..errors import OutputError, SpecError
 from ..files.claims import run_once
@@ -20,7 +20,7 @@ from ..sources.registry import source_of
 from ..spec import Spec
 from ..store import layout
 from ..store.header import Header
-from ..store.output import Watcher
+from ..store.watcher import Watcher
 from . import validity
 from .listing import find_sources
 from .validity import refusals, replanning
@@ -50,7 +50,7 @@ def ensure_plan(spec: Spec, root: Path) -> Plan:
         run_once(root / layout.CLAIM, (root / layout.PLAN).exists, write_plan)
     validity.check_options(plan, spec)
     if (root / ADOPTED).exists():
-        with rules.of_format(plan.header.format):
+        with formats.rules_of(plan.header.format):
             fresh = Header.decode(_listed(spec, root)[1][0], root)
         if _items_of(fresh) != _items_of(plan.header) or (
             fresh.sources != plan.header.sources
@@ -129,6 +129,6 @@ def restart(spec: Spec, root: Path, buckets: list[int] | None) -> None:
         files.discard(folder)
         files.discard(root / layout.OLD_CODE / folder.name)
     if buckets is None:
-        files.discard(root / layout.SHARED, root / layout.TOUCHED, root / layout.BLOCK_HASHES)
+        files.discard(root / layout.SHARED, root / layout.TOUCHED, root / layout.BLOCK_HASHES, root / layout.HELD)
         (root / layout.CODE).unlink(missing_ok=True)
         files.replace(root / layout.PLAN, b"".join(lines))

@@ -22,6 +22,7 @@ from ..columns.cast import conform_table
 from ..columns.features import LISTS, MEDIA, NULL, STRING, Feature, Features, holds, kind, same
 from ..columns.rows import LOST, ROW_BITS, Rows
 from ..errors import DataError, OutputError, SpecError
+from ..outputs import Output
 from ..plan.found import Item
 from ..plan.planfile import Plan
 from ..sources.base import LOAD, WEIGHT
@@ -32,8 +33,8 @@ from ..steps.dropping import Dropped
 from ..steps.map import MapStep
 from ..store import layout
 from ..store.model import OUT, SOURCE, Cursor
-from ..store.output import Watcher, open_output
 from ..store.versions import ANY_ITEM, FileVersion
+from ..store.watcher import Watcher
 from ..transport.source import is_remote
 from .earlier import EarlierSplit, Group, UnitRecord
 from .task import Pass, Task
@@ -58,11 +59,11 @@ def set_aside(folder: Path) -> None:
 
 
 def _earlier_buckets(spec: Spec) -> Iterator[tuple[Plan, int, Path]]:
-    for output in map(open_output, spec.reuse):
+    for output in map(Output.of_ours, spec.reuse):
         if not output.header:
             raise SpecError(f"reuse: {output.root} has no plan. Name the output of the job that read the sources")
         plan = Plan(output.root, output.header)
-        yield from ((plan, number, folder) for number, folder in output.buckets.items())
+        yield from ((plan, number, folder) for number, folder in output.folders.items())
 
 
 def check_reusable(spec: Spec, root: Path, current: code.Latest) -> None:

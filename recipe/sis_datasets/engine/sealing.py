@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ..steps.dropping import duration_column
 from ..store import blocks, manifest, records
 from ..store.log import Attempt
 from ..store.model import DROPPED, ENTRY_KINDS, UNITS
+from .inherited import note_corpora
 from .names import check_all_seen
 from .task import Task
 
@@ -27,10 +27,9 @@ def seal(task: Task) -> None:
         check_all_seen([state])
     notes.bucket, notes.concurrent, notes.builder = task.bucket, task.spec.concurrent, task.job.plan.header.builder
     if not notes.repaired:
-        columns = (duration_column(track.features or {}, task.job.duration_columns) for track in state.splits.values())
-        notes.duration_column = next(
-            filter(None, columns), task.job.plan.header.duration_column if notes.view else None
-        )
+        note_corpora(task)
+        for split in notes.untimed:  # the hours of some corpora would pass for those of all
+            state.splits[split].at = state.splits[split].at._replace(microseconds=None)
         kinds = (kind for kind in ENTRY_KINDS if any(track.entries[kind] for track in state.tracks.values()))
         notes.record_files = [records.NAMES[kind] for kind in kinds]
         notes.dropped, notes.reused, notes.history = _dropped(task), _reused(task), task.reporter.history()

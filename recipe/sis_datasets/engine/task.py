@@ -23,6 +23,7 @@ from ..store.log import Attempt
 from ..store.model import Position, State
 from ..transport.client import Client
 from .crew import Crew, Workers
+from .inherited import InheritedIds
 from .reporter import Reporter
 from .staged import StagedFeed
 from .validity import replanning
@@ -48,8 +49,11 @@ class Job:
 
     @property
     def duration_columns(self) -> list[str]:
-        """Those to prefer to the shared rule's: what a function makes, then what the source knows."""
-        return [name for name in (*self.spec.duration_columns, self.plan.header.duration_column) if name]
+        """Those to prefer to the usual names: what a function makes, then what the source knows."""
+        header = self.plan.header
+        corpora = (corpus for inherited in header.inherited.values() for corpus in inherited["corpora"])
+        known = [header.duration_column, *(name for corpus in corpora for name in corpus.get("duration", ()))]
+        return list(dict.fromkeys(name for name in (*self.spec.duration_columns, *known) if name))
 
     def is_news(self, warning: str) -> bool:
         news = warning not in self.said
@@ -71,6 +75,7 @@ class Task:
     interval: float = field(default_factory=lambda: FIRST_COMMIT_SECONDS)  # until the next commit
     reads_early: bool = True  # until a download has had to take bytes back
     witnesses: dict[str, Witness] = field(default_factory=lambda: defaultdict(Witness))  # by split
+    _inherited: dict[str, InheritedIds] = field(default_factory=dict)  # by track
 
     @property
     def spec(self) -> Spec:
@@ -105,6 +110,11 @@ class Task:
             yield crew
         finally:
             crew.close()
+
+    def inherited_ids(self, one: Pass) -> InheritedIds:
+        if one.track not in self._inherited:
+            self._inherited[one.track] = InheritedIds(self, one)
+        return self._inherited[one.track]
 
     def commit(self) -> None:
         self.attempt.commit()

@@ -15,7 +15,7 @@ from typing import Any
 import datasets
 import numpy as np
 
-from .. import chance, files, rules
+from .. import chance, files, formats
 from ..columns.features import Features
 from ..columns.rows import LOST, Rows
 from ..errors import FunctionError, SisDatasetsError, SpecError
@@ -109,7 +109,7 @@ class WholeBucket:
         if spec.load_opts.get("streaming"):
             given = {split: convert.iterable(dataset) for split, dataset in given.items()}
         numbers = chance.own_numbers(self._attempt.folder.name) if spec.buckets > 1 else nullcontext()
-        may_see_a_part = quiet or spec.transform_scope == "bucket" or rules.before(3)
+        may_see_a_part = quiet or spec.transform_scope == "bucket" or formats.follows_0_2()
         with self._as_users_code(), numbers, chance.in_users_forks():
             result = transforms.apply(
                 spec.transforms,

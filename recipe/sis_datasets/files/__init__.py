@@ -106,8 +106,12 @@ def remove_drafts(folder: Path, names: str = _OUTPUT_FILES) -> None:
                 Path(entry.path).unlink(missing_ok=True)
 
 
+def as_json(value: Any) -> bytes:
+    return json.dumps(value, indent=1).encode() + b"\n"
+
+
 def replace_json(path: Path, value: Any, *, durable: bool = True) -> None:
-    replace(path, json.dumps(value, indent=1).encode() + b"\n", durable=durable)
+    replace(path, as_json(value), durable=durable)
 
 
 def link(source: Path, target: Path) -> bool:

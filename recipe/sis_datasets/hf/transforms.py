@@ -12,7 +12,7 @@ from typing import Any
 import datasets
 import numpy as np
 
-from .. import rules
+from .. import formats
 from ..columns import buffers
 from ..describe import name_of
 from ..errors import SpecError
@@ -116,7 +116,7 @@ class _Watch:
         return watched
 
     def _judge(self, call: str) -> None:
-        if self._by_rows and not (call == "class_encode_column" and rules.before(3)):
+        if self._by_rows and not (call == "class_encode_column" and formats.follows_0_2()):
             raise SpecError(
                 f"the transform {self._transform} calls {call}, which does not work row by row."
                 " Leave transform_scope out"

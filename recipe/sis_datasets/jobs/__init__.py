@@ -16,16 +16,11 @@ except ImportError as error:
 
 from ..hf.hub_patch import patch_hf_hub_transient_retries
 from .adding import AddColumnsJob
-from .export_returnn import BucketFiles
-from .exports import (
-    ExportBlissJob,
-    ExportHdfJob,
-    ExportOggZipJob,
-    ExportParquetJob,
-    ExportTranscriptsJob,
-    ExportWebDatasetJob,
-    ExtractTextFromHuggingFaceDatasetJob,
-)
+from .export_base import ExportJob
+from .export_references import ExportBlissJob, ExportTranscriptsJob
+from .export_returnn import BucketFiles, ExportHdfJob, ExportOggZipJob
+from .export_shards import ExportParquetJob, ExportWebDatasetJob
+from .export_text import ExtractTextFromHuggingFaceDatasetJob
 from .preparing import DownloadAndPrepareHuggingFaceDatasetJob, TransformAndMapHuggingFaceDatasetJob
 from .reporting import ReportJob
 from .selecting import SelectJob
@@ -37,6 +32,7 @@ __all__ = [
     "DownloadAndPrepareHuggingFaceDatasetJob",
     "ExportBlissJob",
     "ExportHdfJob",
+    "ExportJob",
     "ExportOggZipJob",
     "ExportParquetJob",
     "ExportTranscriptsJob",

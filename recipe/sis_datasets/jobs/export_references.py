@@ -7,18 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 from sisyphus import Task
 
-from ..export.options import TRANSCRIPTS
+from ..exports import sink_for
+from ..exports.options import TRANSCRIPTS
 from ..spec import check_choice
 from .arguments import as_buckets
-from .export_base import ExportJob
+from .export_base import BaseExportJob
 
 if TYPE_CHECKING:
-    from ..export.base import Exporter
+    from ..exports.driver import Sink
 
 _COLUMNS = ("name_column", "text_column", "speaker_column", "duration_column")
 
 
-class _ReferenceJob(ExportJob):
+class _ReferenceJob(BaseExportJob):
     """Without audio there is so little to write that one task does it all."""
 
     audio = False
@@ -77,10 +78,9 @@ class ExportBlissJob(_ReferenceJob):
 
         self.out_corpus = self.output_path("corpus.xml.gz")
 
-    def _exporter(self) -> Exporter:
-        from ..export.bliss import Bliss
-
-        return Bliss(self.name, self.audio, self.audio_column, **self.columns)
+    def _sink(self) -> Sink:
+        options = {"name": self.name, "audio": self.audio, "audio_column": self.audio_column}
+        return sink_for("bliss", self._output, **options, **self.columns)
 
 
 class ExportTranscriptsJob(_ReferenceJob):
@@ -124,7 +124,6 @@ class ExportTranscriptsJob(_ReferenceJob):
 
         self.out_file = self.output_path(TRANSCRIPTS[format])
 
-    def _exporter(self) -> Exporter:
-        from ..export.transcripts import Transcripts
-
-        return Transcripts(self.format, TRANSCRIPTS[self.format], self.corpus_name, **self.columns)
+    def _sink(self) -> Sink:
+        target = self._output / TRANSCRIPTS[self.format]
+        return sink_for(self.format, target, corpus_name=self.corpus_name, **self.columns)

@@ -11,13 +11,13 @@ from sisyphus.delayed_ops import DelayedBase
 from sisyphus.job_path import Variable
 
 from ..errors import SpecError
-from ..export.options import check_targets
-from ..spec import check_count
+from ..exports import sink_for
+from ..exports.options import HdfOptions, OggZipOptions
 from .arguments import as_buckets
-from .export_base import ExportJob
+from .export_base import BaseExportJob
 
 if TYPE_CHECKING:
-    from ..export.base import Exporter
+    from ..exports.driver import Sink
 
 
 class BucketFiles(DelayedBase):
@@ -40,7 +40,7 @@ class MonoZips(FilesBeside):
     """The same variable, for options with which RETURNN takes one channel, and ends in a bare assertion on more."""
 
     def get(self) -> Any:
-        from ..export.oggzip import first_channels
+        from ..exports.oggzip import first_channels
 
         zips = super().get()
         for path in zips if isinstance(zips, list) else ():
@@ -52,7 +52,7 @@ class MonoZips(FilesBeside):
         return zips
 
 
-class ExportHdfJob(ExportJob):
+class ExportHdfJob(BaseExportJob):
     """An audio or array column for RETURNN's `HDFDataset`: a file per bucket, and a master over all of them."""
 
     __sis_hash_exclude__ = dict.fromkeys(
@@ -88,8 +88,7 @@ class ExportHdfJob(ExportJob):
         :param version: another value makes a new job
         """
         super().__init__()
-        check_count("dim", dim)
-        check_targets(targets, target_dims)
+        HdfOptions(dim=dim, targets=targets, target_dims=target_dims)  # which checks them
         self.dirs = as_buckets(dirs)
         self.column = column
         self.tag_column = tag_column
@@ -108,13 +107,11 @@ class ExportHdfJob(ExportJob):
         """The dict for a `ReturnnConfig`. It lists the buckets' own files, which a file cache may copy."""
         return {"class": "HDFDataset", "files": BucketFiles(self.out_hdf), **options}
 
-    def _exporter(self) -> Exporter:
-        from ..export.hdf import Hdf
-
-        return Hdf(self.column, self.tag_column, self.dim, self.targets, self.target_dims, self.corpus_name)
+    def _sink(self) -> Sink:
+        return sink_for("hdf", self._output, **self._options(HdfOptions))
 
 
-class ExportOggZipJob(ExportJob):
+class ExportOggZipJob(BaseExportJob):
     """A zip per bucket for RETURNN's `OggZipDataset`. `out_zips` is the list to hand to it, without empty buckets."""
 
     __sis_hash_exclude__ = dict.fromkeys(
@@ -164,11 +161,13 @@ class ExportOggZipJob(ExportJob):
             zips.__dict__ = dict(vars(self.out_zips))
         return {"class": "OggZipDataset", "path": zips, **options}
 
-    def _exporter(self) -> Exporter:
-        from ..export.oggzip import OggZip
+    def _sink(self) -> Sink:
+        from ..exports.file_sink import FileSink
+        from ..exports.oggzip import OggZip
 
-        columns = self.audio_column, self.text_column, self.name_column
-        return OggZip(*columns, self.corpus_name, self._granted("cpu") or 1)
+        form = OggZip(**self._options(OggZipOptions))
+        form.threads = self._granted("cpu") or 1
+        return FileSink(form, self._output)
 
     def finish(self) -> None:
         self.out_zips.set(list(map(os.path.realpath, super().finish())))

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..export.options import SHARD_SIZE
+from ..exports import sink_for
+from ..exports.options import OPTIONS, SHARD_SIZE
 from ..spec import byte_count
 from .arguments import as_buckets
-from .export_base import ExportJob
+from .export_base import BaseExportJob
 
 if TYPE_CHECKING:
-    from ..export.shards import ShardExport, ShardExporter
+    from ..exports.driver import Sink
 
 _FOLDER = "dataset"
 
 
-class _ShardJob(ExportJob):
+class _ShardJob(BaseExportJob):
+    _format: str
+
     def __init__(self, dirs: Any, split: str | None, max_shard_size: int | str) -> None:
         super().__init__()
         self.dirs = as_buckets(dirs)
@@ -30,19 +33,15 @@ class _ShardJob(ExportJob):
         shards = len(list((self._output / _FOLDER).glob("*/[!.]*")))
         return shards / (shards + len(self.dirs))
 
-    def _format(self) -> ShardExporter:
-        raise NotImplementedError
-
-    def _export(self) -> ShardExport:
-        from ..export.places import Folder
-        from ..export.shards import ShardExport
-
-        return ShardExport(self._format(), self._buckets(), Folder(self._output / _FOLDER), self.split)
+    def _sink(self) -> Sink:
+        options = self._options(OPTIONS[self._format])
+        return sink_for(self._format, self._output / _FOLDER, max_shard_size=self.shard_bytes, **options)
 
 
 class ExportParquetJob(_ShardJob):
     """Parquet files and a card, as a folder that can be uploaded to the Hub as it is."""
 
+    _format = "parquet"
     __sis_hash_exclude__ = {"version": None, "split": None, "max_shard_size": SHARD_SIZE}
 
     def __init__(
@@ -56,15 +55,11 @@ class ExportParquetJob(_ShardJob):
         """
         super().__init__(dirs, split, max_shard_size)
 
-    def _format(self) -> ShardExporter:
-        from ..export.parquet import Parquet
-
-        return Parquet(self.shard_bytes)
-
 
 class ExportWebDatasetJob(_ShardJob):
     """WebDataset tars in a folder for each split, with an index of their row counts."""
 
+    _format = "webdataset"
     __sis_hash_exclude__ = {
         "version": None,
         "max_shard_size": SHARD_SIZE,
@@ -95,8 +90,3 @@ class ExportWebDatasetJob(_ShardJob):
         self.audio_column = audio_column
         self.text_column = text_column
         self.name_column = name_column
-
-    def _format(self) -> ShardExporter:
-        from ..export.webdataset import WebDataset
-
-        return WebDataset(self.shard_bytes, self.audio_column, self.text_column, self.name_column)

@@ -67,7 +67,7 @@ class ExtractTextFromHuggingFaceDatasetJob(BaseJob):
         return rising(int((self._output / "text.txt.gz").exists()), 1, self._output)
 
     def run(self) -> None:
-        from ..export.text import extract_text
+        from ..exports.text import extract_text
 
         with self._explained():
             patch_hf_hub_transient_retries()

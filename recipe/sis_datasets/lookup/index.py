@@ -25,16 +25,15 @@ from ..engine.bucket import run_bucket
 from ..engine.listing import client_for
 from ..engine.validity.today import impatient
 from ..errors import BadValue, DataError, SisDatasetsError, SourceError, SpecError
+from ..outputs import Output
 from ..plan import local
 from ..plan.listing import Lister
 from ..plan.patterns import expand_braces
 from ..redact import public_name
 from ..sources.files.builders import builder_of
-from ..sources.outputs.stored import buckets_of
 from ..spec import Access, Spec, make_spec
 from ..steps.values import to_python
 from ..store import layout, manifest
-from ..store.output import find_output
 from ..store.reader import Damage, ShardReader
 from ..store.versions import FileVersion, look_at
 from ..transport.source import is_remote
@@ -147,8 +146,8 @@ def files_of(table: str, access: Access, avoid: str) -> list[FileVersion]:
             return [FileVersion(*file[:3]) for file in Lister(client).find_all({"": [table]})[""]]
         return []
     path = os.path.abspath(table)
-    if os.path.isdir(path) and (find_output(path) or layout.is_finished(path)):  # its index holds a fingerprint
-        folders = buckets_of(path).values()
+    if os.path.isdir(path) and (Output.find(path) or layout.is_finished(path)):  # its index holds a fingerprint
+        folders = Output.open(path).folders.values()
         return [
             look_at(str(index)) for f in folders for index in (*f.glob(layout.STATE), *f.glob(f"[!.]*/{layout.STATE}"))
         ]

@@ -24,7 +24,9 @@ class Found:
     inputs: list[FileVersion] = field(default_factory=list)  # manifests, cards and indexes, which no task reads again
     named: list[FileVersion] = field(default_factory=list)  # a manifest's text files, and what it names in vain
     parents: list[str] = field(default_factory=list)  # the earlier outputs that the rows come from
-    duration_column: str | None = None  # where the source knows it, and the shared rule may not
+    duration_column: str | None = None  # where the source knows it, and the usual names may not tell
+    of_outputs: bool = False  # the items are shards or ranges of earlier outputs, whose rows have roles and ids
+    inherited: dict[str, Any] = field(default_factory=dict)  # by split, as in `Header`
 
 
 def weight_of(item: Item) -> int | None:

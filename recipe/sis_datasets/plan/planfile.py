@@ -14,6 +14,7 @@ from typing import Any
 
 import xxhash
 
+from .. import formats
 from ..columns.features import declared
 from ..errors import OutputError
 from ..redact import redact
@@ -71,7 +72,7 @@ def encode(spec: Spec, found: Found, retries: int) -> list[bytes]:
         splits[split] = SplitPlan(len(items), sum(filter(None, weights)), list(first))
     lines = [json.dumps(bucket, separators=(",", ":"), check_circular=False).encode() + b"\n" for bucket in buckets]
     header = Header(
-        format=layout.FORMAT_VERSION,
+        format=formats.CURRENT,
         spec=spec.identity,
         sources=xxhash.xxh3_128_hexdigest(b"".join(lines)),
         concurrent=spec.concurrent,
@@ -86,6 +87,8 @@ def encode(spec: Spec, found: Found, retries: int) -> list[bytes]:
         inputs=list(map(list, found.inputs)),
         parents=found.parents,
         duration_column=found.duration_column,
+        measured=spec.duration_columns,
+        inherited=found.inherited,
     )
     return [header.encode(), *lines, json.dumps({"asked": _asked(spec), "named": found.named}).encode() + b"\n"]
 

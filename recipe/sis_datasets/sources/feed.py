@@ -15,6 +15,7 @@ from ..columns.rows import Rows, concat
 from ..columns.widen import widen_all
 from ..errors import BadValue, DataError, TypeConflict
 from ..plan.filelist import FileList
+from ..plan.found import Item
 from ..store.model import Cursor
 from ..transport.source import Arriving, is_remote
 from .base import WEIGHT
@@ -103,8 +104,11 @@ class SourceFeed:
         """How many of the items lie wholly before `cursor`."""
         return bisect_left(self._numbers, cursor.file)
 
+    def item(self, number: int) -> Item:
+        return self.items[bisect_left(self._numbers, number)]
+
     def url_of(self, number: int) -> str:
-        return self.items[bisect_left(self._numbers, number)].url
+        return self.item(number).url
 
     def open_versions(self) -> dict[str, str]:
         """The versions of remote files that a rerun may still need."""

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from . import outputs, referring, speech
+from . import speech
 from .base import Source
 from .files import fallback, formats
+from .outputs import referring, source
 
 # Asked in this order whether a path is theirs.
 SOURCES: dict[str, Source] = {
     referring.BUILDER: referring.ReferenceSource(),
-    **outputs.SOURCES,
+    source.BUILDER: source.OutputSource(),
     **speech.SOURCES,
     **formats.SOURCES,
 }

@@ -15,6 +15,7 @@ from ..transport.source import is_remote
 from .base import Planning, Reading, Source
 from .files import finding
 from .items import read_item
+from .outputs.spans import inheritance_of
 from .registry import SOURCES, source_of
 
 log = logging.getLogger("sis_datasets")
@@ -57,6 +58,9 @@ def resolve(planning: Planning) -> Found:
             weight = sum(weight_of(item) or 0 for item in items) // (spec.buckets * _PIECES_PER_BUCKET) + 1
             found.splits[name] = [piece for item in items for piece in source.pieces(item, weight, found, planning)]
     _warn_of_empty_buckets(spec, found)
+    if found.of_outputs:
+        inherited = {name: inheritance_of(items) for name, items in found.splits.items()}
+        found.inherited = {name: each.to_json() for name, each in inherited.items() if each}
     found.inputs = list(map(_with_digest, dict.fromkeys([*found.inputs, *planning.lister.looked_at.values()])))
     return found
 

@@ -115,7 +115,7 @@ class AddStep(MapStep):
 
     def seconds(self, rows: Rows, preferred: Sequence[str]) -> np.ndarray | None:
         features = self.given(rows).features
-        name = dropping.duration_column(features, preferred)
+        name = roles.duration_column(features, preferred)
         return dropping.seconds_of(self._with(rows, roles.path_of(name, features)[:1]), preferred) if name else None
 
     def features_without_rows(self, before: Features) -> Features:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..columns import buffers, roles
-from ..columns.features import Features
 from ..columns.rows import Rows
 
 USUAL_DURATIONS = roles.USUAL_NAMES["duration"]
@@ -24,20 +23,13 @@ class Dropped(NamedTuple):
     keys: list[str | None] | None
 
 
-def duration_column(features: Features, preferred: Sequence[str]) -> str | None:
-    """It may be a field, such as ``json.duration``."""
-    present = (name for name in preferred if roles.path_of(name, features))
-    numeric = (name for name in present if roles.is_number(roles.feature_at(name, features)))
-    return next(numeric, None) or roles.find("duration", features, nested=True)
-
-
 def microseconds(seconds: np.ndarray) -> int:
     """Whole microseconds, so that the order of summing changes nothing. What is no duration counts as none."""
     return int(np.rint(seconds[np.abs(seconds) < 1e9] * 1e6).astype(np.int64).sum())
 
 
 def seconds_of(rows: Rows, preferred: Sequence[str]) -> np.ndarray | None:
-    name = duration_column(rows.features, preferred)
+    name = roles.duration_column(rows.features, preferred)
     if not name:
         return None
     column = buffers.one_chunk(roles.values(rows.table, name, rows.features))

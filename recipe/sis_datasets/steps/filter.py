@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from .. import rules
+from .. import formats
 from ..describe import name_of
 from ..errors import SpecError
 from ..traits import Selects
@@ -75,7 +75,7 @@ class Filter(Selects):
             except KeyError:
                 if features is None:
                     raise SpecError(f"{self} names the column {name!r}, but there are only {list(row)}") from None
-        dtypes = {} if features is None or rules.before(3) else self._dtypes(features)
+        dtypes = {} if features is None or formats.follows_0_2() else self._dtypes(features)
         try:
             met = [[test.holds(values.get(name), dtypes.get(name)) for name, test in group] for group in self._groups]
         except TypeError as error:

@@ -8,7 +8,7 @@ from functools import cache, partial
 import numpy as np
 import pyarrow as pa
 
-from .. import rules
+from .. import formats
 from ..columns import buffers, conditions, roles
 from ..columns.features import NULL
 from ..columns.rows import Rows
@@ -34,7 +34,7 @@ class FilterStep(Step):
 
     def __call__(self, rows: Rows, first_index: int, rank: int) -> Rows:
         names = self._filter.columns
-        if names and rules.before(3) and all(rows.features.get(name, NULL) != NULL for name in names):
+        if names and formats.follows_0_2() and all(rows.features.get(name, NULL) != NULL for name in names):
             return rows.take(conditions.matching(rows.table, self._filter.keep))
         if names:
             return rows.take(np.flatnonzero(self._filter.meets(partial(_column, rows))))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import xxhash
 
+from .. import formats
 from ..columns.features import Features
 from ..errors import OutputError
 from . import layout
@@ -42,7 +43,9 @@ class Header:
     retries: int = 0
     inputs: list[list[Any]] = field(default_factory=list)  # a `FileVersion` of each manifest, card and index
     parents: list[str] = field(default_factory=list)  # the earlier outputs that the rows come from
-    duration_column: str | None = None  # where the source knows it, and the shared rule may not
+    duration_column: str | None = None  # where the source knows it, and the usual names may not tell
+    measured: list[str] = field(default_factory=list)  # the columns of seconds that a `Transcode` makes
+    inherited: dict[str, Any] = field(default_factory=dict)  # by split: an `Inheritance` from the parents
 
     @cached_property
     def id(self) -> str:
@@ -59,10 +62,10 @@ class Header:
     def decode(cls, line: bytes, where: Path | str) -> Header:
         try:
             record = json.loads(line)
-            layout.check_version(record["format"], where)
+            formats.check_readable(record["format"], where)
             record["splits"] = {name: SplitPlan(**split) for name, split in record["splits"].items()}
             record["buckets"] = [BucketPlan(**bucket) for bucket in record["buckets"]]
-            return cls(**record)
+            return cls(**formats.upgraded_plan(record))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise OutputError(f"{where}: the plan is damaged ({error})") from None
 

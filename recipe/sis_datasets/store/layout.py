@@ -6,9 +6,6 @@ import os
 import re
 from pathlib import Path
 
-from ..errors import OutputError
-
-FORMAT_VERSION = 3  # of plans, log records and manifests. Each only adds to the one before, so all are read alike
 SHARD_VERSION = 1
 
 PLAN = "plan.jsonl"
@@ -30,6 +27,8 @@ OLD_CODE = ".old-code"  # buckets that are being made again
 BLOCK_HASHES = ".block-hashes"
 SET_ASIDE = ".set-aside"
 CLAIM = ".planning"  # of the process that lists the sources
+HELD = ".held"  # the links to the shards that a view refers to
+SELECTION = "selection.json"  # beside the buckets that `select` has made
 TOUCHED = ".touched"  # what has been learned of files whose times have changed
 REPLANNED = "plan.json"  # in there
 # In an output whose tasks cannot be given the flags.
@@ -53,6 +52,12 @@ def is_finished(folder: Path | str) -> bool:
     return os.path.exists(os.path.join(folder, STATE)) or os.path.exists(os.path.join(folder, DATASET_DICT))
 
 
-def check_version(version: int, where: Path | str) -> None:
-    if version > FORMAT_VERSION:
-        raise OutputError(f"{where}: its format {version} comes from a newer release of sis-datasets. Please upgrade")
+def is_bucket(folder: Path) -> bool:
+    """Whether this package has written the folder, or is writing it."""
+    if (folder / STORE).is_dir():
+        return True
+    try:
+        with open(folder / MANIFEST, "rb") as stream:
+            return b'"notes"' in stream.read(64)  # corpora have files of that name too
+    except OSError:
+        return False

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .. import files
+from .. import files, formats
 from ..errors import OutputError
 from .entries import Entry
-from .layout import FORMAT_VERSION, STORE, check_version
+from .layout import STORE
 from .manifest import read_manifest
 from .model import State
 
@@ -41,7 +41,7 @@ class Log:
                 raise OutputError(f"{path}: this record is damaged ({error}). Restart the bucket") from None
             if record is None:
                 return self.length > before
-            check_version(record["format"], path)
+            formats.check_readable(record["format"], path)
             self.length += 1
             self.state.apply(record, self.length)
 
@@ -123,7 +123,7 @@ class Attempt:
 
     def _commit(self) -> None:
         by = {**files.this_process(), "attempt": self.id}
-        record: dict[str, Any] = {"format": FORMAT_VERSION, "by": by, **self.state.changes_since(self._log.state)}
+        record: dict[str, Any] = {"format": formats.CURRENT, "by": by, **self.state.changes_since(self._log.state)}
         try:
             files.sync(self.home)
             # The draft starts in our own folder, which is gone if the store was removed and made anew.

@@ -5,20 +5,20 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
-from .. import files
+from .. import files, formats
 from ..columns.features import Features
 from ..errors import OutputError
 from . import layout
 from .model import OUT, Position, Shard, State, Track
 
 VIEW_FILE = "this-is-a-view.open-it-with-sis_datasets.open_dataset"
-_TRANSIENT_NOTES = ("partial", "transformed", "versions", "repaired", "null_types")
+_TRANSIENT_NOTES = ("partial", "transformed", "versions", "repaired", "null_types", "untimed")
 
 
 def split_folder(state: State, split: str) -> str:
@@ -41,14 +41,28 @@ def write_manifest(folder: Path, state: State) -> None:
     files.replace(folder / layout.MANIFEST, _manifest_bytes(state))
 
 
-def write_index(folder: Path, state: State) -> None:
-    """All files but the shards. The one that `load_from_disk` looks for comes last."""
-    write_manifest(folder, state)
+def write_index(folder: Path, state: State, *, durable: bool = True) -> None:
+    """
+    All files but the shards. The one that `load_from_disk` looks for comes last.
+
+    :param durable: False in a draft folder, which is synced and published as a whole
+    """
+    for name, data in _index_files(state):
+        if durable:
+            files.replace(folder / name, data)
+            files.sync((folder / name).parent)
+        else:
+            files.write_new(folder / name, [data], durable=False)
+
+
+def _index_files(state: State) -> Iterator[tuple[str, bytes]]:
+    yield layout.MANIFEST, _manifest_bytes(state)
     for split, track in state.splits.items():
         assert track.features is not None
-        write_dataset_files(folder / split_folder(state, split), split, track.features, *listed_files(state, split))
+        for name, value in dataset_files(split, track.features, *listed_files(state, split)).items():
+            yield split_folder(state, split) + name, files.as_json(value)
     if state.notes.is_dict:
-        write_dict_file(folder, list(state.splits))
+        yield layout.DATASET_DICT, files.as_json({"splits": list(state.splits)})
 
 
 def listed_files(state: State, split: str) -> tuple[list[str], list[str]]:
@@ -69,6 +83,11 @@ def _give_name(source: Path, target: Path) -> None:
             raise
 
 
+def is_hub_name(split: str) -> bool:
+    """Whether `datasets` accepts it as the name of a split."""
+    return bool(re.fullmatch(r"\w+(\.\w+)*", split))
+
+
 def fingerprint_of(digests: Iterable[str]) -> str:
     return xxhash.xxh3_64_hexdigest(" ".join(digests).encode())
 
@@ -83,22 +102,9 @@ def dataset_files(split: str, features: Features, names: Sequence[str], digests:
         "_format_kwargs": {},
         "_format_type": None,
         "_output_all_columns": False,
-        "_split": split if re.fullmatch(r"\w+(\.\w+)*", split) else None,
+        "_split": split if is_hub_name(split) else None,
     }
     return {layout.INFO: info, layout.STATE: state}
-
-
-def write_dataset_files(
-    folder: Path, split: str, features: Features, names: Sequence[str], digests: Iterable[str]
-) -> None:
-    for name, value in dataset_files(split, features, names, digests).items():
-        files.replace_json(folder / name, value)
-        files.sync(folder)
-
-
-def write_dict_file(folder: Path, splits: list[str]) -> None:
-    files.replace_json(folder / layout.DATASET_DICT, {"splits": splits})
-    files.sync(folder)
 
 
 def _manifest_bytes(state: State) -> bytes:
@@ -107,7 +113,7 @@ def _manifest_bytes(state: State) -> bytes:
         for split, track in state.splits.items()
     }
     notes = {key: note for key, note in state.notes.to_json().items() if key not in _TRANSIENT_NOTES}
-    body = {"format": layout.FORMAT_VERSION, "notes": notes, "splits": splits}
+    body = {"format": formats.CURRENT, "notes": notes, "splits": splits}
     return json.dumps({**body, "digest": _digest(body)}).encode() + b"\n"
 
 
@@ -136,7 +142,7 @@ def parse_manifest(data: bytes, path: Path) -> State:
         raise BrokenManifest(path, "truncated", f"the index is not whole JSON ({error})") from None
     if not isinstance(body, dict) or body.pop("digest", None) != _digest(body):
         raise BrokenManifest(path, "index edited by hand", "the index does not match its own hash")
-    layout.check_version(body["format"], path)
+    formats.check_readable(body["format"], path)
     state = State()
     state.notes.apply(body["notes"])
     for split, track in body["splits"].items():

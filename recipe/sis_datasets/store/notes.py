@@ -38,7 +38,11 @@ class Notes:
     repaired: bool = False  # finished once, and opened again to redo damaged shards
     sealed: bool = False
     history: dict[str, Any] = field(default_factory=dict)  # retries, seconds and a timeline, for `status`
-    duration_column: str | None = None  # the column that the hours were summed from
+    duration_column: str | None = None  # format 2: the column that the hours were summed from
+    corpora: dict[str, list[Any]] = field(default_factory=dict)  # by split: each corpus's prefix and roles
+    row_ids: dict[str, list[str]] = field(default_factory=dict)  # by split: the parts of ids that its batches hold
+    shard_corpora: dict[str, list[list[int]]] = field(default_factory=dict)  # if combined: each shard's own corpora
+    untimed: list[str] = field(default_factory=list)  # the splits with rows of a corpus that has no durations
     dropped: dict[str, dict[str, list[Any]]] = field(default_factory=dict)  # by split and step: rows, microseconds
     parents: list[str] = field(default_factory=list)  # the earlier outputs that the rows come from
     combined: list[str] | None = None  # the buckets that a combined folder links to

@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from .. import formats
 from ..columns.features import Features, features_of, schema_of
 from ..errors import DataError
 from . import lineage
-from .layout import check_version
 from .model import Position, Shard
 from .shard import END_OF_STREAM, FOOTER, MAGIC, Message, digest_of, message_of, types_of
 
@@ -84,7 +84,7 @@ class ShardReader:
         if xxhash.xxh3_64_intdigest(data) != digest:
             return None
         trailer = json.loads(data)
-        check_version(trailer["format"], "a shard")
+        formats.check_readable(trailer["format"], "a shard")
         trailer["messages"] = [Message(*message) for message in trailer["messages"]]
         trailer["stream_end"] = self.size - FOOTER.size - length
         return trailer

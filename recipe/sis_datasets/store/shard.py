@@ -127,12 +127,13 @@ class ShardWriter:
             raise self._sync_error
         os.fsync(self._file.fileno())
 
-    def close(self, place: dict[str, Any]) -> None:
+    def close(self, place: dict[str, Any], *, durable: bool = True) -> None:
         """End the stream, write the trailer and sync. `place` says where the shard belongs."""
         record = {"format": SHARD_VERSION, **place, "features": self.encoder.features, "messages": self.messages}
         trailer = json.dumps(record, separators=(",", ":")).encode()
         self._write([END_OF_STREAM, trailer, FOOTER.pack(len(trailer), xxhash.xxh3_64_intdigest(trailer), MAGIC)])
-        self.sync()
+        if durable:
+            self.sync()
         self.abandon()
 
     def save_blocks(self, bucket: Path) -> None:

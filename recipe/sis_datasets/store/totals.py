@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .layout import FORMAT_VERSION
+from .. import formats
 from .model import State, Track
 
 COUNTS = ("rows_in", "dropped", "bad_rows", "rows", "bytes", "shards")
@@ -50,4 +50,4 @@ def of_output(states: Mapping[int, State]) -> dict[str, Any]:
         for split, own in parts.items()
     }
     total = summed(part for own in parts.values() for part in own.values())
-    return {"format": FORMAT_VERSION, **with_hours(total), "splits": splits}
+    return {"format": formats.CURRENT, **with_hours(total), "splits": splits}

@@ -67,6 +67,7 @@ class TrackWriter:
     :param label: the bucket and split, for each shard's trailer
     :param url_of: a source file's name by its number
     :param shard_rows: the rows of each shard, where `num_shards` decides instead of `shard_bytes`
+    :param metadata_of: what a batch stores of its rows besides their lineage
     """
 
     def __init__(
@@ -77,7 +78,9 @@ class TrackWriter:
         url_of: Callable[[int], str],
         shard_bytes: int,
         shard_rows: Sequence[int] | None = None,
+        metadata_of: Callable[[Rows], dict[bytes, bytes]] = lambda rows: {},
     ) -> None:
+        self._metadata_of = metadata_of
         self.track, self.closed_one = track, False
         self._attempt, self._label, self._url_of = attempt, label, url_of
         self._shard_bytes, self._shard_rows = shard_bytes, shard_rows
@@ -134,7 +137,7 @@ class TrackWriter:
                 f"{self._source_of(rows)}: {error}. Other rows need that type; declare `features`"
             ) from None
         metadata = lineage.encode(rows, first_row, lambda number: self._url_of(number).rpartition("/")[2])
-        return self._encoder.encode(batch, metadata)
+        return self._encoder.encode(batch, metadata | self._metadata_of(rows))
 
     def _source_of(self, rows: Rows) -> str:
         first, last = (self._url_of(int(place) >> ROW_BITS) for place in rows.places[[0, -1]])

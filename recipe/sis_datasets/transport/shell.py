@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import signal
 
-from .. import rules
+from .. import formats
 
 _LAST_SUCCEEDED = "[the last program succeeded]"
 
@@ -17,7 +17,7 @@ def bash(command: str) -> list[str]:
 
 def has_failed(status: int, stderr: str) -> bool:
     """A program may end early because the next one has read enough, as before `head` or `sox ... trim`."""
-    if rules.before(3):
+    if formats.follows_0_2():
         return status != 0
     was_cut_short = status == 128 + signal.SIGPIPE or (_LAST_SUCCEEDED in stderr and "Broken pipe" in stderr)
     return status != 0 and not was_cut_short

@@ -12,8 +12,9 @@ import xxhash
 
 from ..columns import buffers, roles
 from ..columns.cast import conform
-from ..columns.features import FLOAT64, MEDIA, Features, kind
+from ..columns.features import FLOAT64, MEDIA, Feature, Features, kind
 from ..errors import DataError, SpecError
+from ..outputs.role_columns import RoleColumns
 
 TRAIN = "train"
 
@@ -22,16 +23,16 @@ class Pool(Protocol):
     """Rows by their numbers."""
 
     features: Features
-    durations: list[str]  # a row's seconds are in the first of these columns that is not null
+    roles: RoleColumns
     size: int
 
     def read(self, numbers: np.ndarray, columns: Sequence[str]) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
         """These distinct rows in any order, each batch with its rows' numbers."""
 
-    def identities(self, numbers: np.ndarray) -> np.ndarray:
-        """Equal for the repeats of one stored row."""
+    def origins(self, numbers: np.ndarray) -> np.ndarray:
+        """Equal for a row and its repeats."""
 
-    def corpora(self) -> set[str]:
+    def corpus_names(self) -> set[str]:
         """The values that the column ``corpus`` can have."""
 
 
@@ -59,9 +60,14 @@ class Candidates:
         return Candidates(self.pool, self.numbers[positions])
 
     def require(self, column: str) -> str:
-        if not roles.path_of(column, self.pool.features):
+        """The column that a user means, who may have named a role."""
+        found = self.pool.roles.resolve(column)
+        if not self.pool.roles.has(found):
             raise SpecError(f"there is no column {column!r}, only {list(self.pool.features)}")
-        return column
+        return found
+
+    def feature(self, column: str) -> Feature:
+        return self.pool.roles.feature(self.require(column))
 
     def _distinct(self) -> np.ndarray:
         present = np.zeros(self.pool.size, bool)
@@ -73,14 +79,15 @@ class Candidates:
     ) -> np.ndarray:
         """One value for each row, which `function` computes a batch at a time."""
         values = np.empty(self.pool.size, dtype)
-        for numbers, batch in self.pool.read(self._distinct(), list(map(self.require, columns))):
-            values[numbers] = function(batch)
+        meant = {name: self.require(name) for name in columns}
+        for numbers, batch in self.pool.read(self._distinct(), list(dict.fromkeys(meant.values()))):
+            values[numbers] = function(pa.record_batch({name: batch[found] for name, found in meant.items()}))
         return values[self.numbers]
 
     def values(self, column: str) -> pa.Array:
         arrays, where, count = [], np.empty(self.pool.size, np.int64), 0
         for numbers, batch in self.pool.read(self._distinct(), [self.require(column)]):
-            array = batch[column]
+            array = batch[0]
             arrays.append(array.cast(pa.large_string()) if pa.types.is_string(array.type) else array)
             where[numbers] = np.arange(count, count + len(numbers))
             count += len(numbers)
@@ -89,41 +96,33 @@ class Candidates:
         return joined.take(buffers.numbers(where[self.numbers]))
 
     def hashes(self, column: str) -> Hashes:
-        feature = roles.feature_at(self.require(column), self.pool.features)
+        feature = self.feature(column)
         found = self.mapped([column], lambda batch: hashes_of(batch[column], feature), (np.uint64, 2))
         return Hashes(found[:, 0], found[:, 1])
 
     def name_hashes(self, column: str | None = None) -> np.ndarray:
-        """Zero for a row without a name. Corpora may have their names in different columns."""
-        features = self.pool.features
-        names = [column] if column else [name for name in roles.USUAL_NAMES["name"] if name in features]
-        names = names or list(filter(None, [roles.find("name", features, nested=True)]))
-
-        def first_found(batch: pa.RecordBatch) -> np.ndarray:
-            found = np.zeros(batch.num_rows, np.uint64)
-            for name in names:
-                if not found.all():
-                    found = np.where(found, found, hashes_of(batch[name], roles.feature_at(name, features))[:, 0])
-            return found
-
-        return self.mapped(names, first_found, np.uint64) if names else np.zeros(len(self), np.uint64)
+        """Zero for a row without a name."""
+        name = column or self.pool.roles.find("name")
+        if not name:
+            return np.zeros(len(self), np.uint64)
+        feature = self.feature(name)
+        return self.mapped([name], lambda batch: hashes_of(batch[0], feature)[:, 0], np.uint64)
 
     def microseconds(self, column: str | None = None) -> np.ndarray | None:
         """-1 for a row without a duration. None if no column has any."""
-        names = [self.require(column)] if column else self.pool.durations
-        if wrong := [name for name in names if not roles.is_number(roles.feature_at(name, self.pool.features))]:
-            raise SpecError(f"the column {wrong[0]!r} holds no numbers, so it cannot be the duration")
+        name = column or self.pool.roles.find("duration")
+        if not name:
+            return None
+        if not roles.is_number(self.feature(name)):
+            raise SpecError(f"the column {name!r} holds no numbers, so it cannot be the duration")
 
-        def first_found(batch: pa.RecordBatch) -> np.ndarray:
-            found = np.full(batch.num_rows, -1)
-            for name in names:
-                array = conform(batch[name], FLOAT64, name)
-                seconds, valid = buffers.values_of(array, np.float64), buffers.valid_mask(array)
-                usable = (found < 0) & (seconds >= 0) & (seconds < 1e12) & (True if valid is None else valid)
-                found[usable] = np.rint(seconds[usable] * 1e6)
-            return found
+        def rounded(batch: pa.RecordBatch) -> np.ndarray:
+            array = conform(batch[0], FLOAT64, name)
+            seconds, valid = buffers.values_of(array, np.float64), buffers.valid_mask(array)
+            usable = (seconds >= 0) & (seconds < 1e12) & (True if valid is None else valid)
+            return np.where(usable, np.rint(np.where(usable, seconds, 0) * 1e6), -1)
 
-        return self.mapped(names, first_found, np.int64) if names else None
+        return self.mapped([name], rounded, np.int64)
 
 
 def hashes_of(array: pa.Array, feature: Any) -> np.ndarray:
@@ -159,15 +158,3 @@ def _digests(values: list[Any], valid: np.ndarray) -> np.ndarray:
     present = values if valid.all() else [value for value in values if value is not None]
     found[valid] = np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, present)), ">u8").reshape(-1, 2)
     return found
-
-
-def occurrences(values: np.ndarray) -> np.ndarray | None:
-    """For each value, how many equal ones come before it. None if all are distinct."""
-    ascending = np.sort(values)
-    begins = np.append(True, ascending[1:] != ascending[:-1])
-    if begins.all():
-        return None
-    del ascending
-    counts, steps = np.empty(len(values), np.int64), np.arange(len(values))
-    counts[np.argsort(values, kind="stable")] = steps - np.maximum.accumulate(steps * begins)
-    return counts

@@ -6,22 +6,22 @@ import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, groupby
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from .. import files
-from ..columns.features import Features
 from ..console import size_text
 from ..engine.validity import check_usable
 from ..errors import OutputError, SpecError
-from ..files.folders import draft_in, finish_draft, move_into_place
-from ..sources.outputs.audio_forms import warn_if_mixed
-from ..sources.outputs.held import Held, Linker, opened
-from ..sources.outputs.joined import by_split, widest
-from ..sources.outputs.stored import Stored, buckets_of, is_dict, outputs_of
+from ..files.folders import draft_in, finish_draft, move_into_place, sync_all
+from ..outputs import BucketSplit, Output, Split, row_ids
+from ..outputs.audio_forms import warn_if_mixed
+from ..outputs.held import HeldShard, Linker, opened
+from ..outputs.row_ids import CORPUS_NUMBER, ORIGIN, REPEAT
+from ..outputs.split import PartsReader
 from ..spec import DEFAULT_SHARD_BYTES
 from ..store import blocks, layout, manifest, records
 from ..store.entries import Entry
@@ -29,7 +29,6 @@ from ..store.model import BAD, DROPPED, OUT, Position, Shard, State, Track
 from ..store.notes import Notes
 from ..store.shard import Encoder, ShardWriter
 from ..store.writer import measured, place_of, recast
-from .snapshot import bucket_at, require_finished
 from .writing import write_shard
 
 log = logging.getLogger("sis_datasets")
@@ -43,38 +42,35 @@ def combine(sources: Any, out: str | os.PathLike[str], split: str | None = None,
     references, so the rows of a view are copied, and so are those of a `save_to_disk` folder.
 
     :param sources: any output, or a list of them
-    :param split: only this one, as a `Dataset`
+    :param split: only this one, as a `Dataset`. ``a+b`` takes the rows of both
     :param restart: replace other combined rows in `out`
     """
     shown, out = Path(os.path.abspath(out)), Path(os.path.realpath(out))
-    folders = list(buckets_of(sources).values())
-    if not folders:
-        raise SpecError("there is nothing to combine")
-    require_finished(map(bucket_at, folders))
+    output = Output.open(sources)
+    folders = list(output.folders.values())
+    output.require_finished()
     check_usable(folders)
-    if split is None and len(set(map(is_dict, folders))) > 1:
-        raise SpecError("a Dataset cannot be combined with a DatasetDict. Choose a split")
-    splits, several = by_split([(None, folder) for folder in folders], split)
-    features = {name: widest(parts) for name, parts in splits.items()}
+    splits = output.splits(split)
     _check_place(out, folders)
-    stored = {name: [part.stored for part in parts] for name, parts in splits.items()}
-    _warn(list(chain.from_iterable(stored.values())))
-    state, linker = State(notes=_notes(stored, several, folders)), Linker()
+    _warn([part for each in splits.values() for part in each.parts])
+    state, linker = State(notes=_notes(splits, output)), Linker()
+    state.notes.is_dict = split is None and output.is_dict
     with draft_in(out.parent, out.name) as draft:
         (draft / _MARK).touch()
-        for name, parts in stored.items():
-            state.tracks[OUT + name] = _join(parts, features[name], draft, manifest.split_folder(state, name), linker)
+        for name, each in splits.items():
+            _join(each, name, state, draft, linker)
         for kind in (BAD, DROPPED):
-            records.write(draft, kind, _entries(stored, kind))
-        manifest.write_index(draft, state)
+            records.write(draft, kind, _entries(splits, kind))
+        manifest.write_index(draft, state, durable=False)
+        sync_all(draft)
         finish_draft(draft)
         _put_in_place(draft, out, folders, restart)
     return shown
 
 
-def _warn(parts: list[Stored]) -> None:
-    warn_if_mixed(parts)
-    if copied := sum(stored.size for stored in parts if stored.view):
+def _warn(parts: list[BucketSplit]) -> None:
+    warn_if_mixed((part, part.find("audio")) for part in parts)
+    if copied := sum(part.size for part in parts if part.view):
         log.warning(
             "load_from_disk cannot read a view, so about %s are copied. open_dataset needs no copy, and the main job"
             " makes one in tasks that resume",
@@ -90,15 +86,14 @@ def _check_place(out: Path, folders: list[Path]) -> None:
         raise OutputError(f"{out} is not empty. Choose another folder")
 
 
-def _notes(splits: dict[str, list[Stored]], several: bool, folders: list[Path]) -> Notes:
-    notes = Notes(is_dict=several, sealed=True, combined=list(map(str, folders)), parents=outputs_of(folders))
-    for name, stored in ((name, stored) for name, parts in splits.items() for stored in parts):
-        notes.duration_column = notes.duration_column or stored.find("duration")
-        notes.combined_shards.setdefault(str(stored.bucket), []).extend(
-            shard.digest for shard in (stored.track.shards if stored.track else ())
-        )
-        notes.builder = notes.builder or (stored.state.notes.builder if stored.state else None)
-        for step, counts in (stored.state.notes.dropped.get(stored.track_name, {}) if stored.state else {}).items():
+def _notes(splits: dict[str, Split], output: Output) -> Notes:
+    notes = Notes(sealed=True, combined=list(map(str, output.folders.values())), parents=output.roots)
+    for name, part in ((name, part) for name, split in splits.items() for part in split.parts):
+        theirs = part.bucket.state.notes
+        digests = [shard.digest for shard in part.track.shards] if part.bucket.is_ours else []
+        notes.combined_shards.setdefault(str(part.bucket.folder), []).extend(digests)
+        notes.builder = notes.builder or theirs.builder
+        for step, counts in theirs.dropped.get(part.name, {}).items():
             before = notes.dropped.setdefault(name, {}).get(step, [0, None])
             notes.dropped[name][step] = list(map(_sum, zip(before, counts)))
     return notes
@@ -109,53 +104,71 @@ def _sum(counts: Iterable[int | None]) -> int | None:
     return sum(known) if known else None
 
 
-def _entries(splits: dict[str, list[Stored]], kind: str) -> Iterator[Entry]:
-    for name, stored in ((name, stored) for name, parts in splits.items() for stored in parts if stored.state):
-        several = is_dict(stored.bucket)
-        found = (entry for entry in records.read(stored.bucket, kind) if not several or entry["split"] == stored.split)
-        yield from ({**entry, "split": name} for entry in found)
+def _entries(splits: dict[str, Split], kind: str) -> Iterator[Entry]:
+    for name, part in ((name, part) for name, split in splits.items() for part in split.parts if part.bucket.is_ours):
+        is_one_of_several = part.bucket.is_dict or part.bucket.only_split
+        for entry in records.read(part.bucket.folder, kind):
+            if not is_one_of_several or entry["split"] == part.name:
+                yield {**entry, "split": name}
 
 
-def _join(parts: list[Stored], features: Features, out: Path, prefix: str, linker: Linker) -> Track:
-    folder, encoder, joined = out / prefix, Encoder(features), Track(features=features, done=True)
+def _join(split: Split, name: str, state: State, out: Path, linker: Linker) -> None:
+    """Add one split's shards to the draft `out`, and its track and corpora to `state`."""
+    prefix, encoder = manifest.split_folder(state, name), Encoder(split.features)
+    folder, reader = out / prefix, PartsReader(split.filled)
     folder.mkdir(exist_ok=True)
-    rows = 0
-    for stored in [stored for stored in parts if stored.rows] or parts[:1]:
-        plain = stored.track is not None and not stored.view
-        for shard in (_linked if plain else _copied)(stored, encoder, out, folder, linker):
-            joined.shards.append(shard._replace(first_row=rows))
+    track = state.tracks[OUT + name] = Track(features=split.features, at=_totals(split), done=True)
+    shard_corpora, stored_ids, rows = [], set[str](), 0
+    for part in split.filled:
+        is_linked, notes = part.bucket.is_ours and not part.view, part.bucket.state.notes
+        stored_ids.update(notes.row_ids.get(part.name, ()) if is_linked else _ids_to_copy(part))
+        shards = (
+            _linked(part, encoder, out, folder, linker) if is_linked else _copied(part, reader, encoder, out, folder)
+        )
+        for index, shard in shards:
+            own = notes.shard_corpora[part.name][index] if notes.shard_corpora else range(len(part.corpora))
+            shard_corpora.append([split.corpora.index(part.corpora[number]) for number in own])
+            track.shards.append(shard._replace(first_row=rows))
             rows += shard.rows
-    for index, shard in enumerate(joined.shards):
-        joined.shards[index] = shard._replace(file=prefix + layout.shard_name(index, len(joined.shards)))
-        os.rename(folder / shard.file, out / joined.shards[index].file)
-    ends = [stored.track.at if stored.track else Position(rows_in=stored.rows) for stored in parts]
-    timed = all(at.microseconds is not None or not stored.rows for at, stored in zip(ends, parts))
-    joined.at = Position(
+    for index, shard in enumerate(track.shards):
+        track.shards[index] = shard._replace(file=prefix + layout.shard_name(index, len(track.shards)))
+        os.rename(folder / shard.file, out / track.shards[index].file)
+    state.notes.corpora[name] = [corpus.to_json() for corpus in split.corpora]
+    state.notes.shard_corpora[name] = shard_corpora
+    if stored_ids:
+        state.notes.row_ids[name] = sorted(stored_ids)
+
+
+def _totals(split: Split) -> Position:
+    ends = [part.track.at for part in split.parts]
+    is_timed = all(part.track.at.microseconds is not None or not part.rows for part in split.parts)
+    return Position(
         rows_in=sum(at.rows_in for at in ends),
-        rows_out=rows,
+        rows_out=split.rows,
         dropped=sum(at.dropped for at in ends),
         bad=sum(at.bad for at in ends),
-        microseconds=_sum(at.microseconds for at in ends) if timed else None,
+        microseconds=_sum(at.microseconds for at in ends) if is_timed else None,
         unread=sum(at.unread for at in ends),
     )
-    return joined
 
 
-def _linked(stored: Stored, encoder: Encoder, out: Path, folder: Path, linker: Linker) -> Iterator[Shard]:
-    assert stored.track
-    pairs = list(zip(stored.track.shards, stored.resolver.held))
-    for shard, held in [pair for pair in pairs if pair[0].rows] or pairs[:1]:
-        target = folder / files.unique()
+def _linked(
+    part: BucketSplit, encoder: Encoder, out: Path, folder: Path, linker: Linker
+) -> Iterator[tuple[int, Shard]]:
+    """Each new shard, with the number that it has in `part`."""
+    shards = part.track.shards
+    for index in [index for index, shard in enumerate(shards) if shard.rows] or [0]:
+        shard, held, target = shards[index], part.resolver.shards[index], folder / files.unique()
         if shard.types == encoder.types:
             linker.link(held.path, str(target))
             blocks.share(held.block_hashes, out, shard.digest)
             with opened(held._replace(path=str(target)), held.path):  # its bucket may have been redone meanwhile
-                yield shard._replace(file=target.name)
+                yield index, shard._replace(file=target.name)
         else:
-            yield _rewritten(held, target, shard, encoder, out)._replace(file=target.name)
+            yield index, _rewritten(held, target, shard, encoder, out)._replace(file=target.name)
 
 
-def _rewritten(source: Held, target: Path, shard: Shard, encoder: Encoder, out: Path) -> Shard:
+def _rewritten(source: HeldShard, target: Path, shard: Shard, encoder: Encoder, out: Path) -> Shard:
     writer = ShardWriter(target, encoder)
     try:
         recast(Path(source.path), None, writer)
@@ -170,8 +183,14 @@ def _rewritten(source: Held, target: Path, shard: Shard, encoder: Encoder, out: 
     return measured(shard, writer, "closed")
 
 
-def _copied(stored: Stored, encoder: Encoder, out: Path, folder: Path, linker: Linker) -> Iterator[Shard]:
-    label = {"bucket": 0, "concurrent": None, "split": stored.split}
+def _ids_to_copy(part: BucketSplit) -> list[str]:
+    return [CORPUS_NUMBER] * (len(part.corpora) > 1) + [REPEAT, ORIGIN] * part.has_repeats
+
+
+def _copied(
+    part: BucketSplit, reader: PartsReader, encoder: Encoder, out: Path, folder: Path
+) -> Iterator[tuple[int, Shard]]:
+    label, hidden = {"bucket": 0, "concurrent": None, "split": part.name}, _ids_to_copy(part)
     size = rows = 0
 
     def shard_of(found: tuple[int, pa.RecordBatch]) -> int:
@@ -179,11 +198,16 @@ def _copied(stored: Stored, encoder: Encoder, out: Path, folder: Path, linker: L
         size += found[1].nbytes
         return size // DEFAULT_SHARD_BYTES
 
-    groups = (group for _, group in groupby(stored.batches(), shard_of)) if stored.rows else [iter(())]
-    for index, batches in enumerate(groups):
-        shard = write_shard(folder / files.unique(), encoder, batches, stored.bucket.name, label, rows, index, out)
+    def ids_of(start: int, stop: int) -> dict[bytes, bytes]:
+        return row_ids.encode(part.ids(start, stop), hidden) if hidden else {}
+
+    batches = reader.batches(part, 0, list(part.features))
+    groups = (group for _, group in groupby(batches, shard_of)) if part.rows else [iter(())]
+    for index, own in enumerate(groups):
+        source = part.bucket.folder.name
+        shard = write_shard(folder / files.unique(), encoder, own, source, label, rows, index, out, ids_of)
         rows += shard.rows
-        yield shard
+        yield index, shard
 
 
 def _put_in_place(draft: Path, out: Path, folders: list[Path], restart: bool) -> None:

@@ -16,7 +16,7 @@ from ..columns.cast import to_batch
 from ..columns.features import INT64, Features, schema_of
 from ..errors import BadValue, FunctionError, SisDatasetsError, SpecError
 from ..hf import convert, tables
-from ..sources.outputs.windows import batches_of
+from ..outputs.reading.windows import batches_of
 from ..store.layout import SPLIT_NAME
 from .candidates import Candidates
 from .pool import StoredPool

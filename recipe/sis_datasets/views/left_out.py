@@ -14,7 +14,6 @@ import xxhash
 from .. import files
 from ..columns import buffers, roles
 from ..columns.features import STRING
-from ..columns.rows import ROW_BITS
 from ..store import layout
 from .candidates import Candidates
 from .pool import StoredPool
@@ -34,15 +33,15 @@ def hashes_by_corpus(rows: Candidates, step: str, split: str) -> Iterator[tuple[
     """:param rows: those that the step has left out"""
     pool = rows.pool
     assert isinstance(pool, StoredPool)
-    columns = [name for name in roles.USUAL_NAMES["name"] if name in pool.features]
-    columns = columns or list(filter(None, [roles.find("name", pool.features, nested=True)]))
+    usual = [name for name in roles.USUAL_NAMES["name"] if name in pool.features]
+    columns = list(dict.fromkeys([*pool.roles.columns("name"), *usual]))
     columns = columns or [name for name in _OTHER_KEYS if pool.features.get(name) == STRING]
     if not columns or not len(rows):
         return
     hashes = np.stack([rows.name_hashes(column) for column in columns])
-    corpora = list(dict.fromkeys(held.corpus for held in pool.resolver.held))
-    numbers = np.array([corpora.index(held.corpus) for held in pool.resolver.held])
-    numbers = numbers[pool.identities(rows.numbers) >> ROW_BITS]
+    prefixes = [corpus.prefix.removesuffix("/") or None for corpus in pool.split.corpora]
+    corpora = list(dict.fromkeys(prefixes))
+    numbers = np.array(list(map(corpora.index, prefixes)))[pool.corpus_numbers(rows.numbers)]
     for number, corpus in enumerate(corpora):
         own = hashes[:, numbers == number].ravel()
         if own.any():

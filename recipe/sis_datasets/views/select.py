@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import SpecError
 from ..garbage import without_collection
 from ..spec import check_count
-from .choosing import steps_of
+from .choosing import corpora_of, steps_of
 
 
 def select(
@@ -28,7 +28,7 @@ def select(
     :param choose: a list of steps: those of `sis_datasets.choose`, `Filter`, and functions from a `datasets.Dataset`
         without the bulky columns to a `Dataset` or `DatasetDict`
     :param out: the output folder, laid out as a job's ``output/``
-    :param split: one split of the input; without it the steps apply to each
+    :param split: one split of the input, or ``a+b`` for the rows of both; without it the steps apply to each
     :param concurrent: the number of buckets, each a consecutive part of each split. With None there is one
     :param restart: replace another selection in `out`
     :return: each bucket's folder
@@ -41,13 +41,17 @@ def select(
     with without_collection():
         from ..engine.validity import check_usable
         from ..files.folders import draft_in
+        from ..outputs import Output
         from . import publishing
-        from .pool import inputs_of, pools_of
-        from .selection import chosen
+        from .pool import pools_of
+        from .selection import Selection
 
-    root, inputs = Path(os.path.realpath(os.path.expanduser(out))), inputs_of(dirs)
-    publishing.check_place(root, [folder for _, folder in inputs])
-    check_usable(folder for _, folder in inputs)
+    root, output = Path(os.path.realpath(os.path.expanduser(out))), Output.of_corpora(corpora_of(dirs))
+    output.require_finished()
+    publishing.check_place(root, list(output.folders.values()))
+    check_usable(output.folders.values())
     with draft_in(root, "select") as draft:
-        selection = chosen(pools_of(inputs, split, draft), steps, draft)
+        rows = {name: pool.everything() for name, pool in pools_of(output, split, draft).items()}
+        selection = Selection(rows, split is None and output.is_dict, output.roots)
+        selection.apply(steps, draft)
         return publishing.publish(selection, concurrent, draft, root, restart)

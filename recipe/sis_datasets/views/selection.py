@@ -11,12 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import SisDatasetsError
-from ..sources.outputs.held import CORPUS
 from ..steps.filter import Filter
 from .candidates import Candidates
 from .choosing import Chooser, label_of, on_each_split
 from .left_out import LeftOut, hashes_by_corpus
-from .pool import Input, StoredPool
 
 log = logging.getLogger("sis_datasets")
 
@@ -30,20 +28,15 @@ class Selection:
     dropped: dict[str, dict[str, list[Any]]] = field(default_factory=dict)  # as `Notes.dropped`
     left_out: list[tuple[LeftOut, np.ndarray]] = field(default_factory=list)
 
-
-def chosen(given: Input, steps: list[Any], scratch: Path) -> Selection:
-    for pool in given.pools.values():
-        _warn_of_columns(pool)
-    selection = Selection({name: pool.everything() for name, pool in given.pools.items()}, given.is_dict, given.parents)
-    for number, step in enumerate(steps, 1):
-        label = label_of(step)
-        selection.steps.append(f"{label}, step {number}" if label in selection.steps else label)
-        selection.splits = on_each_split(step, selection.splits, partial(_apply, selection, step, scratch))
-    for name in [name for name in selection.dropped if name not in selection.splits]:  # it has been divided since
-        selection.dropped.setdefault(next(iter(selection.splits)), {}).update(selection.dropped.pop(name))
-    for name in (name for name, rows in selection.splits.items() if rows.pool.size and not len(rows)):
-        log.warning("no row is left in the split %s", name)
-    return selection
+    def apply(self, steps: list[Any], scratch: Path) -> None:
+        for number, step in enumerate(steps, 1):
+            label = label_of(step)
+            self.steps.append(f"{label}, step {number}" if label in self.steps else label)
+            self.splits = on_each_split(step, self.splits, partial(_apply, self, step, scratch))
+        for name in [name for name in self.dropped if name not in self.splits]:  # it has been divided since
+            self.dropped.setdefault(next(iter(self.splits)), {}).update(self.dropped.pop(name))
+        for name in (name for name, rows in self.splits.items() if rows.pool.size and not len(rows)):
+            log.warning("no row is left in the split %s", name)
 
 
 def _apply(selection: Selection, step: Any, scratch: Path, split: str, rows: Candidates) -> Any:
@@ -79,16 +72,3 @@ def _positions(step: Any, rows: Candidates, split: str, scratch: Path) -> np.nda
 def total_microseconds(rows: Candidates) -> int | None:
     found = rows.microseconds()
     return None if found is None else int(found.sum(where=found > 0))
-
-
-def _warn_of_columns(pool: StoredPool) -> None:
-    """Of columns that do not show as they did. An export reads one column for each role."""
-    parts = [part for part in pool.parts if part.stored.rows]
-    for corpus in dict.fromkeys(part.corpus for part in parts if part.corpus and CORPUS in part.stored.features):
-        log.warning("%s has a column %s of its own, which the view shows as %r", corpus, CORPUS, corpus)
-    for role in ("text", "speaker", "duration", "audio"):
-        found = {part.stored.find(role): part.corpus or part.stored.folder for part in parts}
-        found.pop(None, None)
-        if len(found) > 1:
-            where = " and ".join(f"in {column!r} for {corpus}" for column, corpus in found.items())
-            log.warning("the %s is %s, so each is null for the others. add_columns can make them one", role, where)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ... import rules
+from ... import formats
 from ...errors import BadValue
 from .data import Data, Part, Piece, patched
 
@@ -33,7 +33,7 @@ def _copied_frames(data: Data, span: range) -> list[Part]:
     FFmpeg cuts and joins FLAC under one header, and leaves the frames' numbers as they were. Each run of them gets a
     header of its own here. Empty for an ordinary file.
     """
-    if not re.search(b"Lavf|ffmpeg", data.read(span.start, 256)) or rules.before(3):
+    if not re.search(b"Lavf|ffmpeg", data.read(span.start, 256)) or formats.follows_0_2():
         return []
     body, block = _after_metadata(data, span), int.from_bytes(data.read(span.start + 10, 2), "big")
     head = data.read(body, 16).ljust(16, b"\0")

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, takewhile
 
-from ... import rules
+from ... import formats
 from ...errors import BadValue
 from .data import Data, Part
 
@@ -118,7 +118,7 @@ def parts(data: Data, start: int, *, for_segments: bool = False) -> list[Part]:
             continue
         if not stream or number != stream.number or page[22:26] != _checksum(page):
             raise BadValue(f"the audio is damaged: the Ogg page at byte {at} is wrong, or one before it is missing")
-        is_followed = position > 0 and (for_segments or stream.is_by_ffmpeg) and not rules.before(3)
+        is_followed = position > 0 and (for_segments or stream.is_by_ffmpeg) and not formats.follows_0_2()
         if is_followed and (fault := stream.follow(page, position)):
             raise BadValue(
                 f"the audio's timestamps {fault} before the Ogg page at byte {at}. Encode it anew with ffmpeg, with"
@@ -136,7 +136,7 @@ def parts(data: Data, start: int, *, for_segments: bool = False) -> list[Part]:
         stream.number, stream.position = number + 1, max(position, stream.position)
     # FFmpeg's segmenter marks no page as the last. A file that was cut seldom ends just where a page does.
     is_piece = going and all(stream.is_by_ffmpeg and stream.is_between_packets for stream in going.values())
-    if is_piece and end == data.size and not rules.before(3):
+    if is_piece and end == data.size and not formats.follows_0_2():
         stream = next(iter(going.values()))
         return [*found, _part(data, range(start, end), stream.shift, stream.is_trimmed)]
     if going or not found:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...errors import DataError
-from ...sources.outputs.held import View
+from ...errors import DataError, OutputError
+from ...outputs import Bucket
+from ...outputs.ancestry import Ancestor, ancestry
 from ...store import records
 from ...store.model import BAD, DROPPED
 from ...views.left_out import left_out
-from ..ancestry import Ancestor, ancestry
 from ..shards import open_shards
 
 
@@ -49,8 +50,10 @@ def reasons(buckets: list[Path], key: str) -> list[Reason]:
 
 
 def _prefixes(ancestor: Ancestor) -> set[str]:
-    views = (View.from_json(state.notes.view, folder) for folder, state in ancestor.buckets.items() if state.notes.view)
-    return {held.prefix for view in views for split in view.splits.values() for held in split.held}
+    buckets = [bucket for bucket in map(Bucket, list(ancestor.buckets)[:1]) if bucket.is_finished]
+    with suppress(OutputError):
+        return {corpus.prefix for bucket in buckets for name in bucket.splits for corpus in bucket.split(name).corpora}
+    return set()
 
 
 def _recorded(ancestor: Ancestor, keys: set[str]) -> Iterator[Reason]:

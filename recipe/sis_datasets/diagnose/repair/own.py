@@ -27,7 +27,9 @@ def plan_own(plan: Repair, shards: OwnShards) -> None:
     for bucket in shards.buckets.values():
         folder = Path(bucket.location.base)
         own = [problem for problem in problems if problem.bucket == bucket.number]
-        if own and (folder / ".combined").exists():
+        if bucket.state and bucket.state.notes.view and not bucket.view:
+            plan.left.append(f"{folder} has lost the list of its shards. Make the view again, with restart")
+        elif own and (folder / ".combined").exists():
             plan.left.append(f"{folder} is made of links. Repair its buckets, then combine them again")
         elif own and (folder / layout.STORE).is_dir() and bucket.unfinished:
             plan.left.append(f"{folder} is still being prepared. Let it finish, then repair it")

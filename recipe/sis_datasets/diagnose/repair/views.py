@@ -9,8 +9,9 @@ from pathlib import Path
 
 from ... import files
 from ...errors import DataError
-from ...sources.outputs import held as holding
-from ...sources.outputs.held import SELECTION, Held, Linker
+from ...outputs import held as holding
+from ...outputs.held import HeldShard, Linker
+from ...store.layout import BUCKET_NAME, SELECTION
 from ...store.reader import ShardReader
 from ..findings import Problem
 from ..shards.base import ShardSet
@@ -21,7 +22,7 @@ def plan_links(plan: Repair, held: ShardSet, problems: list[Problem]) -> None:
     """A damaged file has the same bytes under all its names, so its job must have made it anew first."""
     damaged = {problem.shard for problem in problems}
     for entry in (entry for entry in held.entries if entry.url in damaged):
-        first: Held = entry.listed[0]
+        first: HeldShard = entry.listed[0]
         origin = f"{first.bucket}/{first.file}"
         twins = [other.url for other in held.entries if other.listed[0].digest == first.digest]
         whole = next((path for path in [origin, *twins] if path not in damaged and _is_whole(first, path)), None)
@@ -30,14 +31,14 @@ def plan_links(plan: Repair, held: ShardSet, problems: list[Problem]) -> None:
             plan.left.append(f"{entry.url} needs a whole copy of {origin}. {advice}, then repair this view again")
             continue
         for link in entry.listed:
-            bucket = Path(link.path).parents[1]
-            plan.set_aside(bucket, os.path.relpath(link.path, bucket))
-            plan.steps.append(
-                (f"link {link.path} to {whole}", partial(Linker().hold, [link._replace(path=whole)], bucket))
-            )
+            holder = Path(link.path).parents[1]
+            root = holder.parent if BUCKET_NAME.fullmatch(holder.name) else holder
+            plan.set_aside(holder, os.path.relpath(link.path, holder))
+            relink = partial(Linker().hold, [link._replace(path=whole)], holder, root)
+            plan.steps.append((f"link {link.path} to {whole}", relink))
 
 
-def _is_whole(held: Held, path: str) -> bool:
+def _is_whole(held: HeldShard, path: str) -> bool:
     with suppress(OSError, DataError), ShardReader(path) as reader:
         holding.check(held._replace(path=path), reader, deep=True)
         return True

@@ -10,7 +10,7 @@ from typing import Any
 
 from ... import files
 from ...errors import SpecError
-from ...sources.outputs.stored import buckets_of
+from ...outputs import Output
 from . import figures, oddities, overlaps, page
 from .finding import KINDS
 from .funnel import funnel
@@ -39,14 +39,15 @@ def report(
     :return: plain JSON with ``splits``, ``findings`` and ``funnel``
     """
     target = None if html is None else _writable(html)
-    buckets = _buckets(dirs)
+    is_by_corpus = isinstance(dirs, Mapping) and all(isinstance(key, str) for key in dirs)
+    output = Output.of_corpora(dirs if is_by_corpus else {None: dirs})
     given = {"name": name_column, "text": text_column, "speaker": speaker_column}
-    parts = Parts(buckets, given | {"duration": duration_column, "audio": audio_column})
+    parts = Parts(output, given | {"duration": duration_column, "audio": audio_column})
     facts = scan(parts, deep)
     splits = {split: figures.of_split(parts, facts, split) for split in parts.splits}
     findings = [*overlaps.findings(parts, facts), *oddities.findings(parts, facts)]
     findings.sort(key=lambda finding: (KINDS.index(finding.kind), -finding.count))
-    stages = funnel(folder for _, folder in buckets)
+    stages = funnel(output.folders.values())
     if target:
         files.replace(target, page.Page(parts, facts, deep).render(splits, findings, stages))
 
@@ -74,11 +75,3 @@ def _writable(html: str | os.PathLike[str]) -> Path:
         raise SpecError(f"{target} is a folder. Name the page's file, such as {target / 'report.html'}")
     target.parent.mkdir(parents=True, exist_ok=True)
     return target
-
-
-def _buckets(dirs: Any) -> list[tuple[str | None, Path]]:
-    by_corpus = dirs if isinstance(dirs, Mapping) and all(isinstance(key, str) for key in dirs) else {None: dirs}
-    buckets = [(corpus, folder) for corpus, each in by_corpus.items() for folder in buckets_of(each).values()]
-    if not buckets:
-        raise SpecError("there is nothing to report on")
-    return buckets

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...errors import SisDatasetsError
+from ...outputs.ancestry import Ancestor, ancestry
 from ...store import records
 from ...store.model import BAD, State
-from ..ancestry import Ancestor, ancestry
 
 _CAUSES = 5
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -11,56 +10,57 @@ import pyarrow as pa
 from ...columns import buffers
 from ...console import Meter
 from ...engine.workers import granted_cpus
+from ...outputs.split import PartsReader
+from ...threads import in_order
 from . import clips, texts
 from .facts import REPEAT, Facts, hashes
-from .parts import Part, Parts
+from .parts import Parts, ReportedPart
 
 
 def scan(parts: Parts, deep: bool) -> Facts:
-    facts, threads, done = Facts(parts.rows), granted_cpus(), 0
-    with ThreadPoolExecutor(threads) as pool, Meter("reading") as meter:
+    facts, done = Facts(parts.rows), 0
+
+    def measure(found: tuple[ReportedPart, slice, pa.RecordBatch]) -> tuple[str, int]:
+        _measure(facts, parts, *found, deep)
+        return found[0].stored.name, len(found[2])
+
+    with Meter("reading") as meter:
         # The held-out splits come first, so that only their words need to be kept.
         for held_out in (True, False):
-            running: deque[Future[None]] = deque()
-            for part in (part for part in parts.filled if (part.stored.split in parts.held_out) == held_out):
-                for start, batch in part.batches():
-                    rows = slice(part.first + start, part.first + start + len(batch))
-                    _identify(facts, part, rows, batch)
-                    running.append(pool.submit(_measure, facts, parts, part, rows, batch, deep))
-                    if len(running) > threads:
-                        running.popleft().result()
-                    done += len(batch)
-                    meter.show(done / parts.rows, part.stored.split)
-            for future in running:
-                future.result()
+            own = [part for part in parts.filled if (part.stored.name in parts.held_out) == held_out]
+            for split, rows in in_order(measure, _identified(facts, own), max(granted_cpus(), 2)):
+                done += rows
+                meter.show(done / parts.rows, split)
     return facts
 
 
-def _identify(facts: Facts, part: Part, rows: slice, batch: pa.RecordBatch) -> None:
-    """In the reading thread, since in a view it reads too."""
-    start = rows.start - part.first
-    facts.marks[rows] = REPEAT * part.repeats(start, len(batch))
-    if "name" in part.columns:
-        facts.name[rows] = hashes(part.names(start, batch), facts.corpora(part.corpus))
+def _identified(facts: Facts, parts: list[ReportedPart]) -> Iterator[tuple[ReportedPart, slice, pa.RecordBatch]]:
+    """The batches, whose names are noted here in the reading thread, since in a view that reads too."""
+    reader = PartsReader([part.stored for part in parts])
+    for part in parts:
+        for start, batch in reader.batches(part.stored, 0, list(part.columns.values())):
+            rows = slice(part.first + start, part.first + start + len(batch))
+            facts.marks[rows] = REPEAT * part.repeats(start, len(batch))
+            if "name" in part.columns:
+                facts.name[rows] = hashes(part.names(start, batch))
+            yield part, rows, batch
 
 
-def _measure(facts: Facts, parts: Parts, part: Part, rows: slice, batch: pa.RecordBatch, deep: bool) -> None:
+def _measure(facts: Facts, parts: Parts, part: ReportedPart, rows: slice, batch: pa.RecordBatch, deep: bool) -> None:
     columns = {role: batch[name] for role, name in part.columns.items()}
-    if part.corpus is None and "corpus" in columns:
+    if "corpus" in columns:
         facts.corpus[rows] = list(map(facts.corpora, columns["corpus"].to_pylist()))
-    else:
-        facts.corpus[rows] = facts.corpora(part.corpus)
     if "speaker" in columns:
         speakers = columns["speaker"].dictionary_encode(null_encoding="encode")
         named = [None if speaker == "" else speaker for speaker in speakers.dictionary.to_pylist()]
         facts.speaker[rows] = hashes(named)[buffers.values_of(speakers.indices, np.int32)]
-    for name in part.durations:
-        facts.seconds[rows] = np.where(np.isnan(facts.seconds[rows]), _seconds(batch[name]), facts.seconds[rows])
+    if "duration" in columns:
+        facts.seconds[rows] = _seconds(columns["duration"])
     if "audio" in columns:
         clips.measure(facts, rows, columns["audio"], part.stored.feature(part.columns["audio"]), deep)
     if "text" in columns:
         texts.measure(facts, rows, columns["text"])
-        _tally(facts, parts, part.stored.split, facts.corpus[rows], columns["text"])
+        _tally(facts, parts, part.stored.name, facts.corpus[rows], columns["text"])
 
 
 def _seconds(column: pa.Array) -> np.ndarray:

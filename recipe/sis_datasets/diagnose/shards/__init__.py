@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import NotFound, OutputError, SpecError
+from ...outputs import Bucket, Output
 from ...plan.listing import Lister, join
 from ...plan.patterns import spelled_sources
 from ...plan.planfile import Plan
@@ -18,11 +19,9 @@ from ...redact import public_name
 from ...sources.files.builders import builder_of
 from ...spec import Access, RetryPolicy
 from ...store import layout
-from ...store.output import find_output
 from ...store.reader import ShardReader
 from ...transport.client import Client
 from ...transport.source import is_remote
-from ..ancestry import split_folder
 from .arrow import ArrowShards, open_saved
 from .base import Entry, ShardSet
 from .location import Location
@@ -81,15 +80,17 @@ def _tars(lister: Lister, patterns: list[str]) -> ShardSet:
 
 def _own(location: Location, thorough: bool) -> OwnShards | None:
     found = OwnShards("sis-datasets")
-    if not location.remote and (split := split_folder(location.base)):
-        found.split, location = split.name, Location(location.lister, str(split.parent))
+    if not location.remote and os.path.isdir(location.base):
+        named = Bucket(Path(os.path.realpath(location.base)))
+        if named.only_split:
+            found.split, location = named.only_split, Location(location.lister, str(named.folder))
     try:
-        output = None if location.remote else find_output(location.base)
+        output = None if location.remote else Output.find(location.base)
     except OutputError:  # a damaged plan
         output = None
     if output:
         found.plan = Plan(output.root, output.header) if output.header else None
-        buckets = {number: Location(location.lister, str(folder)) for number, folder in output.buckets.items()}
+        buckets = {number: Location(location.lister, str(folder)) for number, folder in output.folders.items()}
     else:
         buckets = _by_content(location)
     for number, folder in buckets.items():

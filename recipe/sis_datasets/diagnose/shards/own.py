@@ -11,14 +11,17 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ...errors import DataError, OutputError
+from ...errors import DataError, OutputError, SisDatasetsError
+from ...outputs import Bucket
+from ...outputs.inheritance import note_plain
+from ...outputs.row_ids import full_name
+from ...outputs.view import LostTable, View, reference_column
 from ...plan.planfile import Plan
-from ...sources.outputs.held import View, reference_column
 from ...store import layout, manifest
 from ...store.model import OUT, Cursor, Shard, State, Track
 from ...store.notes import Notes
-from ...store.output import Watcher
 from ...store.reader import Batch, Damage, ShardReader
+from ...store.watcher import Watcher
 from ...transport.source import SourceFile
 from ..findings import (
     BAD_HEADER,
@@ -51,7 +54,17 @@ class OwnBucket:
     @cached_property
     def view(self) -> View | None:
         recorded = self.state and not self.location.remote and self.state.notes.view
-        return View.from_json(recorded, Path(self.location.base)) if recorded else None
+        try:
+            return View.from_json(recorded, Path(self.location.base)) if recorded else None
+        except LostTable as error:
+            self.problems.append(Problem(MISSING, str(error.path), str(error), bucket=self.number))
+            return None
+
+    def prefixes(self, split: str) -> list[str]:
+        """Of each corpus's names. None are known of a bucket that is unfinished or damaged."""
+        with suppress(SisDatasetsError):
+            return [corpus.prefix for corpus in Bucket(Path(self.location.base)).split(split).corpora]
+        return []
 
 
 @dataclass
@@ -73,7 +86,7 @@ class OwnShards(ArrowShards):
             entry.after_gap = after_gap
         if bucket.state and thorough and not bucket.unfinished:
             self._check_index_files(bucket, bucket.state)
-        if bucket.state and bucket.state.notes.view and location.remote:
+        if bucket.state and bucket.state.notes.view and not bucket.view and location.remote:
             detail = "the shards under a view are checked on a local disk only"
             bucket.problems.append(Problem(UNCHECKED, location.base, detail, bucket=number))
         self.entries += [entry for entry in bucket.entries if self.split in (None, entry.split)]
@@ -155,6 +168,8 @@ class OwnShards(ArrowShards):
         # What a view's references mean stands in its manifest alone.
         if whole and not any(reference_column(0) in (track.features or ()) for track in state.splits.values()):
             bucket.state = state
+            if header:
+                note_plain(state, header)
             return
         for entry, after in zip(entries, entries[1:]):  # a lost shard's rows follow from its neighbours
             before = entries[entries.index(entry) - 1] if entry is not entries[0] else None
@@ -280,27 +295,60 @@ class OwnShards(ArrowShards):
         bucket = self.buckets[entry.bucket or 0]
         notes = (bucket.state or State()).notes
         if bucket.view:
-            return views.resolved(sample, bucket.view.splits[entry.split], batch, row)
+            return views.resolved(sample, bucket.view.splits[entry.split], bucket.prefixes(entry.split), batch, row)
         if reference_column(0) in sample.fields:
             return replace(sample, warning="this is a view's reference. Its row needs the manifest, on a local disk")
         folder = None if entry.location.remote else Path(entry.location.base)
         index = (entry.listed.first_row if entry.listed else 0) + sample.row
         source, via = trail.from_stored(trail.Home(folder, notes, entry.split), batch, row, index)
+        if folder and sample.key and notes.corpora.get(entry.split, [{}]) != [{}]:
+            sample = replace(sample, key=_full_name(folder, entry.split, index, sample.key))
         return replace(sample, source=source, via=via)
 
     def find(self, entry: Entry, key: str) -> Iterator[int]:
         yield from super().find(entry, key)
+        if not entry.location.remote and entry.listed and ("/" in key or "~" in key):
+            yield from _rows_named(Path(entry.location.base), entry, key)
         if view := self.buckets[entry.bucket or 0].view:
+            prefixes = self.buckets[entry.bucket or 0].prefixes(entry.split)
             with self.open(entry) as reader:
-                yield from self._searches.setdefault(key, views.KeySearch(key)).rows(view.splits[entry.split], reader)
+                yield from self._searches.setdefault(key, views.KeySearch(key)).rows(
+                    view.splits[entry.split], prefixes, reader
+                )
 
-    def beneath(self, decoding: bool) -> views.HeldShards | None:
-        found, decoding = views.HeldShards(self.kind), decoding and self.decode
+    def beneath(self, decoding: bool) -> views.ShardsBeneath | None:
+        found, decoding = views.ShardsBeneath(self.kind), decoding and self.decode
+        listed: set[object] = set()
         for bucket in self.buckets.values():
             if view := bucket.view:
-                for held in view.files:
-                    name = os.path.relpath(held.path, bucket.location.base)
-                    found.add(held, Entry(bucket.location, name, bucket=bucket.number))
+                for held in (held for held in view.held if (held.table or held) not in listed):
+                    listed.add(held.table or held)
+                    holder = Location(bucket.location.lister, str(held.table.parents[1])) if held.table else None
+                    for shard in held.shards:
+                        name = f"{layout.HELD}/{os.path.basename(shard.path)}"
+                        found.add(shard, Entry(holder or bucket.location, name, bucket=bucket.number))
                 for entry in (entry for entry in bucket.entries if decoding and self.split in (None, entry.split)):
                     found.refer(view.splits[entry.split], partial(self.open, entry))
         return found if found.entries else None
+
+
+def _full_name(folder: Path, split: str, row: int, name: str) -> str:
+    """As in the exports, for a row of a plain copy of a view."""
+    with suppress(SisDatasetsError):
+        part = Bucket(folder).split(split)
+        ids = part.ids(row, row + 1)
+        return full_name(part.corpora[ids.corpus[0]].prefix, name, int(ids.repeat[0]))
+    return name
+
+
+def _rows_named(folder: Path, entry: Entry, key: str) -> Iterator[int]:
+    """The rows of a shard in a plain copy of a view whose full name is `key`."""
+    with suppress(SisDatasetsError):
+        part, start = Bucket(folder).split(entry.split), entry.listed.first_row
+        column = part.find("name")
+        for first, batch in part.batches(start, [column]) if column and part.renames and not part.view else ():
+            if first >= start + entry.listed.rows:
+                return
+            yield from (
+                row for row, name in enumerate(part.names(first, batch, column or ""), first - start) if name == key
+            )

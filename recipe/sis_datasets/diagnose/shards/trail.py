@@ -9,17 +9,19 @@ from typing import NamedTuple
 
 from ...columns.rows import LOST, ROW_BITS
 from ...errors import SisDatasetsError
+from ...outputs import Bucket, BucketSplit
+from ...outputs.held import HeldShard
 from ...plan.found import Item
 from ...plan.planfile import read_plan
 from ...sources.files.builders import builder_of
-from ...sources.outputs.held import Held
-from ...sources.outputs.source import OutputSource, locate
-from ...sources.outputs.stored import Stored, is_dict, splits_in
+from ...sources.outputs.source import OutputSource
+from ...sources.outputs.spans import locate
 from ...sources.registry import source_of
 from ...store import layout
+from ...store.layout import is_bucket
 from ...store.notes import Notes
-from ...store.output import Watcher, is_bucket
 from ...store.reader import Batch, ShardReader
+from ...store.watcher import Watcher
 from .arrow import key_of
 
 _UNREADABLE = (SisDatasetsError, OSError, ValueError, LookupError, TypeError)
@@ -65,7 +67,7 @@ def _by_lineage(home: Home, batch: Batch, row: int) -> Trail:
     return Trail(f"{url}, {where}" + ("" if key is None else f", members {key}.*"))
 
 
-def from_held(held: Held, row: int) -> Trail:
+def from_held(held: HeldShard, row: int) -> Trail:
     """A view holds the shard itself, so only the source's folder is lost with the job that wrote it."""
     if held.stamp is not None:
         return Trail(f"{held.bucket}/{held.file}, row {row}")
@@ -80,20 +82,24 @@ def from_held(held: Held, row: int) -> Trail:
 def from_stored(home: Home, batch: Batch, row: int, index: int) -> Trail:
     """:param index: counts in the bucket's split, which in a combined folder is its buckets' rows in turn"""
     with suppress(*_UNREADABLE):
-        for folder in map(Path, home.notes.combined or ()):
-            if is_dict(folder) and home.split not in splits_in(folder):
-                continue
-            stored = Stored(folder, home.split if is_dict(folder) else None)
-            if index >= stored.rows:
-                index -= stored.rows
-            elif key_of(stored.between(index, index + 1), 0) == key_of(batch.data, row):
-                return _in_stored(stored, index)
+        buckets = (Bucket(Path(folder)) for folder in home.notes.combined or ())
+        wanted = home.split.split("+")
+        for part in (
+            b.split(name)
+            for b in buckets
+            for name in b.splits
+            if name in wanted or not (b.is_dict or home.notes.is_dict)
+        ):
+            if index >= part.rows:
+                index -= part.rows
+            elif key_of(part.between(index, index + 1), 0) == key_of(batch.data, row):
+                return _in_stored(part, index)
             else:  # it has been made anew since
                 break
     return _by_lineage(home._replace(folder=None) if home.notes.combined else home, batch, row)
 
 
-def _home_of(held: Held) -> tuple[Home, int]:
+def _home_of(held: HeldShard) -> tuple[Home, int]:
     """Its bucket if that still lists it, and its first row's number there."""
     with suppress(*_UNREADABLE):
         state = Watcher(Path(held.bucket)).state()
@@ -121,17 +127,16 @@ def _in_shard(item: Item, row: int) -> Trail:
         shard = reader.as_shard(os.path.relpath(item.url, bucket))
     if not shard or shard.digest != (item.extra or {})["digest"]:
         raise LookupError(item.url)
-    return from_held(Held(item.url, shard.digest, shard.size, shard.rows, (), str(bucket), shard.file), row)
+    return from_held(HeldShard(item.url, shard.digest, shard.size, shard.rows, (), str(bucket), shard.file), row)
 
 
 def _in_output(item: Item, place: int) -> Trail:
     """The item is a range of an earlier output's rows."""
     if OutputSource().stamp(item) != [item.size, item.stamp]:
         raise LookupError(item.url)
-    folder, split, row = locate(item, place)
-    return _in_stored(Stored(folder, split), row)
+    return _in_stored(*locate(item, place))
 
 
-def _in_stored(stored: Stored, row: int) -> Trail:
-    trail = from_held(*stored.origin(row))
-    return trail._replace(via=(f"{stored.folder}, row {row}", *trail.via)) if stored.view else trail
+def _in_stored(part: BucketSplit, row: int) -> Trail:
+    trail = from_held(*part.first_stored(row))
+    return trail._replace(via=(f"{part.folder}, row {row}", *trail.via)) if part.view else trail

@@ -11,30 +11,26 @@ from ... import jobdir
 from ...engine import reloading, validity
 from ...engine.validity import code
 from ...errors import OutputError
-from ...sources.outputs.stored import check_whole
-from ...store import layout, progress, records, totals
-from ...store.manifest import read_manifest
+from ...outputs import Bucket, Output
+from ...store import progress, records, totals
 from ...store.model import BAD
-from ...store.output import Output, find_output
-from ..ancestry import output_of, split_folder
 from . import old_code
 
 LISTED_BAD_ROWS = 200
 
 
 def status(out: str | os.PathLike[str], *, bad_rows: int = LISTED_BAD_ROWS) -> dict[str, Any]:
-    output, folder = output_of(out), split_folder(out)
-    split = folder.name if folder else None
+    output, split = Output.of_ours(out), Bucket(Path(os.path.realpath(out))).only_split
     job = jobdir.job_of(output.root)
     marks = {}
     for task, task_id in jobdir.failed_tasks(job) if job else ():
         if job and task == "run":
             marks[task_id - 1] = jobdir.log_of(job, task, task_id)
-    rows = [_bucket(output, number, folder, split, marks.get(number)) for number, folder in output.buckets.items()]
+    rows = [_bucket(output, number, split, marks.get(number)) for number in output.buckets]
     listed: list[dict[str, Any]] = []
     for row in rows:
         if row["bad_rows"] and len(listed) < bad_rows:
-            found = _bad_rows(output.buckets[row["bucket"]], bad_rows - len(listed))
+            found = _bad_rows(output.buckets[row["bucket"]].folder, bad_rows - len(listed))
             listed += [{"bucket": row["bucket"], **bad} for bad in found]
     summed = (*totals.COUNTS, "files", "files_done", "retries", "seconds_lost", "rows_per_second", "bytes_per_second")
     total: dict[str, Any] = {key: sum(row[key] or 0 for row in rows) for key in summed}
@@ -61,7 +57,7 @@ def status(out: str | os.PathLike[str], *, bad_rows: int = LISTED_BAD_ROWS) -> d
 
 def of_inputs(job: Path) -> list[str]:
     """For a job without rows of its own, such as an export: why the outputs that it has read are out of date."""
-    roots = {found.root: None for found in map(find_output, jobdir.inputs_of(job)) if found}
+    roots = {found.root: None for found in map(Output.find, jobdir.inputs_of(job)) if found}
     reports = (status(root, bad_rows=0) for root in roots)
     return [f"its input {report['out']} is, since {reason}" for report in reports for reason in report["out_of_date"]]
 
@@ -75,13 +71,14 @@ def _out_of_date(output: Output, job: Path | None) -> list[str]:
     return validity.why_out_of_date(output, None if isinstance(current, str) else current)
 
 
-def _bucket(output: Output, number: int, folder: Path, split: str | None, failed_log: Path | None) -> dict[str, Any]:
+def _bucket(output: Output, number: int, split: str | None, failed_log: Path | None) -> dict[str, Any]:
+    folder = output.buckets[number].folder
     beat = progress.read(folder)
     state = progress.state_of(folder, beat)
     files = output.header.buckets[number].files if output.header else None
     if state == "done":
         try:
-            beat = _from_manifest(folder, split, files)
+            beat = _from_manifest(output.buckets[number], split, files)
         except OutputError as error:
             state, beat = "failed", {"error": str(error)}
     elif failed_log and state != "failed":
@@ -101,10 +98,9 @@ def _bucket(output: Output, number: int, folder: Path, split: str | None, failed
     }
 
 
-def _from_manifest(folder: Path, split: str | None, files: int | None) -> dict[str, Any]:
-    if not (state := read_manifest(folder)):
-        raise OutputError(f"{folder / layout.MANIFEST} is missing. `sis-datasets repair` rebuilds it")
-    check_whole(folder, state)
+def _from_manifest(bucket: Bucket, split: str | None, files: int | None) -> dict[str, Any]:
+    bucket.check_whole()
+    state = bucket.state
     sums = totals.of_track(state.splits[split]) if split and split in state.splits else totals.of_bucket(state)
     beat = {**state.notes.history, **sums, "fraction": 1.0, "files_done": files}
     seconds = beat.get("seconds") or float("inf")

@@ -12,27 +12,24 @@ import pyarrow as pa
 from ...audio.info import from_headers
 from ...columns import roles
 from ...errors import SisDatasetsError
-from ...sources.outputs.held import View
-from ...sources.outputs.references import Resolver, references_in
+from ...outputs import Output
+from ...outputs.reading.references import Resolver, references_in
 from ...store.model import Shard
-from ...store.output import Watcher
 from ...store.reader import ShardReader
-from ..ancestry import output_of
 
 _SHARDS, _BATCHES, _CLIPS_PER_BATCH, _CLIPS_PER_VIEW = 40, 160, 200, 1000
 
 
 def sample(out: str | os.PathLike[str]) -> tuple[list[float], str]:
     """The seconds of evenly spread clips, and a line on how they were chosen."""
-    folders = list(output_of(out).buckets.values())
+    buckets = list(Output.of_ours(out).buckets.values())
     shards: list[tuple[Path, Shard, Resolver | None]] = []
-    for folder in folders[:: max(len(folders) // _SHARDS, 1)]:
+    for bucket in buckets[:: max(len(buckets) // _SHARDS, 1)]:
         with suppress(SisDatasetsError):
-            state = Watcher(folder).state()
-            views = View.from_json(state.notes.view, folder).splits if state.notes.view else {}
-            for split, track in state.splits.items():
+            views = bucket.view.splits if bucket.view else {}
+            for split, track in bucket.state.splits.items():
                 resolver = Resolver(views[split].held, views[split].features) if views else None
-                shards += [(folder, shard, resolver) for shard in track.shards if shard.rows]
+                shards += [(bucket.folder, shard, resolver) for shard in track.shards if shard.rows]
     shards = shards[:: max(len(shards) // _SHARDS, 1)]
     seconds: list[float] = []
     column = None

@@ -8,8 +8,9 @@ from functools import lru_cache
 
 from ...engine.validity import code
 from ...errors import OutputError
+from ...outputs import Output
 from ...store.model import State
-from ...store.output import Output, Watcher
+from ...store.watcher import Watcher
 
 _NAMED_BUCKETS = 20
 _watcher = lru_cache(4096)(Watcher)  # so that `--watch` reads only the new records
@@ -17,7 +18,7 @@ _watcher = lru_cache(4096)(Watcher)  # so that `--watch` reads only the new reco
 
 def states(output: Output) -> dict[int, State]:
     found = {}
-    for number, folder in output.buckets.items():
+    for number, folder in output.folders.items():
         with suppress(OutputError):  # it shows as that bucket's error
             found[number] = _watcher(folder).state()
     return found

@@ -13,19 +13,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from ... import formats
 from ...errors import DataError, OutputError, SisDatasetsError, SpecError
+from ...outputs import Output
 from ...plan.filelist import FileList
 from ...plan.planfile import Plan, difference, read_plan
 from ...reach.definitions import changed_definitions
-from ...sources.outputs.held import View
 from ...spec import DEFAULTS, Spec
 from ...store import layout, records
 from ...store.header import Header, read_header
+from ...store.layout import is_bucket
 from ...store.log import Attempt
 from ...store.manifest import read_manifest
 from ...store.model import BAD, FILES, OUT, SOURCE, Cursor, State
-from ...store.output import Output, Watcher, find_output, is_bucket
 from ...store.versions import ANY_ITEM
+from ...store.watcher import Watcher
 from . import code, reads, refusals, replanning
 from .asked import as_asked
 from .code import Latest
@@ -54,14 +56,15 @@ class Verdict(NamedTuple):
 
 
 def changed_options(header: Header, spec: Spec, ignored: Iterable[str] = ()) -> str | None:
-    ignored = {*ignored, *([DEFAULTS] if header.format < 2 else [])}
+    is_current = formats.is_current(header.format)
+    ignored = {*ignored} if formats.describes_lambda_defaults(header.format) else {*ignored, DEFAULTS}
 
     def compared(options: Mapping[str, str]) -> dict[str, str]:
-        """From format 3 on, a lambda is judged with the other code, and not by its bytecode."""
+        """In the current format a lambda is judged with the other code, and not by its bytecode."""
         kept = {key: text for key, text in options.items() if key not in ignored}
-        return kept if header.format < 3 else {key: _LAMBDA.sub(r"\1", text) for key, text in kept.items()}
+        return {key: _LAMBDA.sub(r"\1", text) for key, text in kept.items()} if is_current else kept
 
-    return difference(compared(header.spec), compared(spec.identity if header.format >= 3 else spec.early_identity))
+    return difference(compared(header.spec), compared(spec.identity if is_current else spec.early_identity))
 
 
 def check_options(plan: Plan, spec: Spec) -> None:
@@ -231,8 +234,8 @@ def check_usable(folders: Iterable[Path]) -> None:
 def check_parents(plan: Plan, buckets: Sequence[int] | None) -> None:
     """`check_usable` of the outputs that a run reads. Its tasks leave that to the one that plans."""
     if buckets is None:
-        outputs = filter(None, map(find_output, plan.header.parents))
-        check_usable(folder for output in outputs for folder in output.buckets.values())
+        outputs = filter(None, map(Output.find, plan.header.parents))
+        check_usable(folder for output in outputs for folder in output.folders.values())
 
 
 def why_out_of_date(output: Output, current: Latest | None = None, seen: frozenset[Path] = frozenset()) -> list[str]:
@@ -242,7 +245,7 @@ def why_out_of_date(output: Output, current: Latest | None = None, seen: frozens
     :param current: today's code, if the caller has loaded it
     :param seen: the outputs that were made from this one
     """
-    states = {bucket: state for bucket, folder in output.buckets.items() if (state := read_manifest(folder))}
+    states = {bucket: state for bucket, folder in output.folders.items() if (state := read_manifest(folder))}
     reasons = [*_of_views(output, states), *_of_parents(output, states, seen)]
     if not output.header:
         return reasons
@@ -264,14 +267,14 @@ def why_out_of_date(output: Output, current: Latest | None = None, seen: frozens
 
 
 def _of_parents(output: Output, states: Mapping[int, State], seen: frozenset[Path]) -> Iterator[str]:
-    seen |= {*output.buckets.values()}
+    seen |= {*output.folders.values()}
     for parent in dict.fromkeys(parent for state in states.values() for parent in state.notes.parents):
         with suppress(SisDatasetsError):
-            found = find_output(parent)
+            found = Output.find(parent)
             if (
                 found
-                and seen.isdisjoint(found.buckets.values())
-                and all(map(layout.is_finished, found.buckets.values()))
+                and seen.isdisjoint(found.folders.values())
+                and all(map(layout.is_finished, found.folders.values()))
             ):
                 yield from (f"its parent {parent} is, since {reason}" for reason in why_out_of_date(found, None, seen))
 
@@ -279,13 +282,14 @@ def _of_parents(output: Output, states: Mapping[int, State], seen: frozenset[Pat
 def _of_views(output: Output, states: Mapping[int, State]) -> Iterator[str]:
     """What `select` and `combine` have made keeps its rows when a parent is made again."""
     taken: dict[str, set[str]] = {}
-    for bucket, state in states.items():
-        if state.notes.view and not output.header:
-            for held in View.from_json(state.notes.view, output.buckets[bucket]).files:
-                taken.setdefault(held.bucket, set()).update([] if held.stamp else [held.digest])
+    views = (output.buckets[bucket].view for bucket in ([] if output.header else states))
+    for held in {held for view in views if view for held in view.held}:
+        for shard in held.shards:
+            taken.setdefault(shard.bucket, set()).update([] if shard.stamp else [shard.digest])
+    for state in states.values():
         for folder, digests in state.notes.combined_shards.items():
             taken.setdefault(folder, set()).update(digests)
-    if remade := [folder for folder, digests in taken.items() if _lacks(Path(folder), digests)]:
+    if remade := [folder for folder, digests in sorted(taken.items()) if _lacks(Path(folder), digests)]:
         yield refusals.have(remade, "been made again")
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+from ... import formats
 from ...plan.planfile import Plan
 from ...spec import Spec, make_spec
 from ...transport.source import is_remote
@@ -20,7 +21,7 @@ _PLAIN = ("name", "concurrent", "balance", "max_files")
 def as_asked(plan: Plan) -> Iterator[Spec | None]:
     """With the working folder of that time, where relative paths start. None for remote sources."""
     here, spec = os.getcwd(), None
-    asked = plan.appendix().get("asked") if plan.header.format >= 3 else _from_identity(plan)
+    asked = plan.appendix().get("asked") if formats.is_current(plan.header.format) else _from_identity(plan)
     firsts = (item.url for split in plan.header.splits for item in plan.first_files(split))
     if asked and not any(map(is_remote, firsts)):
         with suppress(OSError):  # the setup may have been renamed

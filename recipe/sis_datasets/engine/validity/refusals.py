@@ -6,10 +6,9 @@ import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from ... import jobdir
+from ... import formats, jobdir
 from ...errors import OutputError, SourceError
 from ...store.header import read_header
-from ...store.layout import FORMAT_VERSION
 from .reads import Change
 from .replanning import Growth
 
@@ -54,7 +53,7 @@ def of_growth(growth: Growth) -> str:
 def way_on(root: Path, buckets: Collection[int] = ()) -> str:
     """:param buckets: those that are enough to make again"""
     header = read_header(root)
-    may_reuse = not header or header.format == FORMAT_VERSION
+    may_reuse = not header or formats.is_current(header.format)
     if jobdir.job_of(root):
         return (
             "Give the job another `version`"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-from ... import files, rules
+from ... import files, formats
 from ...errors import NotFound, SisDatasetsError
 from ...files.claims import run_once
 from ...plan.found import Found, Item
@@ -61,7 +61,7 @@ def confirmed(plan: Plan) -> dict[str, list[Any]]:
 
 def _suspects(plan: Plan, buckets: Sequence[int] | None, today: Today) -> dict[str, list[Any]]:
     header, source = plan.header, source_of(plan.header.builder)
-    inputs = _inputs(plan) if buckets is None or len(_inputs(plan)) <= _FEW_INPUTS else []
+    inputs = plan.header.inputs if buckets is None or len(plan.header.inputs) <= _FEW_INPUTS else []
     then = [FileVersion(*each) for each in inputs]
     then += (FileVersion(*each) for each in (plan.appendix().get("named", ()) if buckets is None else ()))
     known = {version.url for version in then}
@@ -77,12 +77,6 @@ def _suspects(plan: Plan, buckets: Sequence[int] | None, today: Today) -> dict[s
         for old, now in pairs
         if now and (today.differs(old, now) or (now.size is None and old.url in removed))
     }
-
-
-def _inputs(plan: Plan) -> list[list[Any]]:
-    """Format 1 lists only a folder's metadata, and elsewhere."""
-    header = plan.header
-    return header.inputs if header.format > 1 else [file[:3] for file in header.options.get("metadata", ())]
 
 
 def _items(plan: Plan, buckets: Iterable[int] | None) -> Iterator[Item]:
@@ -119,7 +113,7 @@ def _again(spec: Spec, plan: Plan, look: Callable[[Planning], T]) -> T:
     logging.disable(logging.WARNING)
     try:
         with (
-            rules.of_format(plan.header.format),
+            formats.rules_of(plan.header.format),
             planning_for(spec, lambda count: None, plan.root, keep=False) as planning,
         ):
             return look(planning)
@@ -190,10 +184,10 @@ def growth(spec: Spec, plan: Plan) -> Growth:
         own = {url for item in items for url in [*([item.url] if source.file_of(item) else ()), *source.files_of(item)]}
         return own | {each[0] for each in inputs if each[1] is not None}
 
-    planned, listed = urls(_items(plan, None), _inputs(plan)), set[str]()
+    planned, listed = urls(_items(plan, None), plan.header.inputs), set[str]()
     try:
         listed = _again(impatient(spec), plan, lambda planning: files_now(planning, source))
-        unlisted = planned - {each[0] for each in _inputs(plan)} if source.lists_items else set()
+        unlisted = planned - {each[0] for each in plan.header.inputs} if source.lists_items else set()
         if unlisted <= listed <= planned:
             return Growth([], [])
         # Planning leaves some files out on purpose, which only planning can tell.
@@ -204,4 +198,6 @@ def growth(spec: Spec, plan: Plan) -> Growth:
         return Growth(sorted(listed - planned), [])
     now = urls((item for items in found.splits.values() for item in items), found.inputs)
     unlisted_inputs = {each[0] for each in found.inputs} - listed  # cards and the like, which `changed_inputs` judges
-    return Growth(sorted(now - planned - unlisted_inputs), sorted(planned - now - {each[0] for each in _inputs(plan)}))
+    return Growth(
+        sorted(now - planned - unlisted_inputs), sorted(planned - now - {each[0] for each in plan.header.inputs})
+    )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ... import rules
+from ... import formats
 from ...columns import buffers
 from ...columns.build import strings
 from ...columns.features import FLOAT64, INT64, NULL, STRING, Feature, value
@@ -58,10 +58,14 @@ class Column:
         missing |= set(PANDAS_NA) if options.get("keep_default_na") else set()
         if options.get("na_filter") is False or (options.get("keep_default_na") is False and not given):
             missing = set()
-        is_literal = options.get("na_filter") is False or options.get("keep_default_na") is False or rules.before(3)
+        is_literal = (
+            options.get("na_filter") is False or options.get("keep_default_na") is False or formats.follows_0_2()
+        )
         gaps = () if is_literal else _GAPS
-        numbers = tuple(float(word) for word in missing if re.fullmatch(r"-?\d+(\.\d+)?", word) and not rules.before(3))
-        return cls(name, tuple(sorted(missing)), options.get("thousands", ""), not rules.before(2), gaps, numbers)
+        numbers = tuple(
+            float(word) for word in missing if re.fullmatch(r"-?\d+(\.\d+)?", word) and not formats.follows_0_2()
+        )
+        return cls(name, tuple(sorted(missing)), options.get("thousands", ""), not formats.follows_0_1(), gaps, numbers)
 
     def filled(self, cells: pa.Array) -> tuple[pa.Array, np.ndarray | None]:
         """The cells that hold a value, and which those are if not all."""

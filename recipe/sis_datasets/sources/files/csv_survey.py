@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ... import rules
+from ... import formats
 from ...columns import buffers
 from ...columns.features import FLOAT64, INT64, NULL, STRING, Feature, arrow_type, kind
 from ...errors import Ambiguous, DataError
@@ -77,7 +77,7 @@ def survey(reading: Reading, layout: Layout, columns: list[Column]) -> Survey:
 
     def without_quotes() -> Survey:
         literal = replace(_scan(reading, layout.literal(), columns), literal=True)
-        if layout.quotes_freely and not rules.before(3):
+        if layout.quotes_freely and not formats.follows_0_2():
             raise Ambiguous(
                 "the header is in quotes, but a quote further down is not closed where it should be. Set"
                 " escapechar='\\\\' if a backslash stands before such quotes, as R writes them, or else quoting=3"
@@ -162,7 +162,7 @@ def _quoted_cell(inside: bytes, cells: Cells, layout: Layout) -> int | None:
     often written with no quoting at all.
     """
     is_stated = not layout.suits_arrow or "quotechar" in layout.dialect
-    if layout.delimiter not in "\t|" or is_stated or rules.before(3):
+    if layout.delimiter not in "\t|" or is_stated or formats.follows_0_2():
         return None
     data, edges = cells.block.data(), re.escape(layout.delimiter).encode() + rb"\r\n"
     found = re.search((rb'"(?<![^EDGES]")%b"(?![^EDGES])' % inside).replace(b"EDGES", edges), data)

@@ -121,15 +121,16 @@ def _likeliest(files: list[SourceFile], planning: Planning) -> str | None:
 
 def _saved_folders(lister: Lister, patterns: dict[str, list[str]]) -> Found | None:
     """`data_files` that lists earlier outputs, such as the buckets of another job."""
-    splits: dict[str, list[SourceFile]] = {}
+    joined = Found("arrow", {})
     for name, given in patterns.items():
         for folder in given:
             if not os.path.isdir(folder) or not (found := saved.find_saved(lister, folder)):
                 return None
             if len(found.splits) > 1:
                 raise SpecError(f"{folder} holds the splits {list(found.splits)}. Name the folder of one")
-            splits.setdefault(name, []).extend(*found.splits.values())
-    return Found("arrow", splits)
+            joined.splits.setdefault(name, []).extend(*found.splits.values())
+            joined.of_outputs |= found.of_outputs
+    return joined
 
 
 def _whole_folder(planning: Planning, base: str, builder: str | None) -> tuple[dict[str, list[SourceFile]], str, bool]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ... import rules
+from ... import formats
 from ...columns import buffers
 from ...columns.build import Built, strings
 from ...columns.cast import conform
@@ -68,7 +68,7 @@ def _taken(table: pa.Table, rows: list[int]) -> pa.Table:
 
 def _check_match(reading: Reading, files: Sequence[SourceFile], names: pa.ChunkedArray) -> None:
     """A plan that kept no table reads the user's again, and a server need not tell that it has changed."""
-    for file, name in zip(files, names.to_pylist() if rules.before(2) else ()):
+    for file, name in zip(files, names.to_pylist() if formats.follows_0_1() else ()):
         extra = file.extra or {}
         if "files" not in extra and not str(name).strip().endswith(file.name):
             table = reading.options["metadata"][extra["metadata"]][0]

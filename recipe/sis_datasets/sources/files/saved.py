@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import DataError, NotFound, OutputError, SpecError
+from ...outputs import Output
 from ...plan.found import Found
 from ...plan.listing import Lister, join
 from ...store import layout
-from ...store.manifest import read_manifest
-from ...store.output import find_output, is_bucket
+from ...store.layout import is_bucket
 from ...transport.source import SourceFile, is_remote
 
 
@@ -40,30 +40,11 @@ def find_saved(lister: Lister, base: str) -> Found | None:
             raise NotFound(f"{base}: the split {lacking[0]} has no {layout.STATE}")
         return Found("arrow", {name: found[1] for name, found in splits.items() if found})
     if dataset := _dataset(lister, base):
-        found = Found("arrow", {dataset[0]: dataset[1]}, is_dict=False)
-        bucket = None if is_remote(base) else Path(base).parent
-        state = read_manifest(bucket) if bucket and is_bucket(bucket) else None
-        found.duration_column = state.notes.duration_column if state else None
-        return found
+        is_ours = not is_remote(base) and is_bucket(Path(base).parent)
+        return Found("arrow", {dataset[0]: dataset[1]}, is_dict=False, of_outputs=is_ours)
     if not is_remote(base) and is_bucket(Path(base).parent):
         raise OutputError(f"{base} is not finished")
     return None
-
-
-def find_several(lister: Lister, bases: list[str]) -> Found:
-    """Local outputs, buckets and `save_to_disk` folders, one after another."""
-    parts = []
-    for base in bases:
-        if not (found := find_saved(lister, lister.pinned(base))):
-            raise NotFound(f"{base}: no output of sis-datasets and no save_to_disk folder is here")
-        parts.append(found)
-    joined = Found("arrow", {}, is_dict=any(part.is_dict for part in parts))
-    joined.duration_column = next(filter(None, (part.duration_column for part in parts)), None)
-    several = not joined.is_dict and len({split for part in parts for split in part.splits}) > 1
-    for part in parts:
-        for split, files in part.splits.items():
-            joined.splits.setdefault("train" if several else split, []).extend(files)
-    return joined
 
 
 def _dataset(lister: Lister, base: str) -> tuple[str, list[SourceFile]] | None:
@@ -75,19 +56,19 @@ def _dataset(lister: Lister, base: str) -> tuple[str, list[SourceFile]] | None:
 
 
 def _own_output(lister: Lister, base: str) -> Found | None:
-    if not (output := find_output(base)):
+    if not (output := Output.find(base)):
         return None
-    found = Found("arrow", {})
-    for folder in output.buckets.values():
-        if not layout.is_finished(folder):
+    found = Found("arrow", {}, of_outputs=True)
+    for bucket in output.buckets.values():
+        folder = bucket.folder
+        if not bucket.is_finished:
             raise OutputError(f"{folder} is not finished, so it cannot be a source yet")
-        if not (state := read_manifest(folder)):
+        if not (folder / layout.MANIFEST).exists():
             return None
-        if state.notes.view:
+        if bucket.state.notes.view:
             raise SpecError(f"{folder} is a view. Give it as the path itself")
-        found.is_dict = state.notes.is_dict
-        found.duration_column = found.duration_column or state.notes.duration_column
-        for split, track in state.splits.items():
+        found.is_dict = bucket.is_dict
+        for split, track in bucket.state.splits.items():
             files = lister.find_all({"": [str(folder / shard.file) for shard in track.shards]})[""]
             extras = ({"digest": shard.digest, "samples": shard.rows} for shard in track.shards)
             found.splits.setdefault(split, []).extend(file._replace(extra=extra) for file, extra in zip(files, extras))

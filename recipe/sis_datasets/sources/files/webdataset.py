@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from ... import rules
+from ... import formats
 from ...columns import buffers
 from ...columns.build import Built, build, strings
 from ...columns.features import BINARY, STRING, kind
@@ -85,7 +85,7 @@ def _at_last_dot(name: str) -> tuple[str, str]:
 def samples(tar: Tar, reading: Reading) -> Iterator[Sample]:
     key_ends = reading.options.get("key_ends")
     found = _samples(tar, reading, key_ends == "last_dot")
-    return found if key_ends or rules.before(3) else _refusing_dotted_names(found, set(reading.features or ()))
+    return found if key_ends or formats.follows_0_2() else _refusing_dotted_names(found, set(reading.features or ()))
 
 
 def _refusing_dotted_names(found: Iterator[Sample], declared: set[str]) -> Iterator[Sample]:
@@ -175,7 +175,7 @@ def _column(tar: Tar, part: list[Sample], name: str, reading: Reading) -> Built:
     valid = None if all(found) else np.array([member is not None for member in found])
     wanted = (reading.features or {}).get(name)
     extension = members.type_of(name)[0]
-    known = not rules.before(2) or extension not in members.LATER_AUDIO
+    known = not formats.follows_0_1() or extension not in members.LATER_AUDIO
     media = members.MEDIA_KINDS.get(extension) if known else None
     if wanted and kind(wanted) != "struct":
         media = None if kind(wanted) == "Value" else kind(wanted) if media or members.is_raw(name) else None

@@ -1,1 +1,0 @@
-"""Other formats: one driver, and a file for each format."""

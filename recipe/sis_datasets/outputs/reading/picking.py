@@ -1,0 +1,176 @@
+"""Some rows and columns of some shards, without reading the bytes of the others."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from ...columns import buffers
+from ...columns.roles import is_bulky
+from ...errors import DataError
+from ...store import blocks
+from ...store.reader import Damage
+from ..held import HeldShard, opened
+from .gathering import Gatherer, Located, locate, offset_of, read_into, shape_of
+
+OPEN_FILES = 128
+_TINY_ROW_BYTES = 256  # of such rows, one in `_TINY_SHARE` touches every page of a batch
+_TINY_SHARE = 16
+
+
+class Fragment(NamedTuple):
+    """Some columns of some rows."""
+
+    batch: pa.RecordBatch
+    positions: np.ndarray  # where its rows belong
+
+
+class Picker:
+    """One shard's index. It keeps no file open, so it can be used after a fork."""
+
+    def __init__(self, held: HeldShard) -> None:
+        self.path = held.path
+        with _naming([held.path]), opened(held) as reader:
+            self.schema, features = _shared(reader.schema.remove_metadata()), reader.features
+            slots = [slot for slot in reader.slots() if slot.rows]
+        self._bulky = {name for name, feature in features.items() if is_bulky(feature)}
+        self._gathers = all(map(shape_of, self.schema.types))
+        self.firsts = np.cumsum([0, *(slot.rows for slot in slots)])
+        self.sizes = np.array([slot.size for slot in slots], np.int64)
+        self.offsets = np.array([slot.offset for slot in slots], np.int64)
+        self._hashes = None if held.stamp else np.array([int(slot.digest or "0", 16) for slot in slots], np.uint64)
+        self._unchecked = np.full(len(slots), self._hashes is not None)
+        self._held = held
+
+    def reads_whole(self, edges: np.ndarray, columns: Sequence[str]) -> np.ndarray:
+        """
+        For each batch, whether that is quicker than gathering its rows.
+
+        :param edges: where each batch's rows begin among the wanted ones
+        """
+        wanted, counts = np.diff(edges), np.diff(self.firsts)
+        if self._gathers and self._bulky and self._bulky.isdisjoint(columns):
+            return np.zeros(len(counts), bool)
+        share = np.where(self.sizes < _TINY_ROW_BYTES * counts, _TINY_SHARE, 2)
+        return (share * wanted >= counts) | (not self._gathers)
+
+    def check(self, file: int, starts: np.ndarray, ends: np.ndarray, sound: set[int]) -> None:
+        """
+        Before these ascending ranges of bytes are gathered. Only without block hashes are their batches read whole.
+
+        :param sound: the blocks that have been checked
+        """
+        batches = np.maximum(np.searchsorted(self.offsets, starts, "right") - 1, 0)
+        if not self._unchecked[batches].any():
+            return
+        with suppress(OSError), open(self._block_hashes or "", "rb", buffering=0) as hashes:
+            size = int(self.offsets[-1] + self.sizes[-1])
+            for first, stop in zip((starts // blocks.BLOCK).tolist(), (-(-ends // blocks.BLOCK)).tolist()):
+                while first in sound and first < stop:
+                    first += 1
+                if not blocks.are_sound(file, hashes.fileno(), first, stop, size):
+                    break
+                sound.update(range(first, stop))
+            else:
+                return
+        lasts = np.searchsorted(self.offsets, ends)  # a range may join short values of neighbouring batches
+        for index in sorted({index for pair in zip(batches.tolist(), lasts.tolist()) for index in range(*pair)}):
+            if self._unchecked[index]:
+                self.read(file, index)
+
+    @cached_property
+    def _block_hashes(self) -> str | None:
+        return self._held.block_hashes
+
+    def read(self, file: int, index: int) -> pa.Buffer:
+        data = pa.allocate_buffer(int(self.sizes[index]))
+        read_into(memoryview(data), file, int(self.offsets[index]))
+        if self._hashes is not None and xxhash.xxh3_64_intdigest(data) != int(self._hashes[index]):
+            raise Damage("changed bytes", f"the batch at byte {self.offsets[index]} does not match its hash")
+        self._unchecked[index] = False
+        return data
+
+    def taken(self, file: int, index: int, rows: np.ndarray, columns: Sequence[str]) -> pa.RecordBatch:
+        batch = pa.ipc.read_record_batch(self.read(file, index), self.schema).select(columns)
+        if self._hashes is None:
+            batch.validate(full=True)
+        if len(rows) != batch.num_rows or (np.diff(rows) != 1).any():
+            return batch.take(buffers.numbers(rows))
+        return batch if len(columns) == len(self.schema) else pa.concat_batches([batch])  # frees the other columns
+
+
+@lru_cache(256)
+def _shared(schema: pa.Schema) -> pa.Schema:
+    """One object for equal schemas."""
+    return schema
+
+
+class _Named(Damage):
+    """It names its shard."""
+
+
+@contextmanager
+def _naming(paths: Sequence[str]) -> Iterator[None]:
+    try:
+        yield
+    except (Damage, pa.ArrowException, OSError) as error:
+        if isinstance(error, MemoryError | _Named) or (isinstance(error, OSError) and error.errno):
+            raise
+        where = paths[0] if len(paths) == 1 else f"{paths[0]}, or one of {len(paths) - 1} other shards,"
+        raise _Named("changed bytes", f"{where} is damaged: {error}. Run `sis-datasets verify --deep`") from None
+
+
+class Wanted(NamedTuple):
+    picker: Picker
+    rows: np.ndarray  # ascending, and possibly repeated
+    positions: np.ndarray
+
+
+def pick(shards: Sequence[Wanted], columns: Sequence[str], limit: float) -> Iterator[Fragment]:
+    """
+    :param shards: up to `OPEN_FILES`, of one schema
+    :param limit: the bytes of one column that may be gathered
+    """
+    located: list[Located] = []
+    scattered: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # batches in `located`, rows in them, positions
+    heads: list[list[tuple[int, int]]] = [[] for _ in shards]
+    sound: list[set[int]] = [set() for _ in shards]
+
+    def check(number: int, starts: np.ndarray, ends: np.ndarray) -> None:
+        with _naming([shards[number].picker.path]):
+            shards[number].picker.check(files[number], starts, ends, sound[number])
+
+    with ExitStack() as stack:
+        files = [stack.enter_context(open(shard.picker.path, "rb", buffering=0)).fileno() for shard in shards]
+        for number, (picker, rows, positions) in enumerate(shards):
+            if rows[-1] >= picker.firsts[-1]:
+                raise DataError(f"{picker.path} has no row {rows[-1]}. Run `sis-datasets verify`")
+            edges = np.searchsorted(rows, picker.firsts)
+            counts, whole = np.diff(edges), picker.reads_whole(edges, columns)
+            rows, numbers = rows - np.repeat(picker.firsts[:-1], counts), np.full(len(counts), -1)
+            with _naming([picker.path]):
+                for index in np.flatnonzero(counts).tolist():
+                    found = None if whole[index] else locate(files, number, int(picker.offsets[index]))
+                    if found is None:
+                        part = slice(edges[index], edges[index + 1])
+                        yield Fragment(picker.taken(files[number], index, rows[part], columns), positions[part])
+                        continue
+                    heads[number].append((int(picker.offsets[index]), offset_of(found.body)))
+                    numbers[index] = len(located)
+                    located.append(found)
+            if heads[number]:
+                check(number, *np.array(heads[number]).T)
+            batches = np.repeat(numbers, counts)
+            scattered.append((batches[batches >= 0], rows[batches >= 0], positions[batches >= 0]))
+        if located:
+            batches, rows, positions = map(np.concatenate, zip(*scattered))
+            order = np.argsort(positions)
+            with _naming([shard.picker.path for shard in shards]):
+                gatherer = Gatherer(files, shards[0].picker.schema, located, limit, check)
+                yield Fragment(gatherer.batch(batches[order], rows[order], columns), positions[order])
