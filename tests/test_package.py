@@ -5,10 +5,13 @@ import shutil
 import site
 import subprocess
 import sys
+import traceback
+from collections import Counter
 
 import pytest
 
 import sis_datasets
+from sis_datasets.sources.files.compression import Plain
 from support import data
 from support.sis import HOME
 
@@ -57,6 +60,32 @@ def test_imports_keep_to_the_layers():
         for other in imports_of(path):
             assert other not in ("/torch", "/sis_datasets") and (other != "/sisyphus" or part == "jobs"), path
             assert other.startswith("/") or other == part or level[other] < level[part], f"{path} imports {other}"
+
+
+def test_no_two_classes_share_a_name():
+    trees = (ast.parse(path.read_text()) for path in SOURCE.rglob("*.py"))
+    names = Counter(n.name.lstrip("_") for tree in trees for n in ast.walk(tree) if isinstance(n, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_only_one_module_compares_format_versions():
+    comparing = re.compile(r"format\W* ?([<>]=?|[!=]=) ?(\d|\S*header)")
+    assert [path.name for path in SOURCE.rglob("*.py") if comparing.search(path.read_text())] == ["formats.py"]
+
+
+def test_a_line_passes_the_frames_that_the_architecture_page_shows(tmp_path, run, monkeypatch):
+    stacks, parts = [], Plain.parts
+
+    def traced(*arguments):
+        for part in parts(*arguments):
+            stacks.append([frame.name for frame in traceback.extract_stack() if frame.filename.startswith(str(SOURCE))])
+            yield part
+
+    monkeypatch.setattr(Plain, "parts", traced)
+    run("json", data.write(tmp_path, {"a.jsonl": '{"a": 1}\n'}), map_func=lambda row: {"b": 2})
+    frames = ["parts", *reversed(stacks[-1])]
+    shown = re.findall(r"^\d +\S+\.py +(?:\w+\.)?(\w+)", (data.ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    assert frames == shown and len(frames) <= 8
 
 
 def test_every_public_name_is_in_the_reference():

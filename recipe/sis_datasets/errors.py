@@ -7,10 +7,20 @@ class SisDatasetsError(Exception):
     """The base of all errors of this package."""
 
     names_way_on = False  # so that a job adds no advice of its own
+    places: tuple[str, ...] = ()  # what `within` has added, the outermost first
+    cause_text = ""  # and the message before that
 
     def within(self, place: str) -> SisDatasetsError:
         """Put `place` before the message, for callers that know more of the context."""
+        self.cause_text, self.places = self.cause_text or str(self), (place, *self.places)
         self.args = (f"{place}: {self}",)
+        return self
+
+    def without_place(self, place: str) -> SisDatasetsError:
+        """Undo `within`, for a caller to whom that place means nothing."""
+        if place in self.places:
+            self.places = tuple(other for other in self.places if other != place)
+            self.args = (": ".join([*self.places, self.cause_text]),)
         return self
 
 

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from .errors import SpecError
+from .extend import Source
 from .garbage import without_collection
 from .spec import Spec, check_count, make_spec
 
 
 def prepare(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Source,
     name: str | None = None,
     *,
     out: str | os.PathLike[str],
@@ -27,7 +28,7 @@ def prepare(
     """
     Prepare a dataset on this machine, one bucket after another. Calling it again resumes.
 
-    :param path: as for `datasets.load_dataset`, or a saved dataset, a file or a URL
+    :param path: as for `datasets.load_dataset`, or a saved dataset, a file, a URL or an `extend.Source`
     :param name: the dataset's config
     :param out: the output folder, laid out as a job's ``output/``
     :param only_buckets: prepare just these, while other processes may prepare the rest

@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
-from . import formats
-from .describe import Description, digest, is_features
+from . import extend, formats
+from .describe import Description, digest, is_features, name_of
 from .errors import SpecError
 from .reach import Reach
 from .reach.accidents import SteadyState
@@ -123,6 +123,7 @@ class Spec:
     unhashed_map_opts: Mapping[str, Any]
     reuse: tuple[str, ...] = ()  # the folders of an earlier output
     adds_columns: bool = False  # the result is a view of `paths`
+    source: extend.Source | None = None  # `path` is then its class's name
 
     @property
     def buckets(self) -> int:
@@ -161,6 +162,7 @@ class Spec:
         options: dict[str, Any] = {
             "path": self.paths if self.more_paths else self.path,
             "name": self.name,
+            "source": self.source,
             **{f"load_dataset_opts[{key!r}]": value for key, value in self.load_opts.items()},
             "transform": self.transforms or None,
             "transform_scope": (self.transform_scope or "bucket") if self.transforms else None,
@@ -202,12 +204,14 @@ class Spec:
 
     @cached_property
     def _roles(self) -> dict[str, Description]:
-        """The transforms, and all other functions."""
+        """The transforms, a user's source, and all other functions."""
         others = self.map_funcs, self.map_opts, self.unhashed_map_opts, self.load_opts.get("features")
         roles = {"transform": Description(), "map_func": Description()}
         with formats.rules_of_0_2():
             roles["transform"].text(self.transforms)
             roles["map_func"].text(others)
+            if self.source is not None:
+                roles.setdefault("source", Description()).text(self.source)
         return roles
 
     @cached_property
@@ -230,6 +234,10 @@ class Spec:
         return found
 
     @property
+    def has_users_code(self) -> bool:
+        return bool(self.code or self.callables) or self.source is not None
+
+    @property
     def stages_bucket(self) -> bool:
         """Whether a transform wants to see the whole bucket."""
         return bool(self.transforms) and self.transform_scope != "rows"
@@ -243,7 +251,7 @@ class Spec:
         given = self.map_opts(dataset) if callable(self.map_opts) else self.map_opts
         return MapOptions.parse(
             {**_mapping("map_opts", given), **self.unhashed_map_opts},
-            sum(not isinstance(f, Selects) for f in self.map_funcs),
+            sum(not isinstance(f, Selects | extend.Step) for f in self.map_funcs),
         )
 
 
@@ -280,7 +288,9 @@ def make_spec(
         )
     if num_shards is not None and max_shard_size is not None:
         raise SpecError("give either num_shards or max_shard_size, not both")
-    paths = _folders("path", path, "a repo, a builder's name, a local path or a job's out_dirs")
+    source = path if isinstance(path, extend.Source) else None
+    expected = "a repo, a builder's name, a local path, a job's out_dirs or an instance of extend.Source"
+    paths = _folders("path", path if source is None else name_of(source), expected)
     for count in num_shards.values() if isinstance(num_shards, Mapping) else [num_shards]:
         check_count("num_shards", count)
     check_count("concurrent", concurrent)
@@ -336,6 +346,7 @@ def make_spec(
         num_proc=num_proc,
         unhashed_map_opts={key: value for key, value in unhashed.items() if key not in _MAP_TUNING},
         reuse=() if reuse is None else _folders("reuse", reuse, "an earlier output"),
+        source=source,
     )
     if not callable(map_opts):
         spec.map_options()
@@ -389,6 +400,8 @@ def byte_count(option: str, value: int | str) -> int:
 
 def functions(option: str, value: Any) -> tuple[Callable[..., Any], ...]:
     listed = () if value is None else tuple(value) if isinstance(value, list | tuple) else (value,)
+    if classes := [each for each in listed if isinstance(each, type) and issubclass(each, extend.Step)]:
+        raise SpecError(f"{option} takes an instance of a Step, as in {classes[0].__name__}()")
     if not all(map(callable, listed)):
         raise SpecError(f"{option} must be a function or a list of functions, not {value!r}")
     return listed

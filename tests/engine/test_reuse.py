@@ -8,13 +8,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sis_datasets import Filter, SpecError, prepare
+from sis_datasets.diagnose.repair import repair
 from support import data, functions
+from support.views import rows_of
 
 STEPS = [functions.logged, functions.to_ogg, Filter([("txt", "!=", "words of 02_001")])]
 
 
 def stats_of(out):
     return json.loads((out / "stats.json").read_text())
+
+
+def rows_in(out):
+    return [rows_of(bucket, "train") for bucket in sorted(out.glob("dataset*"))]
 
 
 def called(path):
@@ -41,7 +47,7 @@ def test_only_new_and_changed_tars_of_a_repo_are_fetched_and_mapped(
     assert (
         called(tmp_path / "calls") == ["05", "08", "09"] and hub.counts["resolve"] - before["resolve"] == 3 + 1
     )  # the card
-    assert data.shards_of(new) == data.shards_of(fresh)
+    assert rows_in(new) == rows_in(fresh)
     reused = {key: stats_of(new)[key] for key in ("reused_items", "reused_rows", "dropped", "bad_rows", "hours")}
     assert reused == {
         "reused_items": 6,
@@ -52,7 +58,7 @@ def test_only_new_and_changed_tars_of_a_repo_are_fetched_and_mapped(
     }
 
 
-def test_a_kill_while_reusing_changes_no_byte(tmp_path):
+def test_a_kill_while_reusing_changes_no_row(tmp_path):
     command = "run", tmp_path / "in", "--map", "support.functions:logged", "--max-shard-size", "20kB", "--out"
     data.speech_tars(tmp_path / "in", 4)
     data.cli(*command, tmp_path / "old", "--concurrent", 2)
@@ -63,12 +69,12 @@ def test_a_kill_while_reusing_changes_no_byte(tmp_path):
     process.wait()
     data.cli(*command, tmp_path / "new", "--reuse", tmp_path / "old", env={"CALLS": tmp_path / "calls"})
     data.cli(*command, tmp_path / "fresh")
-    assert data.shards_of(tmp_path / "new") == data.shards_of(tmp_path / "fresh")
+    assert rows_in(tmp_path / "new") == rows_in(tmp_path / "fresh")
     assert "00" not in called(tmp_path / "calls")
 
 
 def derived(row):
-    return {"twice": None if row.get("x") is None else 2 * row["x"], "known": len(row)}
+    return {"twice": None if row.get("x") is None else 2 * row["x"]}
 
 
 def repeated(batch):
@@ -86,9 +92,7 @@ MAPS = [{}, {"map_func": derived}, {"map_func": repeated, "map_opts": {"batched"
     size=st.sampled_from([None, 2000]),
     buckets=st.sampled_from([None, 2]),
 )
-def test_the_bytes_are_those_of_a_fresh_run_whatever_the_types_around(
-    tmp_path_factory, files, arguments, size, buckets
-):
+def test_the_rows_are_those_of_a_fresh_run_whatever_the_types_around(tmp_path_factory, files, arguments, size, buckets):
     folder, paths = tmp_path_factory.mktemp("reuse"), {"old": [], "new": []}
     for number, (values, rows, where) in enumerate([({"x": None}, 3, "both"), *files]):
         text = "".join(json.dumps({"n": n, **values}) + "\n" for n in range(rows))
@@ -101,7 +105,8 @@ def test_the_bytes_are_those_of_a_fresh_run_whatever_the_types_around(
         prepare(
             "json", out=folder / out, load_dataset_opts=options, num_proc=1, max_shard_size=size, **arguments, **more
         )
-        return data.shards_of(folder / out)
+        found = rows_in(folder / out)
+        return [[{key: value for key, value in row.items() if value is not None} for row in rows] for rows in found]
 
     run("old", "old")
     assert run("new", "new", concurrent=buckets, reuse=folder / "old") == run("fresh", "new", concurrent=buckets)
@@ -112,14 +117,45 @@ def test_the_bytes_are_those_of_a_fresh_run_whatever_the_types_around(
     [
         ({"map_func": lambda row, i: {"i": i}, "map_opts": {"with_indices": True}}, "with_indices"),
         ({"transform": functions.even_ids}, "bucket-wide transform"),
-        ({"transform": functions.even_ids, "transform_scope": "rows"}, "span items"),
     ],
 )
 def test_where_rows_depend_on_other_items_all_is_done_afresh(tmp_path, run, caplog, arguments, reason):
     files = data.numbered_parquet(tmp_path)
     new = run("parquet", files[1:], reuse=run("parquet", files, **arguments), **arguments)
     assert reason in caplog.text and stats_of(new)["reused_rows"] == 0
-    assert data.shards_of(new) == data.shards_of(run("parquet", files[1:], **arguments))
+    assert rows_in(new) == rows_in(run("parquet", files[1:], **arguments))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"transform": functions.even_ids, "transform_scope": "rows"},
+        {"map_func": lambda row, rank: {"n": 1}, "map_opts": {"with_rank": True, "remove_columns": ["id"]}},
+    ],
+)
+def test_row_wise_transforms_ranks_and_another_shard_size_are_served(tmp_path, run, arguments):
+    files = data.numbered_parquet(tmp_path)
+    new = run("parquet", files[1:], reuse=run("parquet", files, **arguments), max_shard_size=2000, **arguments)
+    fresh = run("parquet", files[1:], **arguments)
+    assert rows_in(new) == rows_in(fresh) and stats_of(new)["reused_rows"] == stats_of(fresh)["rows"]
+    assert stats_of(new)["dropped"] == stats_of(fresh)["dropped"]
+
+
+def test_items_are_served_whatever_columns_come_and_go_around_them(tmp_path, run):
+    a, b, c = data.write(
+        tmp_path, {"a.jsonl": '{"x": 1, "a": 1}', "b.jsonl": '{"x": 2}', "c.jsonl": '{"x": 0.5, "c": 1}'}
+    )
+    new = run("json", [b, c], reuse=run("json", [a, b], map_func=derived), map_func=derived)
+    assert rows_in(new) == rows_in(run("json", [b, c], map_func=derived)) and stats_of(new)["reused_rows"] == 1
+
+
+def test_a_damaged_shard_of_reused_rows_is_made_again(tmp_path, run):
+    files, arguments = data.numbered_parquet(tmp_path), {"map_func": derived, "max_shard_size": 2500}
+    new = run("parquet", files, reuse=run("parquet", files[1:], **arguments), **arguments)
+    expected = rows_in(new)
+    sorted(new.glob("dataset/*.arrow"))[2].unlink()
+    repair(new)
+    assert rows_in(run("parquet", files, out=new, **arguments)) == expected
 
 
 def test_other_options_and_other_code_are_refused_with_the_difference(tmp_path, run, monkeypatch):
@@ -136,9 +172,9 @@ def test_a_damaged_earlier_shard_is_made_afresh(tmp_path, run, caplog):
     caplog.set_level(logging.INFO, "sis_datasets")
     files = data.numbered_parquet(tmp_path)
     old = run("parquet", files, map_func=derived)
-    expected, (shard,) = data.shards_of(old), old.glob("dataset/*.arrow")
+    expected, (shard,) = rows_in(old), old.glob("dataset/*.arrow")
     shard.write_bytes(shard.read_bytes().replace(b"row 7", b"raw 7"))
-    assert data.shards_of(run("parquet", files, map_func=derived, reuse=old)) == expected and "damaged" in caplog.text
+    assert rows_in(run("parquet", files, map_func=derived, reuse=old)) == expected and "damaged" in caplog.text
 
 
 def reused_in(out):
@@ -161,7 +197,7 @@ def test_clips_keep_their_rows_when_the_metadata_gains_and_changes_others(tmp_pa
     data.write(tmp_path, {"in/metadata.csv": "file_name,id\na.wav,new\nb.wav,one\nc.wav,other\nd.wav,three\n"})
     second = run(tmp_path / "in", map_func=functions.logged, reuse=first)
     assert reused_in(second) == 2
-    assert data.shards_of(second) == data.shards_of(run(tmp_path / "in", map_func=functions.logged))
+    assert rows_in(second) == rows_in(run(tmp_path / "in", map_func=functions.logged))
 
 
 @pytest.mark.parametrize("cell, reused", [("3", 2), ("word", 0)])
@@ -169,7 +205,7 @@ def test_csv_files_are_reused_unless_a_new_one_changes_a_type(tmp_path, run, cel
     first = run("csv", data.write(tmp_path, {"a.csv": "id\n1\n", "b.csv": "id\n2\n"}))
     data.write(tmp_path, {"c.csv": f"id\n{cell}\n"})
     second = run("csv", str(tmp_path / "*.csv"), reuse=first)
-    assert reused_in(second) == reused and data.shards_of(second) == data.shards_of(run("csv", str(tmp_path / "*.csv")))
+    assert reused_in(second) == reused and rows_in(second) == rows_in(run("csv", str(tmp_path / "*.csv")))
 
 
 def test_a_clip_that_a_table_names_by_path_is_read_again(tmp_path, run):

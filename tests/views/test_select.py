@@ -199,7 +199,7 @@ def test_a_kill_shows_nothing_and_leaves_nothing_behind(tmp_path, raw):
     code = f"""
 import os, sis_datasets, sis_datasets.choose, sis_datasets.store.manifest as manifest
 write = manifest.write_index
-manifest.write_index = lambda folder, state, **_: os.kill(os.getpid(), 9) if state.notes.bucket else write(folder, state)
+manifest.write_index = lambda out, state, **_: os.kill(os.getpid(), 9) if state.notes.bucket else write(out, state)
 sis_datasets.select({str(raw)!r}, sis_datasets.choose.Shuffle(1), out="view", concurrent=2)
 """
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == -9
@@ -208,6 +208,7 @@ sis_datasets.select({str(raw)!r}, sis_datasets.choose.Shuffle(1), out="view", co
     select(raw, Shuffle(2), out=tmp_path / "view", concurrent=2)
     assert sorted(os.listdir(tmp_path / "view")) == [
         ".block-hashes",
+        ".held",
         "dataset_shard_0",
         "dataset_shard_1",
         "selection.json",

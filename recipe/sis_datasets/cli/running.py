@@ -82,7 +82,11 @@ def _functions(references: list[str]) -> list[Any]:
 def _add_job_arguments(parser: argparse.ArgumentParser) -> None:
     several: dict[str, Any] = {"nargs": "+", "action": "extend"}
     add = parser.add_argument_group("source").add_argument
-    add("path", metavar="PATH", help="a Hub repo, a builder's name, a folder, a file, a glob or a URL")
+    add(
+        "path",
+        metavar="PATH",
+        help="a Hub repo, a builder's name, a folder, a file, a glob, a URL, or MODULE:NAME of a Source",
+    )
     add("--name", metavar="N", help="the dataset's config")
     add("--data-files", metavar="F", help="paths, globs, braces or URLs, each also as SPLIT=F", **several)
     add("--data-dir", metavar="DIR")
@@ -114,6 +118,11 @@ def _add_job_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _count_or_fraction(text: str) -> int | float:
     return int(text) if text.isdigit() else float(text)
+
+
+def _source(path: str) -> Any:
+    is_reference = re.fullmatch(r"(?!pipe:)[\w./-]+:[A-Za-z_][\w.]*", path) and not os.path.exists(path)
+    return imported(path) if is_reference else path
 
 
 def _data_files(given: list[str]) -> dict[str, list[str]]:
@@ -154,7 +163,7 @@ def _job_arguments(args: argparse.Namespace) -> dict[str, Any]:
 def run(args: argparse.Namespace) -> None:
     """Prepare a dataset, or go on where an earlier run stopped"""
     for folder in prepare(
-        args.path, args.name, reuse=args.reuse, **run_arguments(args), **_job_arguments(args)
+        _source(args.path), args.name, reuse=args.reuse, **run_arguments(args), **_job_arguments(args)
     ).values():
         print(folder)
 
@@ -164,7 +173,7 @@ def plan(args: argparse.Namespace) -> None:
     from ..engine.listing import find_sources
     from ..plan.summary import summarise
 
-    spec = make_spec(args.path, args.name, **_job_arguments(args))
+    spec = make_spec(_source(args.path), args.name, **_job_arguments(args))
     with Meter("listing", counts="files") as meter:
         report = summarise(spec, find_sources(spec, meter.add)[0])
     if args.json:

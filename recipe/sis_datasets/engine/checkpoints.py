@@ -8,6 +8,7 @@ import time
 from typing import Any
 
 from .. import files
+from ..steps.base import Observed
 from ..store import records
 from ..store.model import FILES
 from ..store.writer import TrackWriter
@@ -93,6 +94,8 @@ class Checkpoints:
         except Exception as error:  # only a shortcut, and another release may have written it
             log.info("%s cannot be read (%r), so its rows are worked on again", file, error)
             return {}
-        if (track, steps) != (self._one.track, len(self._one.steps)):
+        results = (done for each in saved.values() for slices in each for done in slices.values())
+        is_ours = all(isinstance(done.observed, Observed) for done in results)
+        if not is_ours or (track, steps) != (self._one.track, len(self._one.steps)):
             return {}
         return {key: slices for key, slices in saved.items() if key[0] > self._track.at.cursor[:3]}

@@ -82,6 +82,8 @@ class Crew:
                 raise failure
             first, second = halves
             dropped, opened = first.dropped + second.dropped, first.opened + second.opened
-            return Reply(self.steps[step].joined(results), len(part), None, dropped, first.seen | second.seen, opened)
+            return Reply(
+                self.steps[step].joined(results), len(part), None, dropped, first.observed | second.observed, opened
+            )
 
         return bisect(range(len(call.rows)), attempt, lambda _, failure: Reply(skipped(call, failure), 1), join)

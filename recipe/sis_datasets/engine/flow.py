@@ -13,18 +13,21 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 from ..columns.features import Features
 from ..columns.rows import Rows, concat
 from ..errors import BadValue, DataError, TypeConflict
 from ..sources.units import Unit
-from ..steps.base import SLICE_SECONDS, Reply, Request, Step
+from ..steps.base import SLICE_SECONDS, Observed, Reply, Request, Step
 from ..steps.dropping import Dropped
 from ..steps.failures import RowFailure, conflict_in
 from ..store.versions import FileVersion
 from .crew import Crew
 
+SOURCE_COLUMNS = "source"  # as an option in `Observed`
 _AIMED_SECONDS = 0.2  # for one slice
 _WINDOW_BYTES = 48 << 20
 
@@ -35,7 +38,7 @@ class Slice(NamedTuple):
     stop: int  # the input row after its last
     rows: Rows
     dropped: tuple[Dropped, ...] = ()
-    seen: frozenset[tuple[str, str]] = frozenset()
+    observed: Observed = Observed()
     opened: tuple[FileVersion, ...] = ()
 
 
@@ -67,6 +70,10 @@ class Passage:
     def done(self) -> list[Slice]:
         return [slices[start] for slices in self.slices for start in sorted(slices)]
 
+    @property
+    def observed(self) -> Observed:
+        return reduce(or_, (done.observed for done in self.done), Observed())
+
 
 class Flow:
     """
@@ -87,7 +94,7 @@ class Flow:
         self._ended = self._closed = False
         self._failure: BaseException | None = None
         self._rows_done = 0
-        self._seen: set[tuple[str, str]] = set()
+        self.observed = Observed()  # by the steps so far, and the source's columns
         self._reader = threading.Thread(target=self._read, args=(units,), daemon=True)
         self._feeders = [threading.Thread(target=self._feed, args=(rank,), daemon=True) for rank in range(crew.size)]
         for thread in (self._reader, *self._feeders):
@@ -131,11 +138,6 @@ class Flow:
             self._gate = None
             self._changed.notify_all()
 
-    def seen(self) -> set[tuple[str, str]]:
-        """What the steps have reported so far, and each source column under the key ``source``."""
-        with self._changed:
-            return set(self._seen)
-
     def unwritten(self) -> Saved:
         """The results that no writer has got yet."""
         with self._changed:
@@ -157,8 +159,7 @@ class Flow:
                         passage.failure = RowFailure(unit.rows.bad[0], DataError, True)
                     with self._changed:
                         passage.slices = self._saved.pop(passage.key, passage.slices)
-                        self._seen.update(*(done.seen for done in passage.done))
-                        self._seen.update(("source", name) for name in unit.end.names)
+                        self.observed |= passage.observed | Observed.of_columns(SOURCE_COLUMNS, unit.end.names)
                         self._window.append(passage)
                         self._advance()
                         self._changed.notify_all()
@@ -257,9 +258,11 @@ class Flow:
     def _record(self, passage: Passage, start: int, stop: int, reply: Reply) -> None:
         reached = start + reply.consumed
         if reply.rows is not None and reply.consumed:
-            passage.slices[passage.step][start] = Slice(reached, reply.rows, reply.dropped, reply.seen, reply.opened)
+            passage.slices[passage.step][start] = Slice(
+                reached, reply.rows, reply.dropped, reply.observed, reply.opened
+            )
             passage.left -= reply.consumed
-            self._seen |= reply.seen
+            self.observed |= reply.observed
             self._rows_done += reply.consumed if passage.step == len(self._steps) - 1 else 0
         earlier = passage.failure
         if reply.failure and not (isinstance(earlier, RowFailure) and earlier.row.place < reply.failure.row.place):

@@ -57,13 +57,13 @@ def start(
         current, is_new = code.of(spec, root), not (root / layout.PLAN).exists()
         if keep or keep_old_code or redo_old_code:
             current = replace(current, kept=not redo_old_code)
-        check_reusable(spec, root, current)
+        check_reusable(spec, root, current, all_buckets=is_new or buckets is None)
         plan = planning.ensure_plan(spec, root)
         if not is_new:
             plan = planning.current_plan(spec, plan, buckets)
         validity.check_parents(plan, None if is_new else buckets)
         job = Job(spec, plan, workers or workers_for(spec), current, redo_old_code, redo_unfinished, is_new)
-        if spec.code or spec.callables:
+        if spec.has_users_code:
             _accept_code(job, buckets)
         if keep:
             (root / layout.KEEP_MARK).unlink(missing_ok=True)

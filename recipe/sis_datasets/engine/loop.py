@@ -17,9 +17,9 @@ from ..transport.source import Withdrawn
 from . import budget, outcome, probing
 from .checkpoints import Checkpoints
 from .flow import Flow, Passage
-from .ledger import Ledger
 from .names import Names
 from .readers import readers
+from .reuse import reusing_feed
 from .task import Pass, Setback, Task
 
 
@@ -30,16 +30,18 @@ def run_pass(task: Task, one: Pass) -> Setback | None:
         with closing(writer_for(task, one)) as writer:
             writer.resume()
             outcome.count_earlier_hours(task, track)
-            checkpoints, names, ledger = Checkpoints(task, one, writer), Names(task, one), Ledger(task, one)
+            checkpoints, names = Checkpoints(task, one, writer), Names(task, one)
+            if one.source:
+                one.source.chunker.early = task.reads_early
+            units = (reusing_feed(task, one) or one).units(track.at.cursor)
             with (
                 readers(task, one),
                 task.crew(one.steps) as crew,
-                Flow(ledger.units(track.at.cursor), crew, track.at.rows_mapped, checkpoints.saved, names.gate) as flow,
+                Flow(units, crew, track.at.rows_mapped, checkpoints.saved, names.gate) as flow,
             ):
-                setback = _loop(task, one, flow, writer, checkpoints, names, ledger)
+                setback = _loop(task, one, flow, writer, checkpoints, names)
             if setback:
                 return setback
-            ledger.tell()
             writer.finish(probing.final_features(task, one, track))
             _report(task, one, writer, 1)
             checkpoints.finish()
@@ -53,7 +55,7 @@ def run_pass(task: Task, one: Pass) -> Setback | None:
 
 
 def _loop(
-    task: Task, one: Pass, flow: Flow, writer: TrackWriter, checkpoints: Checkpoints, names: Names, ledger: Ledger
+    task: Task, one: Pass, flow: Flow, writer: TrackWriter, checkpoints: Checkpoints, names: Names
 ) -> Setback | None:
     track, whole, passage = writer.track, True, None
     try:
@@ -65,7 +67,7 @@ def _loop(
                 raise outcome.error_of(task, one, passage, track.at)
             names.check(flow, passage)
             if passage:
-                result = outcome.result_of(task, one, passage, track.at, track.features, ledger)
+                result = outcome.result_of(task, one, passage, track.at, track.features)
                 _note_place(task, one, result)
                 whole = False
                 witness = task.witnesses[one.split]

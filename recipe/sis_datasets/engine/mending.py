@@ -11,7 +11,6 @@ from ..store.model import Position
 from ..store.writer import TrackWriter
 from . import outcome
 from .flow import Flow
-from .ledger import Ledger
 from .loop import writer_for
 from .task import Pass, Setback, Task
 
@@ -22,7 +21,8 @@ def mend(task: Task, one: Pass) -> Setback | None:
     for index, shard in enumerate(task.state.tracks[one.track].shards):
         if shard.state == "void":
             task.reporter.phase = f"repairing {shard.file}"
-            if not _made_again(task, one, writer_for(task, one), index):
+            was_cut_otherwise = any(task.state.notes.reused.get(one.split, ()))
+            if was_cut_otherwise or not _made_again(task, one, writer_for(task, one), index):
                 return Setback(f"{shard.file} cannot be made again from the same rows")
             task.commit()
     return None
@@ -31,16 +31,18 @@ def mend(task: Task, one: Pass) -> Setback | None:
 def _made_again(task: Task, one: Pass, writer: TrackWriter, index: int) -> bool:
     old = writer.track.shards[index]
     at, skip, left = old.start, old.skip, old.batches
-    ledger, shard = Ledger(task, one, recording=False), writer.new_shard()
+    shard = writer.new_shard()
+    if one.source:
+        one.source.chunker.early = False
     try:
         with (
             task.crew(one.steps) as crew,
-            Flow(ledger.units(at.cursor, old.end.cursor), crew, at.rows_mapped, {}) as flow,
+            Flow(one.units(at.cursor, old.end.cursor), crew, at.rows_mapped, {}) as flow,
         ):
             for passage in filter(None, flow if left else ()):
                 if passage.failure:
                     raise outcome.error_of(task, one, passage, at)
-                result = outcome.result_of(task, one, passage, at, writer.track.features, ledger)
+                result = outcome.result_of(task, one, passage, at, writer.track.features)
                 for first_row, batch in _batches(task, writer, result.rows, at):
                     if not skip and left:
                         shard.append(len(batch), writer.encode(batch, first_row))

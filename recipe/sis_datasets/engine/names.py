@@ -8,15 +8,15 @@ from collections.abc import Sequence
 
 from ..errors import SpecError
 from ..sources.survey import survey
-from ..steps.map import ANSWERED, DECLARED, REMOVED, SILENT
+from ..steps.base import Observed
+from ..steps.map import DECLARED, REMOVED
 from ..store.model import State
-from .flow import Flow, Passage
+from .flow import SOURCE_COLUMNS, Flow, Passage
 from .task import Pass, Task
 
 log = logging.getLogger("sis_datasets")
-_SOURCE = "source"
 _FIRST_ROWS = 256
-_OPTIONS = {_SOURCE: "load_dataset_opts", REMOVED: "remove_columns", DECLARED: "map_opts['features']"}
+_OPTIONS = {SOURCE_COLUMNS: "load_dataset_opts", REMOVED: "remove_columns", DECLARED: "map_opts['features']"}
 
 
 class Names:
@@ -27,21 +27,32 @@ class Names:
         wanted = {option: names for step in one.steps for option, names in step.wanted_columns().items() if names}
         if one.source:
             declared = task.shape.features if "features" in task.spec.load_opts else None
-            wanted[_SOURCE] = task.shape.columns or list(declared or ())
+            wanted[SOURCE_COLUMNS] = task.shape.columns or list(declared or ())
         self._notes.unseen = {option: list(names) for option, names in wanted.items()} | self._notes.unseen
         self._options = [option for option in wanted if option != DECLARED and self._notes.unseen[option]]
         self.gate = _FIRST_ROWS if self._options and one.steps else None
 
     def check(self, flow: Flow, passage: Passage | None) -> None:
-        seen = flow.seen()
+        observed = flow.observed
+        seen = observed.columns
+        if passage and passage.unit.reused:  # the earlier run has looked for the same columns
+            theirs = passage.unit.reused.unseen
+            seen |= {
+                (option, name)
+                for option in theirs
+                for name in self._notes.unseen.get(option, ())
+                if name not in theirs[option]
+            }
         self._notes.unseen = {
             option: [name for name in names if (option, name) not in seen]
             for option, names in self._notes.unseen.items()
         }
-        self._warn_of_silence(seen)
+        self._warn_of_silence(observed)
         if self._options and (flow.at_gate or (passage and len(passage.unit.rows))):
             # A step that no row has reached yet has seen no column, and can tell nothing.
-            reached = [option for option in self._options if option == _SOURCE or any(o == option for o, _ in seen)]
+            reached = [
+                option for option in self._options if option == SOURCE_COLUMNS or any(o == option for o, _ in seen)
+            ]
             for option in reached:
                 self._look_for(option, sorted({name for other, name in seen if other == option}))
                 self._options.remove(option)
@@ -53,7 +64,7 @@ class Names:
         if not names:
             return
         found, complete = survey(task.shape, task.job.plan, task.client, task.attempt.home / "survey", names)
-        absent, real = [name for name in names if name not in found], found if option == _SOURCE else real
+        absent, real = [name for name in names if name not in found], found if option == SOURCE_COLUMNS else real
         if not absent:
             return
         others = [name for name in real if name not in task.spec.load_opts.get("columns", ())] or real
@@ -63,9 +74,9 @@ class Names:
             raise SpecError(message)
         log.warning("%s so far. Unless a later file brings them, that is an error at the end", message)
 
-    def _warn_of_silence(self, seen: set[tuple[str, str]]) -> None:
-        for kind, function in seen:
-            if kind == SILENT and (ANSWERED, function) in seen and self._task.job.is_news(f"{SILENT} {function}"):
+    def _warn_of_silence(self, observed: Observed) -> None:
+        for function in observed.silent & observed.answering:
+            if self._task.job.is_news(f"silence of {function}"):
                 log.warning(
                     "%s returns None for some rows and a dict for others. None keeps a row as it is, and new columns"
                     " are null there. To drop rows, use Filter",

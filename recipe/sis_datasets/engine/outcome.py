@@ -15,14 +15,14 @@ from ..errors import DataError
 from ..steps import dropping, embed
 from ..steps.dropping import Dropped
 from ..steps.failures import RowFailure
-from ..store.entries import Entry
 from ..store.model import BAD, DROPPED, OUT, UNITS, Position, Track
 from ..store.reader import ShardReader
 from .durations import check_seconds
 from .flow import Passage
-from .ledger import Ledger
 from .nulls import remember_types
+from .reuse import why_not
 from .task import Pass, Task
+from .unit_records import ItemRecord, UnitRecord
 
 _SKIP_ADVICE = " (With on_error='skip', a rerun goes on from here and records what it leaves out.)"
 
@@ -31,35 +31,50 @@ class Result(NamedTuple):
     rows: Rows
     after: Position
     dropped: list[Dropped]
-    entry: Entry | None  # for the ledger
+    record: UnitRecord | None  # where its rows could be reused
     given: Features
 
 
-def result_of(
-    task: Task, one: Pass, passage: Passage, before: Position, written: Features | None, ledger: Ledger
-) -> Result:
+def result_of(task: Task, one: Pass, passage: Passage, before: Position, written: Features | None) -> Result:
+    unit, reused = passage.unit, passage.unit.reused
+    if reused:
+        rows, dropped, items = reused.rows, reused.dropped, reused.items
+        taken, unparsed = sum(item.good for item in items), sum(item.bad for item in items)
+    else:
+        rows = _finished_rows(task, one, passage, before, written)
+        dropped = [each for done in passage.done for each in done.dropped]
+        items = [ItemRecord.of(item, unit.rows.features) for item in unit.items]
+        taken, unparsed = len(unit.rows), len(unit.rows.bad)
+    rows = replace(rows, bad=tuple(map(one.named, rows.bad)))
+    traceable = one.steps and one.source and len(rows) and (rows.spans is None or not rows.spans.any())
+    kept = 1 + int(np.count_nonzero(np.diff(rows.places))) if traceable else len(rows)
+    after = Position(
+        cursor=unit.end,
+        rows_in=before.rows_in + (taken + unparsed if one.source else 0),
+        rows_mapped=before.rows_mapped + (taken if reused and one.steps else passage.numbered),
+        rows_out=before.rows_out + len(rows),
+        dropped=before.dropped + max(taken - kept - (len(rows.bad) - unparsed), 0),
+        bad=before.bad + len(rows.bad),
+        microseconds=_microseconds(task, one, rows, before, unit.end.file != before.cursor.file),
+        unread=before.unread + sum(bad.unread for bad in rows.bad),
+    )
+    record = None
+    if not why_not(task, one):
+        cursors, span = (before.cursor[:2], unit.end[:2]), (before.rows_out, after.rows_out)
+        reads_url = (reused or passage.observed).reads_url
+        counts = (reused.whole_items, len(rows)) if reused else (0, 0)
+        record = UnitRecord(task.job.code_tag, *cursors, span, rows.features, reads_url, items, counts)
+    return Result(rows, after, dropped, record, (items[0].features or {}) if reused else unit.rows.features)
+
+
+def _finished_rows(task: Task, one: Pass, passage: Passage, before: Position, written: Features | None) -> Rows:
     rows = passage.rows
-    rows = one.steps[-1].completed(rows, written) if one.steps and len(rows) else rows
-    rows = embed.loadable(rows) if len(rows) else rows
+    if len(rows):
+        rows = embed.loadable(one.steps[-1].completed(rows, written) if one.steps else rows)
     if rows.bad and not task.spec.skip_bad_rows:
         passage.failure = RowFailure(rows.bad[0], DataError, True)
         raise error_of(task, one, passage, before)
-    whole = ledger.settled(passage, rows, before.rows_out)
-    rows = replace(whole.rows, bad=tuple(map(one.named, whole.rows.bad)))
-    traceable = one.steps and one.source and len(rows) and (rows.spans is None or not rows.spans.any())
-    kept = 1 + int(np.count_nonzero(np.diff(rows.places))) if traceable else len(rows)
-    microseconds = _microseconds(task, one, rows, before, passage.unit.end.file != before.cursor.file)
-    after = Position(
-        cursor=passage.unit.end,
-        rows_in=before.rows_in + (whole.taken + whole.unparsed if one.source else 0),
-        rows_mapped=before.rows_mapped + passage.numbered + (whole.taken - len(passage.unit.rows) if one.steps else 0),
-        rows_out=before.rows_out + len(rows),
-        dropped=before.dropped + max(whole.taken - kept - (len(rows.bad) - whole.unparsed), 0),
-        bad=before.bad + len(rows.bad),
-        microseconds=microseconds,
-        unread=before.unread + sum(bad.unread for bad in rows.bad),
-    )
-    return Result(rows, after, whole.dropped, whole.entry, passage.unit.rows.features)
+    return rows
 
 
 def _microseconds(task: Task, one: Pass, rows: Rows, before: Position, meets_an_item: bool) -> int | None:
@@ -86,7 +101,7 @@ def record(task: Task, one: Pass, track: Track, result: Result) -> None:
     upto = {"rows_in": result.after.rows_in}
     track.entries[BAD].pending += map(vars, result.rows.bad)
     track.entries[DROPPED].pending += ({**dropped._asdict(), **upto} for dropped in result.dropped)
-    track.entries[UNITS].pending += [{**result.entry, **upto}] if result.entry else []
+    track.entries[UNITS].pending += [{**result.record.to_entry(), **upto}] if result.record else []
     if one.steps and len(result.rows):
         remember_types(task.state.notes, one.track, result.given, result.rows.features)
 

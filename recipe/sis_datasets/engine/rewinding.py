@@ -53,7 +53,7 @@ def _forget_reads(attempt: Attempt, split: str, first: int) -> None:
 def _of_begun_items(state: State, split: str) -> dict[str, list[object]]:
     tracks = (track for name, track in state.tracks.items() if name.partition("/")[2] == split)
     cursor = next(tracks, Track()).at.cursor
-    end = cursor.file + bool(cursor.row) if cursor.names else 1 << 62 if any(cursor[:2]) else 0
+    end = cursor.file + bool(cursor.row) if cursor.is_in_source else 1 << 62 if any(cursor[:2]) else 0
     return {number: stamp for number, stamp in state.notes.stamps[split].items() if int(number) < end}
 
 

@@ -38,7 +38,7 @@ def fill(task: Task) -> Setback | None:
 
     staged = options is None or options.exact_batches
     if staged:
-        if any(track.at.cursor.names for track in state.tracks.values()) and not _began_staged(task):
+        if any(track.at.cursor.is_in_source for track in state.tracks.values()) and not _began_staged(task):
             return Setback("its options now need the source staged", staged=True)
         _spread(passes, 0, _STAGING_SHARE)
         for split, one in passes.items():

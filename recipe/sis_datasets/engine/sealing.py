@@ -52,10 +52,10 @@ def _dropped(task: Task) -> dict[str, dict[str, list]]:
 
 
 def _reused(task: Task) -> dict[str, list[int]]:
-    sums: dict[str, list[int]] = {split: [0, 0] for split in task.state.splits if task.spec.reuse}
-    for entry in records.with_splits(task.attempt.entries(UNITS)) if sums else ():
+    sums: dict[str, list[int]] = {split: [0, 0] for split in task.state.splits}
+    for entry in records.with_splits(task.attempt.entries(UNITS)):
         sums[entry["split"]] = [total + more for total, more in zip(sums[entry["split"]], entry["reused"])]
-    return sums
+    return sums if task.spec.reuse or any(map(any, sums.values())) else {}
 
 
 def publish(attempt: Attempt) -> None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
+from functools import lru_cache
+from operator import attrgetter
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,7 +14,7 @@ import pyarrow as pa
 from ..columns.features import Features
 from ..columns.rows import Rows, concat
 from ..sources.units import CALL_BYTES, Unit
-from ..store.model import Cursor, Track
+from ..store.model import Cursor, Shard, Track
 from ..store.reader import ShardReader, Slot
 from ..store.writer import batch_limit
 
@@ -44,26 +46,32 @@ class TrackRows:
     """Any range of a track's rows, with their lineage."""
 
     def __init__(self, folder: Path, track: Track) -> None:
-        self._slots: list[tuple[Path, int | None, Slot]] = []
-        self._firsts: list[int] = []
-        for shard in track.shards:
-            with ShardReader(folder / shard.file, shard.limit) as reader:
-                for slot in reader.slots():
-                    self._slots.append((folder / shard.file, shard.limit, slot))
-                    self._firsts.append(shard.first_row + slot.first_row)
+        self._folder, self._shards = folder, [shard for shard in track.shards if shard.rows]
+        self._slots = lru_cache(2)(self._read_slots)
         self._last: tuple[int, Rows] | None = None
 
     def __call__(self, start: int, stop: int) -> Rows:
         parts = []
-        for index in range(bisect_right(self._firsts, start) - 1, bisect_right(self._firsts, stop - 1)):
-            rows, first = self._batch(index), self._firsts[index]
-            parts.append(rows.slice(max(start - first, 0), min(stop - first, len(rows))))
+        while start < stop:
+            shard = self._shards[bisect_right(self._shards, start, key=attrgetter("first_row")) - 1]
+            slots = self._slots(shard)
+            slot = slots[bisect_right(slots, start - shard.first_row, key=attrgetter("first_row")) - 1]
+            rows, first = self._batch(shard, slot), shard.first_row + slot.first_row
+            parts.append(rows.slice(start - first, min(stop - first, len(rows))))
+            start = first + len(rows)
         return concat(parts)
 
-    def _batch(self, index: int) -> Rows:
+    def forget_batch(self) -> None:
+        self._last = None
+
+    def _read_slots(self, shard: Shard) -> list[Slot]:
+        with ShardReader(self._folder / shard.file, shard.limit) as reader:
+            return list(reader.slots())
+
+    def _batch(self, shard: Shard, slot: Slot) -> Rows:
+        index = shard.first_row + slot.first_row
         if not self._last or self._last[0] != index:
-            path, limit, slot = self._slots[index]
-            with ShardReader(path, limit) as reader:
+            with ShardReader(self._folder / shard.file, shard.limit) as reader:
                 batch, features = reader.batch(slot), reader.features
             lineage = batch.lineage
             assert lineage

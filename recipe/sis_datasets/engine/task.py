@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,18 +17,19 @@ from ..plan.planfile import Plan
 from ..sources.chunks import Chunker
 from ..sources.feed import SourceFeed
 from ..sources.shaping import Shape
+from ..sources.units import Unit
 from ..sources.witness import Witness
 from ..spec import Spec
 from ..steps.base import Step
 from ..store.log import Attempt
-from ..store.model import Position, State
+from ..store.model import Cursor, Position, State
 from ..transport.client import Client
 from .crew import Crew, Workers
 from .inherited import InheritedIds
 from .reporter import Reporter
 from .staged import StagedFeed
 from .validity import replanning
-from .validity.code import Latest
+from .validity.code import Latest, tag
 
 # Commits come soon at first, so that even a short attempt gets somewhere.
 FIRST_COMMIT_SECONDS, COMMIT_SECONDS = 0.5, 15.0
@@ -54,6 +56,10 @@ class Job:
         corpora = (corpus for inherited in header.inherited.values() for corpus in inherited["corpora"])
         known = [header.duration_column, *(name for corpus in corpora for name in corpus.get("duration", ()))]
         return list(dict.fromkeys(name for name in (*self.spec.duration_columns, *known) if name))
+
+    @cached_property
+    def code_tag(self) -> str:
+        return tag(self.code.code)
 
     def is_news(self, warning: str) -> bool:
         news = warning not in self.said
@@ -146,6 +152,12 @@ class Pass:
     def call_rows(self) -> int:
         """Units are cut at multiples of this."""
         return next((step.call_rows for step in self.steps if step.fills_calls), 1)
+
+    def units(self, start: Cursor, stop: Cursor | None = None) -> Generator[Unit, None, None]:
+        """With `stop`, no file is fetched before its rows are asked for."""
+        if not self.source:
+            return self.feed.units(start, stop, self.call_rows)
+        return self.source.units(start, stop, self.call_rows, lazy=stop is not None, padded=bool(self.steps))
 
     def url_of(self, number: int) -> str:
         return self.origin.url_of(number) if self.origin else "the transform's result"

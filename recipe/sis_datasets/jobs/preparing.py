@@ -8,6 +8,7 @@ from typing import Any
 
 from sisyphus import Path, Task, gs
 
+from .. import extend
 from ..hf.hub_patch import patch_hf_hub_transient_retries
 from ..spec import (
     DEFAULT_SHARD_BYTES,
@@ -73,7 +74,7 @@ class BucketJob(BaseJob):
 
         with self._explained():
             spec = self._spec()
-            if spec.code or spec.callables:
+            if spec.has_users_code:
                 reloading.note_setup(self._output, gs.BASE_DIR, gs.WORK_DIR)
             job.get_ready(job.start(spec, self._output))
 
@@ -245,6 +246,8 @@ class TransformAndMapHuggingFaceDatasetJob(BucketJob):
         args = {key: value for key, value in parsed_args.items() if key not in cls._unhashed}
         if isinstance(args["path"], Mapping):
             args["path"] = as_buckets(args["path"])
+        if isinstance(args["path"], extend.Source):
+            check_importable("path", args["path"])
         for option in ("transform", "map_func"):
             args[option] = check_functions(option, functions(option, args.get(option)))
         load = args["load_dataset_opts"] = canonical_load_opts(args.get("load_dataset_opts") or {})

@@ -169,5 +169,4 @@ def open_index(
             run_bucket(table, 0, patient=True)
         return Index(plan.folder(0), name, key, columns)
     except SisDatasetsError as error:
-        error.args = (str(error).removeprefix("bucket 0: "),)
-        raise error.within(f"the Lookup table {name}")  # noqa: B904
+        raise error.without_place("bucket 0").within(f"the Lookup table {name}")  # noqa: B904

@@ -173,7 +173,7 @@ def _first_unwritten(part: _Committed, places: np.ndarray, split: str) -> int:
     track, place = part.track, int(places[-1]) if len(places) else 0
     plan = None if part.viewed else read_plan(part.bucket.folder.parent)
     # A staged pass counts its cursor in staged rows, which says nothing of the source.
-    cursor = track.at.cursor if track.at.cursor.names and len(part.shards) == len(track.shards) else Cursor()
+    cursor = track.at.cursor if track.at.cursor.is_in_source and len(part.shards) == len(track.shards) else Cursor()
     files = plan.files(part.bucket.number).get(split) if plan else None
     if files is None:
         return place

@@ -95,6 +95,8 @@ def encode(spec: Spec, found: Found, retries: int) -> list[bytes]:
 
 def _asked(spec: Spec) -> dict[str, Any] | None:
     """None if that is no plain JSON, or may hold a secret."""
+    if spec.source is not None:
+        return None
     options = {key: value for key, value in spec.load_opts.items() if key != "filters"}
     arguments = {"path": spec.paths, "load_dataset_opts": options, "on_error": "skip" if spec.skip_bad_rows else "fail"}
     arguments |= {name: getattr(spec, name) for name in ("name", "concurrent", "balance", "max_files")}

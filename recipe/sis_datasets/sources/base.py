@@ -128,7 +128,7 @@ class Source(Protocol):
 
     def count(self, item: Item, found: Found, planning: Planning) -> int | None:
         """The item's rows, if they are known without reading it."""
-        return (item.extra or {}).get("samples")
+        return item.facts.get("samples")
 
     def pieces(self, item: Item, weight: int, found: Found, planning: Planning) -> list[Item]:
         """For ``balance="even"``: consecutive ranges of about `weight`, each with its own as ``extra["weight"]``."""

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import replace
 from functools import partial
 from itertools import tee
 from pathlib import Path
@@ -14,8 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import buffers
-from ..columns.features import Features
-from ..columns.rows import ROW_BITS, ROW_MASK, Rows
+from ..columns.rows import ROW_BITS, Rows
 from ..columns.sift import PIECE_BYTES
 from ..errors import DataError, SourceError
 from ..plan.filelist import FileList
@@ -28,26 +26,39 @@ from ..transport.source import Arriving, SourceFile, is_remote
 from ..transport.spool import Fetched, Spool
 from . import small_files
 from .apart import FEW_FILES, Packed, groups_of
-from .base import LOAD, WEIGHT, Reading, Stamp
+from .base import WEIGHT, Reading, Stamp
+from .cutting import ChunkCutter, with_names
 from .files import parquet
 from .files.base import MAX_PARSERS, Held, reuse_memory
 from .files.formats import Files, Folder, Parquet
 from .items import read_item
 from .shaping import Shape
-from .units import Chunk, subdivided
+from .units import Chunk
 from .witness import Witness
 
-_NO_ROWS = Rows.empty()
 _GROUP_FILES = 256
 _TINY_BYTES, _MANY_FILES = 64 << 10, 1000
 
 
-class Arrival(NamedTuple):
+class PendingItem(NamedTuple):
     """An item whose turn has come."""
 
     item: Item
     fetch: Callable[[], Fetched]
     small: small_files.Small | None  # its bytes as the plan lists them, if they are at hand
+
+
+class _Position:
+    """Where reading stands between two items, and each column's name as first seen, by its lower case."""
+
+    def __init__(self, at: Cursor, shape: Shape) -> None:
+        self.at = at
+        self.spellings = {name.lower(): name for name in (*at.names, *(shape.features or ()), *(shape.columns or ()))}
+
+    def move_to(self, at: Cursor) -> None:
+        if at.names != self.at.names:
+            self.spellings = {name.lower(): name for name in at.names} | self.spellings
+        self.at = at
 
 
 class Chunker:
@@ -71,10 +82,46 @@ class Chunker:
 
     def chunks(self, items: Iterable[Item], at: Cursor, *, lazy: bool = False) -> Iterator[Chunk]:
         """With `lazy`, no file is fetched before its rows are asked for."""
+        position = _Position(at, self.shape)
+        here = lazy or not self.reader
+        return self._chunks(
+            self._here(items, position, lazy=lazy) if here else self._by_readers(items, position), position
+        )
+
+    def _chunks(self, coming: Iterable[PendingItem | list[Chunk]], position: _Position) -> Iterator[Chunk]:
+        """:param coming: each item that is still to be read, and the chunks of those that were read together"""
+        for pending in coming:
+            if isinstance(pending, list):
+                yield from pending
+                position.move_to(pending[-1].end)
+                continue
+            item, at = pending.item, position.at
+            if item.number < at.file:  # a slice has ended
+                continue
+            if item.number != at.file:
+                at = Cursor(item.number, 0, at.ordinal, at.names)
+            fetched, cutter = pending.fetch(), ChunkCutter(self.shape, item, at)
+            reading = self._reading(item, fetched, at, dict(position.spellings))
+            stamp = None if pending.small else self._begin(item, fetched, at)
+            if pending.small:
+                reading.read_at = Held(pending.small.data)
+            with nullcontext() if pending.small else self._witnessed(reading, fetched):
+                for piece in read_item(self._source, reading, self.shape.usual_size):
+                    for chunk in cutter.add(piece):
+                        self._check_unchanged(item, stamp)
+                        yield chunk
+                    if cutter.has_slice_ended:
+                        break
+                if fetched.arriving and not cutter.has_slice_ended:
+                    fetched.arriving.confirm()
+                    del self.arriving[item.number]
+            self._check_unchanged(item, stamp)
+            yield (last := cutter.last())
+            position.move_to(last.end)
+
+    def _by_readers(self, items: Iterable[Item], position: _Position) -> Iterator[PendingItem | list[Chunk]]:
         reader = self.reader
-        if lazy or not reader:
-            yield from self._read_here(items, at, lazy=lazy)
-            return
+        assert reader
 
         def read(group: list[Item]) -> tuple[list[Item], Packed | None]:
             return group, reader(group) if len(group) > FEW_FILES else None
@@ -82,9 +129,8 @@ class Chunker:
         for group, packed in in_order(read, groups_of(items), min(self.shape.threads, MAX_PARSERS) + 1):
             for item, version in zip(group, packed.versions if packed else ()):
                 self._note(item, version)
-            for chunk in (packed and packed.chunks(group, at)) or self._read_here(group, at):
-                yield chunk
-                at = chunk.end
+            chunks = packed and packed.chunks(group, position.at)
+            yield from [chunks] if chunks else self._here(group, position)
 
     def gains_by_readers(self, items: FileList) -> bool:
         if self.shape.slices or not isinstance(self._source, Files) or isinstance(self._source, Folder):
@@ -103,12 +149,14 @@ class Chunker:
             with suppress(pa.ArrowException, OSError):
                 read = parquet.read_small(reading, (small.data for small in loaded if small))
                 packed = Packed.of_tables(items, *read, self.shape) if read else None
-        arrivals = (Arrival(item, partial(Fetched, item.url), small) for item, small in zip(items, loaded))
-        packed = packed or Packed.of(self._of_arrivals(([one] for one in arrivals), Cursor(items[0].number)))
+        pendings = (PendingItem(item, partial(Fetched, item.url), small) for item, small in zip(items, loaded))
+        packed = packed or Packed.of(self._chunks(pendings, _Position(Cursor(items[0].number), self.shape)))
         return packed and packed._replace(versions=[small.version for small in loaded if small])
 
-    def _read_here(self, items: Iterable[Item], at: Cursor, *, lazy: bool = False) -> Iterator[Chunk]:
-        shape = self.shape
+    def _here(
+        self, items: Iterable[Item], position: _Position, *, lazy: bool = False
+    ) -> Iterator[PendingItem | list[Chunk]]:
+        shape, at = self.shape, position.at
         items, coming, small = tee(items, 3)
         wanted = (self._source.file_of(item) or item._replace(url="") for item in coming)
         if lazy or shape.slices:
@@ -119,34 +167,15 @@ class Chunker:
             loading = small_files.ahead(small)
         is_wanted = isinstance(self._source, Files) or (self.witness and self._source.reads_bytes(shape.columns))
         loaded = loading if is_wanted else (None for _ in small)
-        arrivals = (Arrival(item, fetch, data) for item, (_, fetch), data in zip(items, fetching, loaded))
-        groups = _in_groups(arrivals) if self._reads_together and not lazy else ([one] for one in arrivals)
-        yield from self._of_arrivals(groups, at)
+        pendings = (PendingItem(item, fetch, data) for item, (_, fetch), data in zip(items, fetching, loaded))
+        for group in _in_groups(pendings) if self._reads_together and not lazy else ([one] for one in pendings):
+            for pending in group:
+                if pending.small and pending.item.number >= position.at.file:
+                    self._note(pending.item, pending.small.version)
+            chunks = self._together(group, position.at) if len(group) > 1 else []
+            yield from [chunks] if chunks else group
 
-    def _of_arrivals(self, groups: Iterable[list[Arrival]], at: Cursor) -> Iterator[Chunk]:
-        shape = self.shape
-        spellings = {name.lower(): name for name in (*at.names, *(shape.features or ()), *(shape.columns or ()))}
-        for group in groups:
-            for arrival in group:
-                if arrival.small and arrival.item.number >= at.file:
-                    self._note(arrival.item, arrival.small.version)
-            if len(group) > 1 and (chunks := self._together(group, at)):
-                yield from chunks
-                at = chunks[-1].end
-                continue
-            for arrival in group:
-                if arrival.item.number < at.file:  # a slice has ended
-                    continue
-                if arrival.item.number != at.file:
-                    at = Cursor(arrival.item.number, 0, at.ordinal, at.names)
-                known = at.names
-                for chunk in self._item_chunks(arrival, at, dict(spellings)):
-                    yield chunk
-                    at = chunk.end
-                if at.names != known:
-                    spellings = {name.lower(): name for name in at.names} | spellings
-
-    def _together(self, group: list[Arrival], at: Cursor) -> list[Chunk]:
+    def _together(self, group: list[PendingItem], at: Cursor) -> list[Chunk]:
         """The chunks of many one-row items as slices of one table, which is far cheaper. Empty if any is unusual."""
         items, contents = [one.item for one in group], [one.small.data for one in group if one.small]
         if len(contents) < 2 or at.row or not isinstance(self._source, Folder):
@@ -158,7 +187,7 @@ class Chunker:
             return []
         if rows is None or rows.bad or WEIGHT in rows.features:
             return []
-        names, table, features = _with_names(at.names, rows.features), rows.table, rows.features
+        names, table, features = with_names(at.names, rows.features), rows.table, rows.features
         places = np.array([item.number for item in items]) << ROW_BITS
         return [
             Chunk(
@@ -196,17 +225,6 @@ class Chunker:
             self.witness.note_remote(item.number, file, fetched)
         return fetched.path
 
-    def _item_chunks(self, arrival: Arrival, at: Cursor, spellings: dict[str, str]) -> Iterator[Chunk]:
-        item, fetched = arrival.item, arrival.fetch()
-        reading = self._reading(item, fetched, at, spellings)
-        stamp = None if arrival.small else self._begin(item, fetched, at)
-        if arrival.small:
-            reading.read_at = Held(arrival.small.data)
-        with nullcontext() if arrival.small else self._witnessed(reading, fetched):
-            last = yield from self._all_but_last(reading, fetched, at, stamp)
-        self._check_unchanged(item, stamp)
-        yield last
-
     @contextmanager
     def _witnessed(self, reading: Reading, fetched: Fetched) -> Iterator[None]:
         item, witness = reading.file, self.witness
@@ -225,38 +243,6 @@ class Chunker:
             with witness.reading(item.number, version, may_end_early=bool(self.shape.slices)):
                 yield
 
-    def _all_but_last(
-        self, reading: Reading, fetched: Fetched, at: Cursor, stamp: Stamp | None
-    ) -> Generator[Chunk, None, Chunk]:
-        """Each chunk is held until the next is read, so that the last can end the item."""
-        shape, item = self.shape, reading.file
-        _, end_file, first, last = next((s for s in shape.slices or () if s[0] <= item.number < s[1]), (0, 0, 0, None))
-        held = Chunk(_NO_ROWS, 0, at, at)
-        for piece in read_item(self._source, reading, shape.usual_size):
-            names = _with_names(at.names, piece.features) if len(piece) else at.names
-            for rows in subdivided(shape.apply(piece, item, len(names)), shape.unit_bytes):
-                rows = _from(rows, (item.number << ROW_BITS) + at.row)
-                ordinal = at.ordinal + len(rows) if shape.slices else 0
-                after = rows.last_place
-                end = Cursor(item.number, at.row if after < 0 else (after & ROW_MASK) + 1, ordinal, names)
-                if shape.slices:
-                    rows, at = _within(rows, at, first, last)
-                chunk, at = Chunk.of(rows, at, end, by_values=isinstance(self._source, Folder)), end
-                if held.is_empty:
-                    held = chunk  # also an empty one, for the columns of an item without rows
-                elif chunk.is_empty:
-                    held = held._replace(end=end)
-                else:
-                    self._check_unchanged(item, stamp)
-                    yield held
-                    held = chunk
-                if last is not None and at.ordinal >= last:
-                    return held._replace(end=Cursor(end_file, 0, 0, at.names))
-        if fetched.arriving:
-            fetched.arriving.confirm()
-            del self.arriving[item.number]
-        return held._replace(end=Cursor(item.number + 1, 0, 0 if item.number + 1 == end_file else at.ordinal, at.names))
-
     def _begin(self, item: Item, fetched: Fetched, at: Cursor) -> Stamp | None:
         """Note which version of the item is read."""
         key = str(item.number)
@@ -271,7 +257,7 @@ class Chunker:
         stamp = self._source.stamp(item)
         if stamp is None and fetched.path == item.url:
             raise SourceError(f"{item.url}: the file is in the plan, but no longer exists")
-        if "range" in (item.extra or {}) and self._source.plans_by(item, self.shape.options):
+        if "range" in item.facts and self._source.plans_by(item, self.shape.options):
             if item.stamp and fetched.version not in (None, item.stamp):
                 raise SourceError(f"{item.url} has changed since the plan cut it into ranges. Restart to cut it anew")
             if stamp not in (None, [item.size, item.stamp], self.confirmed.get(item.url, [])[:2]):
@@ -283,39 +269,18 @@ class Chunker:
             raise SourceError(f"{item.url} changed while it was read. Run again, and it is read anew from its start")
 
 
-def _in_groups(arrivals: Iterable[Arrival]) -> Iterator[list[Arrival]]:
+def _in_groups(pendings: Iterable[PendingItem]) -> Iterator[list[PendingItem]]:
     """Small files in groups, and each other item alone."""
-    group: list[Arrival] = []
+    group: list[PendingItem] = []
     size = 0
-    for arrival in arrivals:
-        if group and not arrival.small:
+    for pending in pendings:
+        if group and not pending.small:
             yield group
             group, size = [], 0
-        group.append(arrival)
-        size += len(arrival.small.data) if arrival.small else PIECE_BYTES
+        group.append(pending)
+        size += len(pending.small.data) if pending.small else PIECE_BYTES
         if size >= PIECE_BYTES or len(group) >= _GROUP_FILES:
             yield group
             group, size = [], 0
     if group:
         yield group
-
-
-def _with_names(names: tuple[str, ...], features: Features) -> tuple[str, ...]:
-    if tuple(features) == names:
-        return names
-    return tuple(name for name in dict.fromkeys([*names, *features]) if name not in (WEIGHT, LOAD))
-
-
-def _from(rows: Rows, place: int) -> Rows:
-    if (not len(rows) or rows.places[0] >= place) and not (rows.bad and rows.bad[0].place < place):
-        return rows
-    kept = rows.slice(int(rows.places.searchsorted(place)), len(rows))
-    return replace(kept, bad=tuple(bad for bad in rows.bad if bad.place >= place))
-
-
-def _within(rows: Rows, at: Cursor, first: int, last: int | None) -> tuple[Rows, Cursor]:
-    """The rows inside a slice of the split, and the cursor moved past those before it."""
-    if last is not None and last - at.ordinal < len(rows):
-        rows = rows.split(max(last - at.ordinal, 0))[0]
-    skipped = min(max(first - at.ordinal, 0), len(rows))
-    return replace(rows.slice(skipped, len(rows)), bad=rows.bad), at._replace(ordinal=at.ordinal + skipped)

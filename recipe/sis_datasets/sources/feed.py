@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
@@ -12,7 +11,6 @@ from typing import Any
 
 from ..columns.features import NULL, Features
 from ..columns.rows import Rows, concat
-from ..columns.widen import widen_all
 from ..errors import BadValue, DataError, TypeConflict
 from ..plan.filelist import FileList
 from ..plan.found import Item
@@ -21,7 +19,7 @@ from ..transport.source import Arriving, is_remote
 from .base import WEIGHT
 from .chunks import Chunker
 from .named_files import NamedFiles
-from .units import Chunk, Unit, gathered, whole_batches
+from .units import Chunk, Unit, UnitCutter, items_in
 
 _HOLD_BYTES, _HOLD_FILES = 64 << 20, 512
 
@@ -40,37 +38,36 @@ class SourceFeed:
         witness = self.chunker.witness
         return NamedFiles(self.shape.spec, witness, self.shape.source.lender(self.items[0])) if witness else None
 
-    def groups(
-        self, start: Cursor, stop: Cursor | None = None, batch_size: int = 1, *, lazy: bool = False
-    ) -> Iterator[list[Chunk]]:
-        """Chunks that must share a unit. With `lazy`, no file is fetched before its rows are asked for."""
+    def units(
+        self,
+        start: Cursor,
+        stop: Cursor | None = None,
+        batch_size: int = 1,
+        *,
+        lazy: bool = False,
+        padded: bool = False,
+    ) -> Generator[Unit, None, None]:
+        """
+        :param lazy: fetch no file before its rows are asked for
+        :param padded: for a function, which gets None for a field that earlier rows had and these lack
+        """
         last = len(self.items)
         if stop is not None:
             last = (bisect_right if stop.row else bisect_left)(self._numbers, stop.file)
-        items = self.items.between(self.index(start), last)
-        return whole_batches(self.chunker.chunks(items, start, lazy=lazy), batch_size)
+        cutter = UnitCutter(batch_size, self.shape.unit_bytes)
+        for chunk in self.chunker.chunks(self.items.between(self.index(start), last), start, lazy=lazy):
+            for chunks in cutter.add(chunk):
+                yield self._unit(chunks, padded)
+        for chunks in cutter.rest():
+            yield self._unit(chunks, padded)
 
-    def units(
-        self, start: Cursor, stop: Cursor | None = None, batch_size: int = 1, *, lazy: bool = False
-    ) -> Generator[Unit, None, None]:
-        for chunks in gathered(self.groups(start, stop, batch_size, lazy=lazy), self.shape.unit_bytes):
-            yield self.unit(chunks, chunks)
-
-    def unit(self, chunks: list[Chunk], to_work_on: list[Chunk]) -> Unit:
-        rows = self._joined(to_work_on) if to_work_on else Rows.empty()
+    def _unit(self, chunks: list[Chunk], padded: bool) -> Unit:
+        rows, last = self._joined(chunks), chunks[-1]
         if len(rows) and self._named:
-            self._named.note(rows, self.url_of(to_work_on[0].start.file))
-        return Unit(rows, sum(chunk.size for chunk in chunks), chunks[-1].end, self._fraction(chunks[-1]))
-
-    def columns_shown(self, chunks: list[Chunk]) -> Features:
-        """Those of the padded unit that these chunks make."""
-        features: Features = {}
-        with suppress(TypeConflict):  # joining them reports it
-            for chunk in chunks:
-                if len(chunk.rows) and chunk.rows.features != features:
-                    features = widen_all(features, chunk.rows.features)
-        features.pop(WEIGHT, None)
-        return self._padding(features, chunks[-1].end) or features
+            self._named.note(rows, self.url_of(chunks[0].start.file))
+        if padded and len(rows) and (features := self._padding(rows.features, last.end)):
+            rows = concat([rows], features)
+        return Unit(rows, sum(chunk.size for chunk in chunks), last.end, self._fraction(last), items_in(chunks))
 
     def _padding(self, features: Features, end: Cursor) -> Features | None:
         if self.shape.features or self.shape.columns or all(name in features for name in end.names):
@@ -88,17 +85,15 @@ class SourceFeed:
         features = {name: feature for name, feature in rows.features.items() if name != WEIGHT}
         return replace(rows, table=rows.table.drop_columns(WEIGHT), features=features)
 
-    def padded(self, unit: Unit) -> Unit:
-        """For a function, which gets None for a field that earlier rows had and these lack."""
-        features = self._padding(unit.rows.features, unit.end) if len(unit.rows) else None
-        return unit._replace(rows=concat([unit.rows], features)) if features else unit
-
     def _fraction(self, last: Chunk) -> float:
         index, within = self.index(last.end), 0.0
         if not last.ends_item and len(last.rows):
             weight = self._weights[index + 1] - self._weights[index]
             within = min(last.end.row * last.size / len(last.rows), 0.99 * weight)
         return (self._weights[index] + within) / self.size
+
+    def fraction_before(self, cursor: Cursor) -> float:
+        return self._weights[self.index(cursor)] / self.size
 
     def index(self, cursor: Cursor) -> int:
         """How many of the items lie wholly before `cursor`."""

@@ -38,7 +38,7 @@ def as_damage(url: str) -> Iterator[None]:
 def read_item(source: Source, reading: Reading, usual_size: int = 0) -> Generator[Rows, None, None]:
     """The item's pieces, with its number in their places. Damage ends them with a bad row of the kind ``file``."""
     base, url = reading.file.number << ROW_BITS, reading.file.url
-    first = (reading.file.extra or {}).get("first", 0)  # of a range
+    first = reading.file.facts.get("first", 0)  # of a range
     next_row, filters = max(reading.start, first), reading.options.get("filters")
     try:
         with as_damage(url):
@@ -58,7 +58,7 @@ def read_item(source: Source, reading: Reading, usual_size: int = 0) -> Generato
 def _unread(reading: Reading, usual_size: int, *, cut: bool) -> int:
     """The source bytes that damage has cost. Of a file that is cut or empty, its siblings tell how large it was."""
     item = reading.file
-    if (item.extra or {}).get("samples") == 1:
+    if item.facts.get("samples") == 1:
         return 0
     size = weight_of(item) or usual_size
     return max((max(size, usual_size) if cut else size) - (reading.reached or 0), 0)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from . import speech
+from . import own, speech
 from .base import Source
 from .files import fallback, formats
 from .outputs import referring, source
 
 # Asked in this order whether a path is theirs.
 SOURCES: dict[str, Source] = {
+    own.BUILDER: own.OwnBuilder(),
     referring.BUILDER: referring.ReferenceSource(),
     source.BUILDER: source.OutputSource(),
     **speech.SOURCES,

@@ -25,7 +25,7 @@ class Small(NamedTuple):
 
 
 def is_small(item: Item) -> bool:
-    whole = not (item.extra and "range" in item.extra)
+    whole = "range" not in item.facts
     return item.size is not None and item.size <= SMALL_BYTES and whole and not is_remote(item.url)
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,11 +50,36 @@ class Chunk(NamedTuple):
         return self.end.file != self.start.file
 
 
+class ItemRows(NamedTuple):
+    """What a unit has of one item."""
+
+    number: int
+    good: int
+    bad: int
+    features: Features | None  # of those rows alone. None if they conflict
+
+
 class Unit(NamedTuple):
     rows: Rows
     size: int
     end: Cursor
     fraction: float  # of its feed, roughly
+    items: Sequence[ItemRows] = ()
+    reused: Any = None  # a `Reused` result, where the unit has no rows to work on
+
+
+def items_in(chunks: list[Chunk]) -> list[ItemRows]:
+    found: dict[int, ItemRows] = {}
+    for chunk in chunks:
+        number, rows = chunk.start.file, chunk.rows
+        _, good, bad, features = found.get(number) or (0, 0, 0, {})
+        try:
+            if features is not None and len(rows):
+                features = _widened(features, [chunk]) if good else rows.features
+        except TypeConflict:
+            features = None
+        found[number] = ItemRows(number, good + len(rows), bad + len(rows.bad), features)
+    return list(found.values())
 
 
 def _weights(rows: Rows) -> Any:
@@ -76,49 +100,74 @@ def subdivided(rows: Rows, limit: int) -> Iterator[Rows]:
     yield rows
 
 
-def whole_batches(chunks: Iterable[Chunk], batch_size: int) -> Iterator[list[Chunk]]:
-    """Groups of a multiple of `batch_size` rows, except at a file's end or the byte limit."""
-    group: list[Chunk] = []
-    rows = size = 0
-    for chunk in chunks:
-        group.append(chunk)
-        rows, size = rows + len(chunk.rows), size + chunk.size
-        if rows >= batch_size and rows % batch_size and not chunk.ends_item:
-            group[-1], rest = chunk.split(len(chunk.rows) - rows % batch_size)
-            yield group
-            group, rows, size = [rest], len(rest.rows), rest.size
-        elif not rows % batch_size or chunk.ends_item or size >= CALL_BYTES:
-            yield group
-            group, rows, size = [], 0, 0
-    if group:
-        yield group
+class UnitCutter:
+    """
+    Collects chunks into units. Chunks are first put into groups of a multiple of `batch_size` rows, except at a file's
+    end or the byte limit. Small groups then share a unit, as long as their types can be widened into one.
+    """
 
+    def __init__(self, batch_size: int, unit_bytes: int) -> None:
+        self._batch_size, self._limit = batch_size, unit_bytes
+        self._group, self._unit = _Chunks(), _Chunks()
+        self._features: Features = {}
+        self._finished: list[list[Chunk]] = []
 
-def gathered(groups: Iterable[list[Chunk]], limit: int) -> Iterator[list[Chunk]]:
-    """Small groups share a unit, as long as their types can be widened into one."""
-    unit: list[Chunk] = []
-    features: Features = {}
-    rows = size = 0
-    for group in groups:
-        more = sum(chunk.size for chunk in group)
-        if unit and unit[-1].ends_item and size + more > limit:  # so that a shard seldom needs its neighbour's file
-            yield unit
-            unit, features, rows, size = [], {}, 0, 0
+    def add(self, chunk: Chunk) -> list[list[Chunk]]:
+        """The chunks of each unit that is now whole."""
+        rows = self._group.rows + len(chunk.rows)
+        spare = rows % self._batch_size
+        if rows >= self._batch_size and spare and not chunk.ends_item:
+            first, rest = chunk.split(len(chunk.rows) - spare)
+            self._group.add(first)
+            self._end_group()
+            self._group.add(rest)
+        else:
+            self._group.add(chunk)
+            if not spare or chunk.ends_item or self._group.size >= CALL_BYTES:
+                self._end_group()
+        finished, self._finished = self._finished, []
+        return finished
+
+    def rest(self) -> list[list[Chunk]]:
+        if self._group.chunks:
+            self._end_group()
+        self._end_unit()
+        return self._finished
+
+    def _end_group(self) -> None:
+        group, self._group, last = self._group, _Chunks(), self._unit.chunks[-1:]
+        if last and last[0].ends_item and self._unit.size + group.size > self._limit:
+            self._end_unit()  # so that a shard seldom needs its neighbour's file
         try:
-            features = _widened(features, group)
+            self._features = _widened(self._features, group.chunks)
         except TypeConflict:  # the writer names both files, unless a function removes the conflict
-            if unit:
-                yield unit
-            unit, rows, size = [], 0, 0
-            with suppress(TypeConflict):  # within one file: joining the unit reports it
-                features = _widened({}, group)
-        unit += group
-        rows, size = rows + sum(len(chunk.rows) for chunk in group), size + more
-        if 2 * size >= limit or len(unit) >= _MAX_FILES or rows >= _MAX_ROWS:
-            yield unit
-            unit, features, rows, size = [], {}, 0, 0
-    if unit:
-        yield unit
+            before = self._features
+            self._end_unit()
+            try:
+                self._features = _widened({}, group.chunks)
+            except TypeConflict:  # within one file: joining the unit reports it
+                self._features = before
+        unit = self._unit
+        for chunk in group.chunks:
+            unit.add(chunk)
+        if 2 * unit.size >= self._limit or len(unit.chunks) >= _MAX_FILES or unit.rows >= _MAX_ROWS:
+            self._end_unit()
+
+    def _end_unit(self) -> None:
+        if self._unit.chunks:
+            self._finished.append(self._unit.chunks)
+        self._unit, self._features = _Chunks(), {}
+
+
+class _Chunks:
+    def __init__(self) -> None:
+        self.chunks: list[Chunk] = []
+        self.rows = self.size = 0
+
+    def add(self, chunk: Chunk) -> None:
+        self.chunks.append(chunk)
+        self.rows += len(chunk.rows)
+        self.size += chunk.size
 
 
 def _widened(features: Features, group: list[Chunk]) -> Features:

@@ -17,7 +17,7 @@ from ..errors import SpecError
 from ..sources.base import Lender
 from ..spec import MapOptions
 from . import dropping
-from .base import Reply, Request
+from .base import Observed, Reply, Request
 from .map import DECLARED, MapStep
 from .results import Columns, Given
 
@@ -64,8 +64,8 @@ class AddStep(MapStep):
         name = roles.find("name", self._lender.features)
         keys = list(map(str, self.given(request.rows).column(name).to_pylist())) if name else None
         reply = super().run(request._replace(rows=replace(request.rows, keys=keys)), rank)
-        seen = reply.seen | {(DECLARED, name) for name in self._lender.features}
-        return reply._replace(rows=None if reply.rows is None else replace(reply.rows, keys=None), seen=seen)
+        observed = reply.observed | Observed.of_columns(DECLARED, self._lender.features)
+        return reply._replace(rows=None if reply.rows is None else replace(reply.rows, keys=None), observed=observed)
 
     def stored(self, given: Given, columns: Columns, aligned: bool) -> Rows:
         rows = given.rows

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -18,7 +19,22 @@ from .failures import RowFailure, conflict_in, failure_of
 
 SLICE_SECONDS = 2  # a worker hands back what it has after this long, so that it can be checkpointed
 
-Seen = frozenset[tuple[str, str]]  # an option and a column that it has met; or how a function answered, and its name
+
+@dataclass(frozen=True)
+class Observed:
+    """What steps have met in their rows."""
+
+    columns: frozenset[tuple[str, str]] = frozenset()  # each with the option that may name it
+    silent: frozenset[str] = frozenset()  # the functions that have returned None
+    answering: frozenset[str] = frozenset()  # and those that have returned a dict
+    reads_url: bool = False  # a function has picked `__url__`, so its result may depend on where the file lies
+
+    def __or__(self, other: Observed) -> Observed:
+        return Observed(*(ours | theirs for ours, theirs in zip(vars(self).values(), vars(other).values())))
+
+    @classmethod
+    def of_columns(cls, option: str, names: Iterable[str]) -> Observed:
+        return cls(frozenset((option, name) for name in names))
 
 
 class Request(NamedTuple):
@@ -36,12 +52,12 @@ class Reply(NamedTuple):
     consumed: int  # the input rows that `rows` accounts for
     failure: RowFailure | None = None
     dropped: tuple[Dropped, ...] = ()
-    seen: Seen = frozenset()
+    observed: Observed = Observed()
     opened: tuple[FileVersion, ...] = ()  # the clips that were read by path
 
 
 class Step(Protocol):
-    """Rows in, rows out. Subclass this and write `__call__`; an instance can stand in a `map_func` list."""
+    """What the workers run: rows in, rows out."""
 
     name: str = "a step"
     call_rows: int = 1000

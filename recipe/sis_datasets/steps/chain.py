@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
+from .. import extend
 from ..spec import MapOptions
 from .base import Step
 from .filter import Filter
@@ -26,12 +27,12 @@ def map_steps(
     :param borrowing: the rows lack their columns, which only a step from `make` can get
     """
     by_calls = options.batched or options.format is not None
-    only_filters = all(isinstance(function, Filter) for function in functions)
+    only_filters = all(isinstance(function, Filter | extend.Step) for function in functions)
 
     def stands_alone(function: Any) -> bool:
         if isinstance(function, Filter):
             return by_calls or only_filters or options.with_indices  # indices count the rows that get through
-        return Step in type(function).__mro__ or (by_calls and isinstance(function, Loading))
+        return isinstance(function, extend.Step) or (by_calls and isinstance(function, Loading))
 
     runs = [(alone, list(run)) for alone, run in groupby(functions, stands_alone)]
     shaping = bool(options.remove_columns or options.features)
@@ -40,16 +41,10 @@ def map_steps(
     last_map = max((at for at, (alone, _) in enumerate(runs) if not alone), default=-1)
     steps: list[Step] = []
     for at, (alone, run) in enumerate(runs):
-        if alone and borrowing:
-            steps += (make([f], MapOptions()) if isinstance(f, Filter) else _own_step(f) for f in run)
-        elif alone:
-            steps += map(_own_step, run)
+        if alone:
+            steps += (
+                FilterStep(f) if isinstance(f, Filter) and not borrowing else make([f], MapOptions()) for f in run
+            )
         else:
             steps.append(make(run, options if at == last_map else replace(options, remove_columns=(), features=None)))
     return steps
-
-
-def _own_step(function: Any) -> Step:
-    if isinstance(function, Loading):
-        return MapStep([function], MapOptions())
-    return FilterStep(function) if isinstance(function, Filter) else function

@@ -12,7 +12,7 @@ from .. import formats
 from ..columns import buffers, conditions, roles
 from ..columns.features import NULL
 from ..columns.rows import Rows
-from .base import Reply, Request, Step
+from .base import Observed, Reply, Request, Step
 from .filter import Filter
 from .values import Lazy, to_python
 
@@ -30,7 +30,7 @@ class FilterStep(Step):
     def run(self, request: Request, rank: int) -> Reply:
         features = request.rows.features
         names = [*features, *(name for name in self._filter.columns or () if roles.path_of(name, features))]
-        return super().run(request, rank)._replace(seen=frozenset((self.name, name) for name in names))
+        return super().run(request, rank)._replace(observed=Observed.of_columns(self.name, names))
 
     def __call__(self, rows: Rows, first_index: int, rank: int) -> Rows:
         names = self._filter.columns

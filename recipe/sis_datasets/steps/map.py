@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 
+from .. import extend
 from ..bisection import Spoiled, bisect
 from ..columns import buffers
 from ..columns.features import Features, declared
@@ -20,16 +21,14 @@ from ..errors import SpecError
 from ..spec import MapOptions
 from ..traits import StatesTypes
 from . import dropping, results
-from .base import SLICE_SECONDS, Reply, Request, Step, join_halves, skipped
+from .base import SLICE_SECONDS, Observed, Reply, Request, Step, join_halves, skipped
 from .failures import RowFailure, failure_of
 from .filter import Filter, value_at
 from .loading import Loading
 from .results import Columns, Given, Typing
 from .values import Lazy, to_python
 
-# The keys under which a reply tells what was seen.
-REMOVED, DECLARED, MIXED, PICKED = "remove_columns", "map_features", "mixed", "picked"
-SILENT, ANSWERED = "returned None", "returned a dict"
+REMOVED, DECLARED = "remove_columns", "map_features"  # options that name columns, as `Observed` has them
 _ALL_ROWS = 1 << 62
 
 
@@ -49,6 +48,9 @@ class MapStep(Step):
         merged = {name: feature for types in stated for name, feature in types.items()}
         self._typing = Typing(declared(options.features), merged, options.try_original_type)
         self._seen: set[tuple[str, str]] = set()  # in this worker, for this request
+        self._reads_url = False
+        self._expands = any(isinstance(function, extend.Step) for function in functions)  # which then stands alone
+        self._is_set_up = False
         self._answers: set[tuple[bool, int]] = set()  # whether a function, by its number, has returned None
         self._filters = {str(f): f.columns or [] for f in functions if isinstance(f, Filter)}
 
@@ -59,18 +61,19 @@ class MapStep(Step):
         return Given(rows, rows.features)
 
     def run(self, request: Request, rank: int) -> Reply:
-        self._seen, self._typing.mixed = set(), set()
+        self._seen, self._reads_url = set(), False
         by_calls = self.options.batched or self.options.format or request.rows.format
-        reply = super().run(request, rank) if by_calls else self._run_rows(request, rank)
-        seen = self._seen | {(REMOVED, name) for name in self.given(request.rows).features}
-        seen |= {(SILENT if silent else ANSWERED, name_of(self._functions[n])) for silent, n in self._answers}
-        seen |= {(DECLARED, name) for name in (reply.rows.features if reply.rows else ())}
-        return reply._replace(seen=frozenset(seen | {(MIXED, name) for name in self._typing.mixed}))
+        reply = super().run(request, rank) if by_calls and not self._expands else self._run_rows(request, rank)
+        columns = self._seen | {(REMOVED, name) for name in self.given(request.rows).features}
+        columns |= {(DECLARED, name) for name in (reply.rows.features if reply.rows else ())}
+        silent = frozenset(name_of(self._functions[at]) for is_none, at in self._answers if is_none)
+        answering = frozenset(name_of(self._functions[at]) for is_none, at in self._answers if not is_none)
+        return reply._replace(observed=Observed(frozenset(columns), silent, answering, self._reads_url))
 
     def _note_picked(self, given: Given, read: Mapping[str, Any]) -> None:
         """A function that reads all columns most likely just copies the row."""
         if "__url__" in read and len(read) < len(given.features):
-            self._seen.add((PICKED, "__url__"))
+            self._reads_url = True
 
     def _arguments(self, inputs: Any, indices: Any, rank: int) -> list[Any]:
         options, arguments = self.options, [inputs]
@@ -88,8 +91,8 @@ class MapStep(Step):
 
     def _run_rows(self, request: Request, rank: int) -> Reply:
         rows, given, cache = request.rows, self.given(request.rows), {}
-        done: dict[int, Lazy] = {}
-        dropped: dict[str, dict[int, float]] = {}  # by Filter and row, the duration
+        done: dict[int, list[Lazy]] = {}
+        dropped: dict[str, dict[int, float]] = {}  # by step and row, the duration
         bad: list[BadRow] = []
         failure, count, deadline = None, 0, time.monotonic() + SLICE_SECONDS
 
@@ -102,20 +105,22 @@ class MapStep(Step):
         def fresh(index: int, name: str) -> Any:
             return to_python(given.column(name).slice(index, 1), given.features[name])[0]
 
+        if failure := self._set_up(rows, rank):
+            return Reply(None, 0, failure)
+        apply = self._expand_row if self._expands else self._map_row
         for index in range(len(rows)):
             number = (request.first_index + index) * self._buckets + self._bucket
             for fetch in (cached, fresh) if request.skip else (cached,):
                 try:
-                    row, refusing = self._map_row(
-                        Lazy(given.features, partial(fetch, index)), given.features, number, rank
-                    )
+                    row = Lazy(given.features, partial(fetch, index))
+                    made, dropped_by = apply(row, given.features, number, rank)
                 except Exception as error:
                     failure = failure_of(self.name, rows, index, error)
                     continue
-                if refusing:
-                    dropped.setdefault(str(refusing), {})[index] = _seconds(row, request.duration_columns)
+                if dropped_by:
+                    dropped.setdefault(dropped_by, {})[index] = _seconds(made[0], request.duration_columns)
                 else:
-                    done[index] = row
+                    done[index] = made
                 failure = None
                 break
             if failure and not (request.skip and failure.skippable):
@@ -133,15 +138,15 @@ class MapStep(Step):
         records = tuple(record for step, gone in dropped.items() for record in _recorded(step, rows, gone))
         return Reply(concat([result, Rows.empty(bad=bad)]) if bad else result, count, failure, records)
 
-    def _map_row(self, row: Lazy, features: Features, number: int, rank: int) -> tuple[Lazy, Filter | None]:
-        """The result, and the `Filter` that has dropped it, if one has."""
+    def _map_row(self, row: Lazy, features: Features, number: int, rank: int) -> tuple[list[Lazy], str | None]:
+        """The result, and the name of the step that has dropped it, if one has."""
         options = self.options
         early = len(self._own) == 1 and self._own[0] is self._functions[-1]  # as in `datasets`, it may add them again
         for at, function in enumerate(self._functions):
             if isinstance(function, Filter):
                 self._note_columns(function, row)
                 if not function.keeps(row, features):
-                    return row, function
+                    return [row], str(function)
             elif isinstance(function, Loading):
                 function(row)
             else:
@@ -151,7 +156,26 @@ class MapStep(Step):
         if options.remove_columns and not early:
             self._seen.update((REMOVED, name) for name in options.remove_columns if name in row or name in row.read)
             row = row.merged(row, options.remove_columns)
-        return row, None
+        return [row], None
+
+    def _set_up(self, rows: Rows, rank: int) -> RowFailure | None:
+        """Once in each worker. No row is to blame if that fails."""
+        if self._expands and not self._is_set_up:
+            try:
+                cast(extend.Step, self._functions[0]).setup(rank)
+            except Exception as error:
+                failure = failure_of(f"the setup of {self.name}", rows, 0, error)
+                return RowFailure(failure.row, failure.kind, skippable=False)
+        self._is_set_up = True
+        return None
+
+    def _expand_row(self, row: Lazy, features: Features, number: int, rank: int) -> tuple[list[Lazy], str | None]:
+        """As `_map_row`, for an `extend.Step`."""
+        results = self._functions[0](row)
+        if results is None or isinstance(results, Mapping):
+            raise SpecError(f"a Step yields its rows, or returns a list of them, not {type(results).__name__}")
+        made = [row.copy().merged(each.copy() if isinstance(each, Lazy) else each, ()) for each in results]
+        return (made, None) if made else ([row], name_of(self._functions[0]))
 
     def _note_columns(self, keep: Filter, row: Lazy) -> None:
         step = str(keep)
@@ -162,15 +186,18 @@ class MapStep(Step):
                     value_at(row, name)
                     self._seen.add((step, name))
 
-    def _collect(self, request: Request, whole: Given, done: dict[int, Lazy]) -> Rows:
+    def _collect(self, request: Request, whole: Given, done: dict[int, list[Lazy]]) -> Rows:
         """The results as columns. A value that cannot be stored makes a bad row."""
         rows, indices = request.rows, list(done)
 
         def attempt(part: range) -> Rows:
             some = indices[part.start : part.stop]
             try:
-                given = whole if len(some) == len(rows) else self.given(rows.take(np.array(some)))
-                return self.stored(given, results.of_rows(given, [done[i] for i in some], self._typing), aligned=True)
+                made = [row for index in some for row in done[index]]
+                given = whole
+                if not len(made) == len(some) == len(rows):
+                    given = self.given(rows.take(np.repeat(some, [len(done[index]) for index in some])))
+                return self.stored(given, results.of_rows(given, made, self._typing), aligned=True)
             except Exception as error:
                 failure = failure_of(self.name, rows, some[0], error, len(some))
                 raise (Spoiled(failure) if failure.skippable else failure) from None

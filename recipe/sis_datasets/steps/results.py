@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import pyarrow as pa
 from ..columns import buffers
 from ..columns.build import Built, interleave
 from ..columns.cast import conform
-from ..columns.features import FLOAT64, NULL, Features, feature_of, features_of, kind
+from ..columns.features import NULL, Features, feature_of, features_of, kind
 from ..columns.rows import Rows
 from ..errors import SpecError
 from .values import Lazy, from_python, to_python, unchanged
@@ -46,14 +46,11 @@ class Typing:
     declared: Features | None
     stated: Features
     original: bool
-    mixed: set[str] = field(default_factory=set)  # float columns into which whole numbers have been widened
 
     def built(self, name: str, values: Any, before: Any) -> Built:
         stated = self.stated.get(name)
         before = stated or (before if self.original else None)
         array, feature = from_python(values, name, self.declared and self.declared.get(name), before)
-        if feature == FLOAT64 and isinstance(values, list) and int in set(map(type, values)):
-            self.mixed.add(name)
         return (conform(array, stated, name), stated) if stated and feature == NULL else (array, feature)
 
     def passed(self, name: str, array: pa.Array, feature: Any, read: bool) -> Built:

@@ -18,6 +18,11 @@ class Cursor(NamedTuple):
     ordinal: int = 0  # good rows before this one, counted where a split is sliced
     names: tuple[str, ...] = ()  # the source's columns so far, as first spelled
 
+    @property
+    def is_in_source(self) -> bool:
+        """Whether it counts in the source's items, and not in staged rows. Those have no names to carry along."""
+        return bool(self.names)
+
 
 class Position(NamedTuple):
     """A place between two units, with the totals up to it."""

@@ -7,10 +7,40 @@ import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypedDict
 
 from ..errors import SourceError
 from .stop import Stop
+
+
+class Facts(TypedDict, total=False):
+    """What planning has learned of an item. The plan stores it as JSON, so the keys must stay."""
+
+    samples: int  # its rows, where they are known without reading it
+    weight: int  # its share of the work in bytes, where that is not its size
+    # A range of a file, or of an earlier output
+    range: list[Any]  # from and to, in bytes, row groups, batches or rows as the format has it. None is the end
+    first: int  # the place of its first row
+    offset: int  # of its first byte
+    split: str
+    spans: list[list[Any]]  # each a `Span`
+    # A shard that an index lists
+    digest: str  # ours
+    bytes: int  # MDS, unpacked
+    hashes: dict[str, str]  # MDS
+    # A clip in a folder
+    label: int
+    metadata: int  # the number of its table
+    row: int  # in that table
+    files: Any  # the files that its row names, by column. Of a builder of `datasets`, a list of all
+    # A zip, and a file inside one while it is planned
+    members: str | None  # the table that lists them. None if the zip is damaged
+    zip: SourceFile
+    member: int
+    # A recording of a manifest
+    table: str
+    at: int  # the offset of its segments in that table
+    is_file: bool
 
 
 class SourceFile(NamedTuple):
@@ -18,7 +48,11 @@ class SourceFile(NamedTuple):
     size: int | None = None
     stamp: str | None = None  # sha256:HEX or git:HEX if the source lists one, else a time or version
     number: int = 0  # its place in the split
-    extra: dict[str, Any] | None = None  # what an index says about it
+    extra: Facts | None = None
+
+    @property
+    def facts(self) -> Facts:
+        return self.extra or {}
 
     @property
     def name(self) -> str:

@@ -44,7 +44,6 @@ def _apply(selection: Selection, step: Any, scratch: Path, split: str, rows: Can
     try:
         result = _positions(step, rows, split, scratch)
     except SisDatasetsError as error:
-        error.args = (str(error).removeprefix(f"{label_of(step)} "),)
         raise error.within(label if len(selection.splits) == 1 else f"{label}, split {split}")  # noqa: B904
     gone = np.ones(len(rows), bool)
     for positions in result.values() if isinstance(result, dict) else [result]:

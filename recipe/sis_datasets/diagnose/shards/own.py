@@ -233,7 +233,7 @@ class OwnShards(ArrowShards):
     def sources(self, bucket: int, split: str, shard: Shard) -> list[str]:
         """The files that a shard's rows came from. A staged pass has no cursor in them, so there it is all."""
         files, start, end = self._files(bucket, split), shard.start.cursor, shard.end.cursor
-        if not end.names:
+        if not end.is_in_source:
             start, end = Cursor(), Cursor(1 << 62)
         return [file.url for file in files if start.file <= file.number < end.file + bool(end.row)]
 

@@ -55,7 +55,7 @@ def _by_lineage(home: Home, batch: Batch, row: int) -> Trail:
     where = source.position(url, place)
     if span:
         return Trail(f"{url}, one of {where} to {place + span}: a batched function hides which")
-    if item and (item.extra or {}).keys() & {"spans", "digest"}:
+    if item and item.facts.keys() & {"spans", "digest"}:
         try:
             return _in_output(item, place) if isinstance(source, OutputSource) else _in_shard(item, place)
         except _UNREADABLE:
@@ -125,7 +125,7 @@ def _in_shard(item: Item, row: int) -> Trail:
     bucket = folder if is_bucket(folder) else folder.parent
     with ShardReader(item.url) as reader:
         shard = reader.as_shard(os.path.relpath(item.url, bucket))
-    if not shard or shard.digest != (item.extra or {})["digest"]:
+    if not shard or shard.digest != item.facts["digest"]:
         raise LookupError(item.url)
     return from_held(HeldShard(item.url, shard.digest, shard.size, shard.rows, (), str(bucket), shard.file), row)
 

@@ -153,6 +153,8 @@ def judge(job: Job, bucket: int, items: dict[str, FileList], attempt: Attempt) -
     if state.notes.repaired or not state.notes.code or not job.code.differences(state.notes.code[-1]):
         return verdict
     staged = any(name.startswith(SOURCE) for name in state.tracks)
+    if staged and job.spec.source is not None and job.code.differences(state.notes.code[-1], "source"):
+        return Verdict(from_start=True)
     if staged and job.spec.transforms and job.code.differences(state.notes.code[-1], "transform"):
         log.warning("bucket %d: the transform has changed, so it runs again, and all that follows it", bucket)
         whole = job.spec.stages_bucket  # a row-wise one has run before the staging

@@ -68,7 +68,7 @@ def first_track(state: State, split: str) -> str | None:
 
 def is_empty(item: Item) -> bool:
     """A parent's last task may write such a part again, to give it the columns of the others."""
-    return (item.extra or {}).get("samples") == 0
+    return item.facts.get("samples") == 0
 
 
 def changes(plan: Plan, items: Mapping[str, FileList], state: State, reads: Reads, today: Today) -> Iterator[Change]:

@@ -166,7 +166,7 @@ def _gist(of: Any, splits: Mapping[str, list[Item]]) -> str:
     source = source_of(of.builder)
 
     def meaning(item: Item) -> Any:
-        extra = {**(item.extra or {}), "weight": None, "files": source.files_of(item)}
+        extra = {**item.facts, "weight": None, "files": source.files_of(item)}
         return item.url if of.parents and is_empty(item) else [item.url, sorted(extra.items())]
 
     items = {split: list(map(meaning, listed)) for split, listed in splits.items()}

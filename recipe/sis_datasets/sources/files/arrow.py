@@ -23,7 +23,7 @@ class Batch(NamedTuple):
 
 
 def read(reading: Reading) -> Iterator[Rows]:
-    extra = reading.file.extra or {}
+    extra = reading.file.facts
     with seekable(reading) as stream:
         shard = ShardReader(stream)
         if "digest" in extra and getattr(shard.as_shard(""), "digest", None) != extra["digest"]:

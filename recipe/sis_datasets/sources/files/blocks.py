@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -100,7 +101,7 @@ def is_plain_utf8(reading: Reading) -> bool:
 
 def range_of(reading: Reading) -> tuple[Mark, int | None]:
     """Where the item begins, and the offset at which it ends if that is not the file's end."""
-    extra = reading.file.extra or {}
+    extra = reading.file.facts
     return (Mark(extra["range"][0], extra["first"]), extra["range"][1]) if "range" in extra else (Mark(), None)
 
 
@@ -114,8 +115,11 @@ def blocks(reading: Reading, start: Mark | None = None, size: int = 0) -> Iterat
         else:
             parts, errors = _recoded(plain, reading.options["encoding"], errors, at.offset), "surrogatepass"
         before = at.offset - first.offset if plain.seekable else 0
-        try:
-            for raw in _whole_lines(parts):
+        lines = _WholeLines()
+        for part in chain(parts, [None]):
+            if lines.would_be_too_long(part):
+                raise DataError(f"line {at.line} is longer than the limit of {MAX_LINE >> 20} MiB")
+            if raw := lines.rest() if part is None else lines.add(part):
                 if not at.offset:
                     _check_start(raw, errors)
                 exact = plain.seekable and errors != "surrogatepass"
@@ -123,8 +127,6 @@ def blocks(reading: Reading, start: Mark | None = None, size: int = 0) -> Iterat
                 block = Block(raw, at, int(np.count_nonzero(_ends_line(raw))), (before, after), errors)
                 yield block
                 at, before = block.end, after
-        except _TooLong:
-            raise DataError(f"line {at.line} is longer than the limit of {MAX_LINE >> 20} MiB") from None
 
 
 def _check_start(raw: bytes, errors: str) -> None:
@@ -133,25 +135,29 @@ def _check_start(raw: bytes, errors: str) -> None:
         raise DataError(f"line 1: {ENCODING_HINT}")
 
 
-class _TooLong(Exception):
-    pass
+class _WholeLines:
+    """Cuts a file's parts at the ends of lines."""
 
+    def __init__(self) -> None:
+        self._begun: list[bytes] = []
+        self._size = 0
 
-def _whole_lines(parts: Iterator[bytes]) -> Iterator[bytes]:
-    begun: list[bytes] = []
-    size = 0
-    for part in parts:
+    def would_be_too_long(self, part: bytes | None) -> bool:
+        return bool(part and self._size + len(part) > MAX_LINE and self._size + line_ends(part)[0] > MAX_LINE)
+
+    def add(self, part: bytes) -> bytes:
+        """The lines that are now whole."""
         # A carriage return at the very end may be half of a line's end.
-        cut = part.rfind(b"\n") + 1 or part.rfind(b"\r", 0, -1) + 1
-        if size + (cut or len(part)) > MAX_LINE and size + line_ends(part)[0] > MAX_LINE:
-            raise _TooLong
+        cut, whole = part.rfind(b"\n") + 1 or part.rfind(b"\r", 0, -1) + 1, b""
         if cut:
-            yield b"".join([*begun, memoryview(part)[:cut]])
-            begun, size = [], 0
-        begun.append(part[cut:])
-        size += len(part) - cut
-    if size:
-        yield b"".join(begun)
+            whole = b"".join([*self._begun, memoryview(part)[:cut]])
+            self._begun, self._size = [], 0
+        self._begun.append(part[cut:])
+        self._size += len(part) - cut
+        return whole
+
+    def rest(self) -> bytes:
+        return b"".join(self._begun)
 
 
 def _recoded(plain: Plain, encoding: str, errors: str, skip: int) -> Iterator[bytes]:

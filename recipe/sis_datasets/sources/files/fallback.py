@@ -37,7 +37,7 @@ class DatasetsSource(Source):
             probe.read_first_rows(self, found, {**found.options, **planning.spec.source_options}, planning)
 
     def files_of(self, item: Item) -> list[str]:
-        return (item.extra or {}).get("files", [])
+        return item.facts.get("files", [])
 
     def file_of(self, item: Item) -> SourceFile | None:
         return None if self.builder == WHOLE else item
@@ -49,13 +49,13 @@ def _read(spec: Spec, builder: str, reading: Reading) -> Iterator[Rows]:
 
     patch_hf_hub_transient_retries()
     options = {key: value for key, value in reading.options.items() if key != "filters"}
-    whole = "split" in (reading.file.extra or {})
+    whole = "split" in reading.file.facts
     if whole:
         refresh_settings()
         given = {key: spec.load_opts[key] for key in ("data_files", "data_dir") if key in spec.load_opts}
         access = {"token": spec.access.token, "storage_options": dict(spec.access.storage_options) or None}
         arguments = {"path": spec.path, "name": spec.name, **given, **access}
-        arguments["split"] = (reading.file.extra or {})["split"]
+        arguments["split"] = reading.file.facts["split"]
     else:
         escaped = "".join(f"[{char}]" if char in "*?[" else char for char in reading.path)
         arguments = {"path": builder, "data_files": [escaped], "split": "train"}

@@ -26,7 +26,7 @@ def read(reading: Reading) -> Iterator[Rows]:
     """The one row of an item that is a file, or a row of the metadata."""
     file = reading.file
     try:
-        yield rows_of(reading, [file], None if "files" in (file.extra or {}) else [_bytes_of(reading, file)])
+        yield rows_of(reading, [file], None if "files" in file.facts else [_bytes_of(reading, file)])
     except DataError as error:
         yield Rows.empty(bad=[BadRow(0, str(error), kind="file")])  # with no bytes unread: it counts as one row
 
@@ -37,7 +37,7 @@ def rows_of(reading: Reading, files: Sequence[SourceFile], contents: Sequence[by
 
     :param contents: their bytes. None for a single row that names its files in ``extra["files"]``
     """
-    extras, kind = [file.extra or {} for file in files], reading.options["media"]
+    extras, kind = [file.facts for file in files], reading.options["media"]
     feature, default = {"_type": kind}, kind.lower()
     own = _media([file.name for file in files], contents, feature) if contents is not None else None
     columns: dict[str, Built] = {}
@@ -69,7 +69,7 @@ def _taken(table: pa.Table, rows: list[int]) -> pa.Table:
 def _check_match(reading: Reading, files: Sequence[SourceFile], names: pa.ChunkedArray) -> None:
     """A plan that kept no table reads the user's again, and a server need not tell that it has changed."""
     for file, name in zip(files, names.to_pylist() if formats.follows_0_1() else ()):
-        extra = file.extra or {}
+        extra = file.facts
         if "files" not in extra and not str(name).strip().endswith(file.name):
             table = reading.options["metadata"][extra["metadata"]][0]
             raise SourceError(f"{table} has changed since the plan matched its rows with the files. Restart")

@@ -13,7 +13,7 @@ from ...errors import Ambiguous, DataError
 from ...plan.found import Found
 from ...plan.patterns import names_a_split
 from ...store.versions import FileVersion
-from ...transport.source import SourceFile, is_remote
+from ...transport.source import Facts, SourceFile, is_remote
 from ..base import Planning, Reading
 from . import csv_plan, metadata, zips
 from .base import Held
@@ -81,7 +81,7 @@ def _label(found: Found, others: Iterable[str], drop: bool | None) -> None:
         ]
 
 
-def _with(file: SourceFile, extra: dict[str, Any]) -> SourceFile:
+def _with(file: SourceFile, extra: Facts) -> SourceFile:
     return SourceFile(file.url, file.size, file.stamp, 0, file.extra | extra if file.extra else extra)
 
 

@@ -62,10 +62,10 @@ class Files(Source):
         self.settle(found, planning)
 
     def plans_by(self, item: Item, options: Mapping[str, Any]) -> bool:
-        return "range" in (item.extra or {}) or _is_zip(item) or self.is_surveyed(options)
+        return "range" in item.facts or _is_zip(item) or self.is_surveyed(options)
 
     def spans(self, reading: Reading) -> Spans | None:
-        extra = reading.file.extra or {}
+        extra = reading.file.facts
         if "range" not in extra:
             return None
         return [[0, min(_HEADER_BYTES, extra["offset"])], [extra["offset"], extra["offset"] + extra["weight"]]]
@@ -144,7 +144,7 @@ class Folder(Files):
 
     def read_together(self, reading: Reading, items: Sequence[Item], contents: Sequence[bytes]) -> Rows | None:
         """A row for each of these small files, or None if they must be read one by one."""
-        tables = {(item.extra or {}).get("metadata") for item in items}
+        tables = {item.facts.get("metadata") for item in items}
         if len(tables) > 1 or any(map(_is_zip, items)):
             return None
         return folder.rows_of(reading, items, contents)
@@ -153,14 +153,14 @@ class Folder(Files):
         folder_plan.attach(found, _options(found, planning), planning)
 
     def count(self, item: Item, found: Found, planning: Planning) -> int | None:
-        return (item.extra or {}).get("samples", 0 if _is_zip(item) else 1)
+        return item.facts.get("samples", 0 if _is_zip(item) else 1)
 
     def pieces(self, item: Item, weight: int, found: Found, planning: Planning) -> list[Item]:
-        return super().pieces(item, weight, found, planning) if (item.extra or {}).get("members") else [item]
+        return super().pieces(item, weight, found, planning) if item.facts.get("members") else [item]
 
     def content(self, item: Item, options: Mapping[str, Any], tables: Path) -> Any:
         """Its own rows of the metadata count, and neither their numbers nor the others."""
-        extra = dict(item.extra or {})
+        extra: dict[str, Any] = dict(item.facts)
         members = extra.pop("members", None)
         files = metadata.kept_table(tables / members).to_pylist() if members else [extra]
         for file in (file for file in files if file.get("metadata") is not None):
@@ -173,7 +173,7 @@ class Folder(Files):
         return zips.directory_of(reading.path) if _is_zip(reading.file) else None
 
     def files_of(self, item: Item) -> list[str]:
-        cells = (item.extra or {}).get("files", {}).values()
+        cells = item.facts["files"].values() if "files" in item.facts else []
         named = (file for cell in cells for file in (cell if isinstance(cell, list) else [cell]))
         return [file["url"] for file in named if file and file["size"] is not None]
 
@@ -183,7 +183,7 @@ class Folder(Files):
 
 
 def _is_zip(item: Item) -> bool:
-    return item.extra is not None and "members" in item.extra
+    return "members" in item.facts
 
 
 SOURCES: dict[str, Files] = {

@@ -29,7 +29,7 @@ _PART_BYTES = 64 << 10
 
 
 def read(reading: Reading) -> Iterator[Rows]:
-    if "range" in (reading.file.extra or {}) or is_lines(reading):
+    if "range" in reading.file.facts or is_lines(reading):
         return read_lines(reading, _sized, partial(_pieces, reading))
     return _read_values(reading)
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -88,11 +88,12 @@ def read_lines(
         pieces = parse(_joined(run))
         return run.reached, next(pieces), pieces
 
+    def pieces(result: tuple[int, Rows, Iterator[Rows]]) -> Iterator[Rows]:
+        reading.reached, first, rest = result
+        return chain([first], rest)
+
     cut = runs(reading, lambda mark: map(sized, blocks(reading, mark)))
-    with closing(in_order(work, cut, parsers(reading))) as results:
-        for reading.reached, first, rest in results:
-            yield first
-            yield from rest
+    return chain.from_iterable(map(pieces, in_order(work, cut, parsers(reading))))
 
 
 def _joined(run: Run[SizedLines]) -> Lines:

@@ -98,7 +98,7 @@ def read(reading: Reading) -> Iterator[Rows]:
         leaves = None
         if reading.columns is not None:
             leaves = [index for index, path in enumerate(file.column_paths) if path[0] in selection.features]
-        extra = reading.file.extra or {}
+        extra = reading.file.facts
         kept = set(kept_groups(metadata, reading.options.get("filters"), extra.get("range")))
         if not metadata.num_rows or not kept:
             yield Rows.empty(selection.features)

@@ -26,7 +26,7 @@ def wanted_ranges(
     stream: io.RawIOBase, file: SourceFile, filters: Any, columns: Sequence[str] | None
 ) -> list[tuple[int, int]] | None:
     """The byte ranges that will be read, or None if the file had better be fetched whole, which can be checked."""
-    within, size = (file.extra or {}).get("range"), file.size or 0
+    within, size = file.facts.get("range"), file.size or 0
     metadata = _footer(stream, size) if columns or filters or within else None
     if metadata is None:
         return None

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ...plan.found import Item
 from ...store.reader import ShardReader
+from ...transport.source import Facts
 from ..base import Reading
 from . import arrow, compression, csv, jsonl, parquet
 from .blocks import Block, Mark, blocks, is_plain_utf8, line_ends
@@ -33,9 +34,10 @@ def as_items(item: Item, cuts: list[Cut], end: int | None) -> list[Item]:
     """:param end: the position after the last range. Of an Arrow stream none, so that its end is checked"""
     if len(cuts) < 2:
         return [item]
-    kept = {key: value for key, value in (item.extra or {}).items() if key != "samples"}
+    kept = item.facts.copy()
+    kept.pop("samples", None)
     ends = [*((cut.position, cut.offset) for cut in cuts[1:]), (end, item.size or 0)]
-    extras: list[dict[str, Any]] = [
+    extras: list[Facts] = [
         {"range": [cut.position, stop], "first": cut.first, "offset": cut.offset, "weight": after - cut.offset}
         for cut, (stop, after) in zip(cuts, ends)
     ]

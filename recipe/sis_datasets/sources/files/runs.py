@@ -44,6 +44,20 @@ class Run(Generic[S]):
         self.parts: list[tuple[S, Part]] = []
         self.size = self.rows = 0
 
+    def fill(self, sized: S, totals: np.ndarray, start: int) -> int:
+        """Take the block's rows from `start` on while there is room, and return the first that is left."""
+        before = int(totals[start - 1]) if start else 0
+        filling = int(totals.searchsorted(before + PIECE_BYTES - self.size)) + 1
+        stop = min(filling, start + PIECE_ROWS - self.rows, len(totals))
+        self.parts.append((sized, Part(start, stop)))
+        self.size += int(totals[stop - 1]) - before
+        self.rows += stop - start
+        return stop
+
+    @property
+    def is_full(self) -> bool:
+        return self.size >= PIECE_BYTES or self.rows >= PIECE_ROWS
+
     def places(self) -> np.ndarray:
         return np.concatenate([sized.places[start:stop] for sized, (start, stop) in self.parts])
 
@@ -68,34 +82,31 @@ def runs(reading: Reading, sized_from: Callable[[Mark | None], Iterable[S]]) -> 
     marks = [note for note in notes.read() if note[0] <= reading.start] if reading.start else []
     first_line, *start = max(marks, default=[0])
     noted = start[0] if start else 0
-    for run in _cut(sized_from(Mark(*start) if start else None), first_line):
+
+    def is_wanted(run: Run[S]) -> bool:
+        """Also leaves a mark now and then."""
+        nonlocal noted
         sized, part = run.parts[0]
         if sized.block.start.offset >= noted + _MARK_BYTES:
             noted = sized.block.start.offset
             notes.add([int(sized.places[part.start]), *sized.block.start])
-        if run.last_line >= reading.start:
-            yield run
-        else:
+        if run.last_line < reading.start:
             reading.reached = run.reached
+        return run.last_line >= reading.start
 
-
-def _cut(blocks: Iterable[S], first_line: int) -> Iterator[Run[S]]:
     run: Run[S] = Run()
     try:
-        for sized in blocks:
+        for sized in sized_from(Mark(*start) if start else None):
             at, totals = int(sized.places.searchsorted(first_line)), np.cumsum(sized.sizes)
             while at < len(totals):
-                before = int(totals[at - 1]) if at else 0
-                filling = int(totals.searchsorted(before + PIECE_BYTES - run.size)) + 1
-                stop = min(filling, at + PIECE_ROWS - run.rows, len(totals))
-                run.parts.append((sized, Part(at, stop)))
-                run.size, run.rows, at = run.size + int(totals[stop - 1]) - before, run.rows + stop - at, stop
-                if run.size >= PIECE_BYTES or run.rows >= PIECE_ROWS:
+                at = run.fill(sized, totals, at)
+                if run.is_full:
                     full, run = run, Run()
-                    yield full
-    except Exception:
-        if run.parts:
+                    if is_wanted(full):
+                        yield full
+    except Exception:  # the rows before the damage come first
+        if run.parts and is_wanted(run):
             yield run
         raise
-    if run.parts:
+    if run.parts and is_wanted(run):
         yield run

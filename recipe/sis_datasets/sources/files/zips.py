@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ...columns.rows import BadRow, Rows
 from ...columns.sift import grouped
 from ...errors import DataError, SourceError
 from ...plan.found import Item
-from ...transport.source import SourceFile
+from ...transport.source import Facts, SourceFile
 from ..base import Planning, Reading
 from ..items import as_damage
 from . import folder, metadata
@@ -49,7 +49,7 @@ def members(archive: SourceFile, planning: Planning) -> list[SourceFile]:
     for number, entry in enumerate(entries):
         name = entry.filename.replace("\\", "/").removeprefix("./")
         if not name.endswith("/") and not _HIDDEN.search(name):
-            extra = {"zip": archive, "member": number}
+            extra: Facts = {"zip": archive, "member": number}
             found.append(SourceFile(f"{archive.url}/{name}", entry.compress_size, extra=extra))
     return sorted(found, key=lambda file: file.url)
 
@@ -62,7 +62,7 @@ def directory_of(path: str) -> list[list[int]] | None:
 
 
 def content(member: SourceFile, planning: Planning) -> bytes:
-    extra = member.extra or {}
+    extra = member.facts
     with as_damage(member.url), _open(extra["zip"], planning) as stream:
         archive = zipfile.ZipFile(stream)
         return _unpacked(archive, archive.infolist()[extra["member"]])
@@ -82,7 +82,7 @@ def as_zips(files: Sequence[Item], planning: Planning) -> list[Item]:
     inside: dict[str, list[Item]] = {}
     items: list[Item] = []
     for file in files:
-        archive = (file.extra or {}).get("zip")
+        archive = file.facts.get("zip")
         if archive is None or archive.url not in inside:
             items.append(archive or file)
         if archive:
@@ -91,14 +91,14 @@ def as_zips(files: Sequence[Item], planning: Planning) -> list[Item]:
 
 
 def _listing(archive: SourceFile, files: list[Item], planning: Planning) -> Item:
-    records = [{"name": file.name, "size": file.size, **(file.extra or {}), "zip": None} for file in files]
+    records = [{"name": file.name, "size": file.size, **file.facts, "zip": None} for file in files]
     name = metadata.keep(Rows(*build_table(records), np.arange(len(records))), planning)
     return archive._replace(extra={"members": name, "samples": len(files)})
 
 
 def pieces(reading: Reading, weight: int) -> list[Item]:
     item = reading.file
-    sizes = metadata.kept(reading, (item.extra or {})["members"]).table["size"].to_pylist()
+    sizes = metadata.kept(reading, item.facts["members"] or "").table["size"].to_pylist()
     cuts, offset, total = [Cut(0, 0, 0)], 0, sum(sizes) + len(sizes)
     for number, size in enumerate(sizes):
         if offset - cuts[-1].offset >= weight:
@@ -108,7 +108,7 @@ def pieces(reading: Reading, weight: int) -> list[Item]:
 
 
 def read(reading: Reading) -> Iterator[Rows]:
-    extra = reading.file.extra or {}
+    extra = reading.file.facts
     with open_stored(reading) as stream, zipfile.ZipFile(stream) as archive:
         if extra["members"] is None:
             raise SourceError(f"{reading.file.url} was damaged when the plan was made, and is whole now. Restart")
@@ -138,7 +138,9 @@ def _rows(reading: Reading, archive: zipfile.ZipFile, run: list[tuple[int, dict[
         except DataError as error:
             bad.append(BadRow(place, str(error), record["name"]))
         else:
-            files.append(SourceFile(record["name"], extra={k: v for k, v in record.items() if v is not None}))
+            files.append(
+                SourceFile(record["name"], extra=cast(Facts, {k: v for k, v in record.items() if v is not None}))
+            )
             places.append(place)
     if not files:
         return Rows.empty(bad=bad)

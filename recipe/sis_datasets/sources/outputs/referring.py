@@ -22,6 +22,7 @@ from ...outputs.view import View, ViewSplit, share_again
 from ...plan.found import Found, Item
 from ...spec import Spec
 from ...store.manifest import fingerprint_of
+from ...transport.source import Facts
 from ..base import WEIGHT, Lender, Planning, Reading
 from .source import OutputSource
 from .spans import Span, spans_of
@@ -101,7 +102,7 @@ def _held_again(held: HeldShards, bucket: Path, linker: Linker) -> HeldShards:
 
 def _item(split: str, part: BucketSplit) -> Item:
     span = Span.of(part)
-    extra = {"split": split, "range": [0, part.rows], "samples": part.rows, "spans": [list(span)]}
+    extra: Facts = {"split": split, "range": [0, part.rows], "samples": part.rows, "spans": [list(span)]}
     return Item(span.folder, part.size, fingerprint_of([span.fingerprint]), extra=extra)
 
 

@@ -25,7 +25,7 @@ from ...spec import Spec
 from ...store import layout
 from ...store.layout import is_bucket
 from ...store.manifest import fingerprint_of
-from ...transport.source import SourceFile
+from ...transport.source import Facts, SourceFile
 from ..base import Planning, Reading, Source, Stamp
 from ..files import saved
 from ..files.builders import is_builder
@@ -82,7 +82,7 @@ class OutputSource(Source):
         return [item.size, item.stamp] if fingerprint_of(now) == item.stamp else [0, fingerprint_of(now)]
 
     def read(self, reading: Reading) -> Iterator[Rows]:
-        extra, spans = reading.file.extra or {}, spans_of(reading.file)
+        extra, spans = reading.file.facts, spans_of(reading.file)
         cut = RangeCuts(*reading.options["layouts"][extra["split"]])
         features = {name: feature for name, feature in cut.features.items() if reading.wants(name)}
         yield Rows.empty(features)
@@ -215,7 +215,7 @@ def _ranges(name: str, split: Split, spec: Spec) -> tuple[list[Item], list[Any]]
     for start, stop in zip(edges, edges[1:]):
         pieces = split.pieces(start, stop) if start < stop else ()
         spans = [whole[number]._replace(start=begin, stop=end) for number, begin, end in pieces]
-        extra = {"split": name, "range": [start, stop], "samples": stop - start, "spans": list(map(list, spans))}
+        extra: Facts = {"split": name, "range": [start, stop], "samples": stop - start, "spans": list(map(list, spans))}
         stamp = fingerprint_of(span.fingerprint for span in spans)
         items.append(Item((spans or whole)[0].folder, weight, stamp, extra=extra))
     is_partial = spec.max_files or "[" in (spec.load_opts.get("split") or "")

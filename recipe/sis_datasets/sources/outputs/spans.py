@@ -39,12 +39,12 @@ def part_at(folder: str) -> BucketSplit:
 
 
 def spans_of(item: Item) -> list[Span]:
-    return [Span(*span) for span in (item.extra or {})["spans"]]
+    return [Span(*span) for span in item.facts["spans"]]
 
 
 def parent_rows(item: Item, opening: Callable[[str], BucketSplit] = part_at) -> list[tuple[BucketSplit, int, int]]:
     """The parts that hold the item's rows, each with the range of them. The item is some spans, or one shard."""
-    if "spans" in (item.extra or {}):
+    if "spans" in item.facts:
         return [(opening(span.folder), span.start, span.stop) for span in spans_of(item)]
     part, first = opening(os.path.dirname(item.url)), 0
     for shard in part.track.shards:

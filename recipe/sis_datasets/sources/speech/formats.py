@@ -89,7 +89,7 @@ class Manifest(Source):
             table = planning.keep(draft)
             secrets.publish(table)
         for item in (item for listed in items.values() for item in listed):
-            (item.extra or {})["table"] = table
+            item.facts["table"] = table
         root = join(os.getcwd(), planning.spec.source_options.get("audio_root", "."))
         options: dict[str, Any] = {
             "manifests": [file.url for file in manifests.files],
@@ -107,7 +107,7 @@ class Manifest(Source):
         return parts.content(tables, item)
 
     def file_of(self, item: Item) -> SourceFile | None:
-        return item if (item.extra or {})["is_file"] else None
+        return item if item.facts["is_file"] else None
 
     def reads_bytes(self, columns: Sequence[str] | None) -> bool:
         from .reading import wants_audio

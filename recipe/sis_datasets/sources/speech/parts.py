@@ -19,7 +19,7 @@ from .entries import COMMAND, Cut
 
 def batches(folder: Path, item: Item) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Each with the place of its first row. The places of a range count from the start of its recording."""
-    extra = item.extra or {}
+    extra = item.facts
     (first, end), place = extra.get("range", (0, extra["samples"])), 0
     try:
         with pa.OSFile(str(folder / extra["table"])) as stream:
@@ -47,7 +47,7 @@ def _runs_command(cut: Cut) -> bool:
 
 
 def pieces(folder: Path, item: Item, weight: int) -> list[Item]:
-    extra = item.extra or {}
+    extra = item.facts
     if extra["weight"] <= weight or extra["samples"] == 1:
         return [item]
     weights = []

@@ -81,7 +81,7 @@ class _Reader:
         return self._reading.path if is_fetched else self._reading.fetch(SourceFile(location))
 
     def _features(self, batch: pa.RecordBatch) -> Features:
-        key = "features", (self._reading.file.extra or {})["table"]
+        key = "features", self._reading.file.facts["table"]
         if key not in self._reading.shared:
             self._reading.shared[key] = features_of(batch.schema)
         return self._reading.shared[key]

@@ -21,7 +21,7 @@ from ...columns.widen import widen_all
 from ...errors import DataError, NotFound
 from ...plan.found import Item
 from ...redact import public_name
-from ...transport.source import SourceFile
+from ...transport.source import Facts, SourceFile
 from ..base import LOAD, WEIGHT
 from .collect import Collector
 from .entries import COMMAND, Cut, Entry
@@ -124,7 +124,7 @@ class TableWriter:
                 items[-1].file = items[-1].file._replace(stamp=stamp)
             self._add(items[-1], run, files)
         self._flush()
-        extras = ({"weight": i.weight, "samples": i.rows, "at": i.at, "is_file": i.is_file} for i in items)
+        extras = (Facts(weight=i.weight, samples=i.rows, at=i.at, is_file=i.is_file) for i in items)
         return [item.file._replace(extra=extra) for item, extra in zip(items, extras)]
 
     def _located(self, runs: Iterator[_Run]) -> Iterator[tuple[_Run, list[SourceFile | None]]]:
