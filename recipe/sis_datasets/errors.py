@@ -8,11 +8,11 @@ class SisDatasetsError(Exception):
 
     names_way_on = False  # so that a job adds no advice of its own
     places: tuple[str, ...] = ()  # what `within` has added, the outermost first
-    cause_text = ""  # and the message before that
+    bare_message = ""  # and the message before that
 
     def within(self, place: str) -> SisDatasetsError:
         """Put `place` before the message, for callers that know more of the context."""
-        self.cause_text, self.places = self.cause_text or str(self), (place, *self.places)
+        self.bare_message, self.places = self.bare_message or str(self), (place, *self.places)
         self.args = (f"{place}: {self}",)
         return self
 
@@ -20,7 +20,7 @@ class SisDatasetsError(Exception):
         """Undo `within`, for a caller to whom that place means nothing."""
         if place in self.places:
             self.places = tuple(other for other in self.places if other != place)
-            self.args = (": ".join([*self.places, self.cause_text]),)
+            self.args = (": ".join([*self.places, self.bare_message]),)
         return self
 
 

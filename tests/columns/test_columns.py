@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from sis_datasets.columns import buffers
 from sis_datasets.columns.build import build
-from sis_datasets.columns.cast import conform
+from sis_datasets.columns.cast import cast_exactly
 from sis_datasets.columns.features import arrow_type, declared, feature_of, features_of, schema_of, value
 from sis_datasets.columns.widen import widen
 from sis_datasets.errors import BadValue, TypeConflict
@@ -44,9 +44,9 @@ def test_values_round_trip_and_any_cut_serialises_like_the_whole(values, draw):
     at = draw.draw(st.integers(1, len(values) - 1))
     (first, a), (second, b) = build(values[:at], "x"), build(values[at:], "x")
     assert widen(a, b, "x") == feature
-    joined = pa.concat_arrays([conform(first, feature, "x"), conform(second, feature, "x")])
-    assert serialised(conform(joined, feature, "x")) == serialised(conform(whole, feature, "x"))
-    assert serialised(conform(whole[at:], feature, "x")) == serialised(conform(second, feature, "x"))
+    joined = pa.concat_arrays([cast_exactly(first, feature, "x"), cast_exactly(second, feature, "x")])
+    assert serialised(cast_exactly(joined, feature, "x")) == serialised(cast_exactly(whole, feature, "x"))
+    assert serialised(cast_exactly(whole[at:], feature, "x")) == serialised(cast_exactly(second, feature, "x"))
 
 
 def test_what_lies_under_a_null_does_not_reach_the_bytes():
@@ -55,7 +55,9 @@ def test_what_lies_under_a_null_does_not_reach_the_bytes():
         [pa.array([1, 7]), pa.array(["a", "secret"]), pa.array([[1], [2, 3]])], ["n", "s", "l"], mask=mask
     )
     feature = feature_of(hiding.type)
-    assert serialised(conform(hiding, feature, "x")) == serialised(conform(pa.array(hiding.to_pylist()), feature, "x"))
+    assert serialised(cast_exactly(hiding, feature, "x")) == serialised(
+        cast_exactly(pa.array(hiding.to_pylist()), feature, "x")
+    )
 
 
 @pytest.mark.parametrize("values", [[True, 1.5], [1, True], ["a", b"a"], [[1], "a"], [{"a": 1}, {"a": "1"}]])

@@ -7,7 +7,8 @@ import signal
 import pytest
 
 from sis_datasets import DataError
-from sis_datasets.sources import apart, chunks
+from sis_datasets.sources import chunks
+from sis_datasets.sources import packing as apart
 from support import data, functions
 
 WRITERS = {

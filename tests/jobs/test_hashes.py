@@ -93,13 +93,15 @@ def test_every_job_has_a_version_that_counts_unless_it_is_none(tmp_path):
     code = """
 import sis_datasets.jobs as jobs
 more = {"AddColumnsJob": {"map_func": f.logged}, "SelectJob": {"choose": []}, "ExportTranscriptsJob": {"format": "stm"}}
+from support.toy_export import Letters
+more["ExportJob"] = {"exporter": Letters()}
 for name in (name for name in jobs.__all__ if name.endswith("Job")):
     make = functools.partial(getattr(jobs, name), tk.Path("/rows"), **more.get(name, {}))
     ids = [job.job_id() for job in (make(), make(version=None), make(version=2), make(version="b"), make(version=0))]
     print(name, ids[0] == ids[1], len(set(ids)))
 """
     lines = evaluated(tmp_path, code).splitlines()
-    assert len(lines) == 14 and all(line.endswith(" True 4") for line in lines), lines
+    assert len(lines) == 15 and all(line.endswith(" True 4") for line in lines), lines
 
 
 @needs_sisyphus

@@ -12,7 +12,7 @@ from ..errors import BadValue
 from . import layout
 from .decoders import BLOCK, Decoder, InCells, Sndfile
 from .ffmpeg import Ffmpeg, ffmpeg_format
-from .layout.data import Data, Part
+from .layout.data import AudioStream, Data
 from .layout.mpeg import after_tags
 
 MAX_SAMPLES = 2**31  # in one array
@@ -93,7 +93,7 @@ class Clip:
         return samples
 
 
-def _decoder(data: Data, part: Part, container: str | None, for_segments: bool) -> Decoder:
+def _decoder(data: Data, part: AudioStream, container: str | None, for_segments: bool) -> Decoder:
     if container:
         return Ffmpeg(data, part, container, for_segments)
     return InCells(data, part) if for_segments and part.entry else Sndfile(data, part)

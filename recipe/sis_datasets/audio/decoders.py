@@ -7,7 +7,7 @@ import soundfile
 
 from .. import formats
 from ..errors import BadValue
-from .layout.data import Data, Part, Piece
+from .layout.data import AudioStream, Data, Piece
 
 BLOCK = 1 << 18  # frames
 _LOST = 1 << 62  # as a decoder's position after an error, so that the next read starts anew
@@ -74,7 +74,7 @@ class _Straight(soundfile.SoundFile):
 
 
 class Sndfile(Decoder):
-    def __init__(self, data: Data, part: Part) -> None:
+    def __init__(self, data: Data, part: AudioStream) -> None:
         self._data, self._part = data, part
         file = self._file = self._open(part.pieces)
         self.format, self.subtype = file.format, file.subtype

@@ -11,7 +11,7 @@ import numpy as np
 from .. import formats
 from ..errors import BadValue
 from .decoders import BLOCK, Decoder
-from .layout.data import Data, Part
+from .layout.data import AudioStream, Data
 from .layout.ogg import opus_frames
 
 _JITTER = 0.1  # seconds by which timestamps may differ from the count of samples, as in FFmpeg's resampler
@@ -33,7 +33,7 @@ def ffmpeg_format(head: bytes) -> str | None:
 class Ffmpeg(Decoder):
     """The first audio stream of what libsndfile cannot read, through PyAV."""
 
-    def __init__(self, data: Data, part: Part, container: str, for_segments: bool) -> None:
+    def __init__(self, data: Data, part: AudioStream, container: str, for_segments: bool) -> None:
         self._data, self._part, self._container, self._for_segments = data, part, container, for_segments
         self.format = container.upper()
         self.samplerate = self.channels = 0

@@ -47,7 +47,7 @@ class Cutter:
         return Samples(held if stop is None else held[: stop - start], clip.samplerate, clip.format, clip.subtype)
 
 
-class Segment(AudioValue):
+class SegmentValue(AudioValue):
     """Behaves as a value with lossless bytes. `Transcode` takes its samples, so those bytes are often never made."""
 
     def __init__(self, samples: Samples, name: str) -> None:
@@ -61,7 +61,7 @@ class Segment(AudioValue):
             depth = samples.subtype if as_integers else codec.exact_depth(samples.array)
             dict.__setitem__(self, "bytes", codec.encode(samples.array, samples.rate, samples.form, depth))
 
-    def _filled(self) -> Segment:
+    def _filled(self) -> SegmentValue:
         if dict.get(self, "bytes") is None:
             self._encode()
         return self
@@ -101,7 +101,7 @@ class Segment(AudioValue):
         return super().__iter__()
 
     def __eq__(self, other: object) -> bool:
-        return dict(self) == (dict(other) if isinstance(other, Segment) else other)
+        return dict(self) == (dict(other) if isinstance(other, SegmentValue) else other)
 
     def __ne__(self, other: object) -> bool:
         return not self == other

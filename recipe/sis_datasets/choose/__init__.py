@@ -28,7 +28,7 @@ __all__ = ["Filter", "HoldOut", "Mix", "Shuffle", "Sort", "Take", "Unique", "Wit
 
 
 @dataclass(frozen=True)
-class _Step(Chooser):
+class _ReadyMade(Chooser):
     def __sis_state__(self) -> dict[str, Any]:
         """Defaults stay out of the hash, so that a new field changes no job's id."""
         state = {field: getattr(self, field.name) for field in fields(self)}
@@ -70,7 +70,7 @@ def _amounts(step: str, example: str, given: Any) -> dict[str, float]:
 
 
 @dataclass(frozen=True)
-class Shuffle(_Step):
+class Shuffle(_ReadyMade):
     """
     All rows in a random order.
 
@@ -91,7 +91,7 @@ class Shuffle(_Step):
 
 
 @dataclass(frozen=True)
-class Sort(_Step):
+class Sort(_ReadyMade):
     """All rows by the values of `column`. Equal ones keep their order, and nulls come last."""
 
     column: str
@@ -108,7 +108,7 @@ class Sort(_Step):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Take(_Step):
+class Take(_ReadyMade):
     """
     A random subset, which stops at the first row or group that reaches the amount. One that would take it beyond twice
     the amount is passed over, as long as others can fill it. The rows keep their order.
@@ -143,7 +143,7 @@ class Take(_Step):
 
 
 @dataclass(frozen=True)
-class HoldOut(_Step):
+class HoldOut(_ReadyMade):
     """
     Makes a random split for each entry of `hours`, and leaves the rest as ``train``. Each is filled as by `Take`.
     The rows keep their order.
@@ -174,7 +174,7 @@ class HoldOut(_Step):
 
 
 @dataclass(frozen=True)
-class Unique(_Step):
+class Unique(_ReadyMade):
     """Keeps the first of the rows with equal values in `column`, and all with a null. Audio counts by its bytes."""
 
     column: str
@@ -189,7 +189,7 @@ class Unique(_Step):
 
 
 @dataclass(frozen=True)
-class Without(_Step):
+class Without(_ReadyMade):
     """
     Drops the rows whose value occurs in another output, to keep a test set out of a training. A null matches nothing.
 
@@ -230,7 +230,7 @@ def _folders(dirs: Any) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class Mix(_Step):
+class Mix(_ReadyMade):
     """
     Repeats or thins each corpus: 2.5 gives each row twice, and a random half of them once more. The repeats come after
     all first occurrences, so a `Shuffle` usually follows.

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from ..errors import BadValue
 from . import buffers
-from .cast import conform
+from .cast import cast_exactly
 from .features import BINARY, LISTS, NULL, STRING, Feature, Features, feature_of, kind, list_of
 from .widen import MAX_FIELDS, widen
 
@@ -50,7 +50,7 @@ def build(values: Sequence[Any], place: str, wanted: Feature | None = None, dept
     if len(types) > 1:
         return _mixed(values, place, wanted, depth)
     array, feature = _uniform(values, types.pop() if types else type(None), place, wanted, depth)
-    return (conform(array, wanted, place, declared=True), wanted) if wanted else (array, feature)
+    return (cast_exactly(array, wanted, place, declared=True), wanted) if wanted else (array, feature)
 
 
 def _json_text(item: Any) -> str:
@@ -78,7 +78,7 @@ def interleave(parts: list[Built], places: list[list[int]], count: int, place: s
         feature = widen(feature, other, place)
     order = np.full(count, -1)
     order[np.concatenate(places)] = np.arange(sum(map(len, places)))
-    whole = pa.concat_arrays([conform(array, feature, place) for array, _ in parts])
+    whole = pa.concat_arrays([cast_exactly(array, feature, place) for array, _ in parts])
     return whole.take(buffers.numbers(order, order >= 0)), feature
 
 
@@ -95,7 +95,7 @@ def _uniform(values: Sequence[Any], of: type, place: str, wanted: Feature | None
         for item in values:
             feature = widen(feature, item.feature, place)
         array, _ = build([item.stored() for item in values], place, None, depth)
-        return conform(array, feature, place), feature
+        return cast_exactly(array, feature, place), feature
     if issubclass(of, Mapping):
         inner = wanted if wanted and kind(wanted) == "struct" else {}
         built = _fields(values, f"{place}.", inner, depth + 1)
@@ -112,7 +112,7 @@ def _uniform(values: Sequence[Any], of: type, place: str, wanted: Feature | None
         import datasets
 
         array, _ = build([datasets.Image().encode_example(item) for item in values], place, None, depth)
-        return conform(array, {"_type": "Image"}, place), {"_type": "Image"}
+        return cast_exactly(array, {"_type": "Image"}, place), {"_type": "Image"}
     array = _scalars(values, of, place)
     return array, feature_of(array.type)
 

@@ -1,7 +1,7 @@
 """Exact casts into one canonical layout.
 
 Equal arrays can serialise differently: a slice drags in its neighbours' bytes as padding, and a null may hide
-any value. `conform` rebuilds both, without copying where it can, so that equal rows give equal bytes.
+any value. `cast_exactly` rebuilds both, without copying where it can, so that equal rows give equal bytes.
 """
 
 from __future__ import annotations
@@ -19,24 +19,26 @@ from .features import MEDIA, MEDIA_STORAGE, Feature, Features, arrow_type, featu
 _NULL = pa.null()
 
 
-def conform_table(table: pa.Table, features: Features, *, declared: bool = False) -> pa.Table:
+def cast_table(table: pa.Table, features: Features, *, declared: bool = False) -> pa.Table:
     """The table with exactly these columns and types. An absent column is all nulls."""
     present = dict(zip(table.column_names, table.columns))
     columns = []
     for name, feature in features.items():
         chunks = present[name].chunks if name in present else [pa.nulls(table.num_rows)]
-        columns.append(pa.chunked_array([conform(c, feature, name, declared) for c in chunks], arrow_type(feature)))
+        columns.append(
+            pa.chunked_array([cast_exactly(c, feature, name, declared) for c in chunks], arrow_type(feature))
+        )
     return pa.Table.from_arrays(columns, names=list(features))
 
 
 def to_batch(table: pa.Table, features: Features, schema: pa.Schema) -> pa.RecordBatch:
     present = {name: buffers.one_chunk(column) for name, column in zip(table.column_names, table.columns)}
     absent = pa.nulls(table.num_rows)
-    arrays = [conform(present.get(name, absent), feature, name) for name, feature in features.items()]
+    arrays = [cast_exactly(present.get(name, absent), feature, name) for name, feature in features.items()]
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
-def conform(array: pa.Array, feature: Feature, place: str, declared: bool = False) -> pa.Array:
+def cast_exactly(array: pa.Array, feature: Feature, place: str, declared: bool = False) -> pa.Array:
     """Cast without loss. A `declared` type may also round floats, parse text and turn labels into numbers."""
     try:
         return _cast(_interpret(array, feature, place) if declared else array, arrow_type(feature), place)

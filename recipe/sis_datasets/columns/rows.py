@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from . import buffers
-from .cast import conform_table
+from .cast import cast_table
 from .features import Features, same
 from .widen import widen_all
 
@@ -59,7 +59,7 @@ class Rows:
 
     @classmethod
     def empty(cls, features: Features | None = None, bad: Sequence[BadRow] = ()) -> Rows:
-        table = conform_table(pa.Table.from_arrays([], names=[]), features or {})
+        table = cast_table(pa.Table.from_arrays([], names=[]), features or {})
         return cls(table, features or {}, np.empty(0, np.int64), bad=tuple(bad))
 
     def slice(self, start: int, stop: int) -> Rows:
@@ -153,7 +153,7 @@ def concat(parts: Sequence[Rows], features: Features | None = None) -> Rows:
     try:
         table = pa.concat_tables(tables)
     except pa.ArrowInvalid:  # one feature in several Arrow types
-        table = pa.concat_tables([conform_table(table, features) for table in tables])
+        table = pa.concat_tables([cast_table(table, features) for table in tables])
     if len(tables) > _MANY_PARTS and table.num_rows < _MANY_PARTS * len(tables):
         table = table.combine_chunks()  # or every later step would loop over them
     spans = None
@@ -167,4 +167,4 @@ def concat(parts: Sequence[Rows], features: Features | None = None) -> Rows:
 def _widened(rows: Rows, features: Features) -> pa.Table:
     # A table without columns has no length of its own.
     table = rows.table if rows.features else pa.Table.from_arrays([pa.nulls(len(rows))], names=["\0"])
-    return conform_table(table, features)
+    return cast_table(table, features)

@@ -87,7 +87,7 @@ def keep_old_code(job: Path) -> dict[int, int]:
     return rows
 
 
-def _old_rows(job: Path) -> tuple[Output | None, code.Latest | str, dict[int, int]]:
+def _old_rows(job: Path) -> tuple[Output | None, code.CurrentCode | str, dict[int, int]]:
     """If the job's code cannot be loaded here, why not, and all rows that any code has made."""
     output = Output.find(job)
     made = old_code.made_rows(output) if output else {}

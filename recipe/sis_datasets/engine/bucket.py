@@ -22,13 +22,13 @@ from .listing import client_for
 from .reporter import Reporter
 from .reuse import set_aside
 from .route import fill
-from .task import Job, Task
+from .run import BucketRun, Run
 from .validity import code
 
 log = logging.getLogger("sis_datasets")
 
 
-def run_bucket(job: Job, bucket: int, *, patient: bool = False) -> State:
+def run_bucket(job: Run, bucket: int, *, patient: bool = False) -> State:
     """A bucket is taken from whoever has it, since they may hang. A `patient` caller waits for a live writer."""
     folder = job.plan.folder(bucket)
     try:
@@ -45,7 +45,7 @@ def run_bucket(job: Job, bucket: int, *, patient: bool = False) -> State:
         raise error.within(f"bucket {bucket}")  # noqa: B904
 
 
-def _attempt(job: Job, bucket: int) -> None:
+def _attempt(job: Run, bucket: int) -> None:
     attempt = Attempt(job.plan.folder(bucket))
     try:
         attempt.claim()
@@ -58,7 +58,7 @@ def _attempt(job: Job, bucket: int) -> None:
         _wait_for_successor(attempt.folder)
 
 
-def _work(job: Job, bucket: int, attempt: Attempt) -> None:
+def _work(job: Run, bucket: int, attempt: Attempt) -> None:
     with client_for(job.spec) as client, Reporter(attempt, f"bucket {bucket}", client.meter) as reporter:
         try:
             items, shape = job.plan.files(bucket), Shape.of(job.spec, job.plan, job.workers.processes)
@@ -68,7 +68,7 @@ def _work(job: Job, bucket: int, attempt: Attempt) -> None:
             if verdict.old_code:
                 return set_aside(attempt.folder)
             rewinding.apply(attempt, verdict)
-            task = Task(job, bucket, items, attempt, client, reporter, shape)
+            task = BucketRun(job, bucket, items, attempt, client, reporter, shape)
             if not attempt.state.notes.sealed:
                 _fill(task)
                 sealing.seal(task)
@@ -78,24 +78,24 @@ def _work(job: Job, bucket: int, attempt: Attempt) -> None:
     return None
 
 
-def _fill(task: Task) -> None:
+def _fill(task: BucketRun) -> None:
     budget.check(task, final=False)
     while True:
         sealing.begin(task)
-        setback = fill(task)
-        if not setback:
+        restart = fill(task)
+        if not restart:
             break
         task.attempt.roll_back()
-        where = "its first item" if setback.from_start else "its last commit"
-        log.warning("bucket %d starts again from %s: %s", task.bucket, where, setback.reason)
+        where = "its first item" if restart.from_start else "its last commit"
+        log.warning("bucket %d starts again from %s: %s", task.bucket, where, restart.reason)
         notes = task.state.notes
-        notes.staged, notes.replaced = notes.staged or setback.staged, [*notes.replaced, *setback.replaced]
-        if setback.from_start:
+        notes.staged, notes.replaced = notes.staged or restart.staged, [*notes.replaced, *restart.replaced]
+        if restart.from_start:
             rewinding.to_start(task.state)
     budget.check(task, final=True)
 
 
-def _if_it_stands(job: Job, bucket: int) -> State | None:
+def _if_it_stands(job: Run, bucket: int) -> State | None:
     """A finished bucket's state. None if it has been discarded."""
     folder = job.plan.folder(bucket)
     files.discard(folder / layout.STORE)

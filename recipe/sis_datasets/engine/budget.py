@@ -8,12 +8,12 @@ from ..columns.rows import BadRow
 from ..console import size_text
 from ..errors import DataError
 from ..store.model import BAD, TRACK_KINDS
-from .task import Task
+from .run import BucketRun
 
 _JUDGE_AFTER_ROWS = 1000
 
 
-def check(task: Task, *, final: bool) -> None:
+def check(task: BucketRun, *, final: bool) -> None:
     """What is unread of damaged files counts as the rows that so many bytes hold in the rest of the bucket."""
     tracks, allowed = task.state.tracks, task.spec.max_bad_rows
     count = sum(len(track.entries[BAD]) for track in tracks.values())

@@ -13,7 +13,7 @@ from ..store import records
 from ..store.model import FILES
 from ..store.writer import TrackWriter
 from .flow import Flow, Saved, Slice
-from .task import COMMIT_SECONDS, Pass, Task
+from .run import COMMIT_SECONDS, BucketRun, Pass
 from .validity import reads
 
 log = logging.getLogger("sis_datasets")
@@ -21,7 +21,7 @@ _MAX_PENDING = 5000  # entries in memory
 
 
 class Checkpoints:
-    def __init__(self, task: Task, one: Pass, writer: TrackWriter) -> None:
+    def __init__(self, task: BucketRun, one: Pass, writer: TrackWriter) -> None:
         self._task, self._one, self._writer, self._track = task, one, writer, writer.track
         self.saved = self._load()
         self._due, self._committed = time.monotonic() + task.interval, self._summary(self.saved)
@@ -30,7 +30,7 @@ class Checkpoints:
             known = reads.reads_in(records.with_splits(task.attempt.entries(FILES))).get(one.split, {})
             url = one.source.url_of(cursor.file)
             if any(version.url == url and version.digest for version in known.get(cursor.file, ())):
-                task.witnesses[one.split].already_hashed.add(cursor.file)
+                task.recorders[one.split].already_hashed.add(cursor.file)
         if self._track.shards:
             task.attempt.commit()  # frees the old copy of the open shard
 
@@ -67,7 +67,7 @@ class Checkpoints:
         notes, source, split = self._task.state.notes, self._one.source, self._one.split
         if source:
             notes.versions = {**notes.versions, split: source.open_versions()}
-        if noted := self._task.witnesses[split].drain():
+        if noted := self._task.recorders[split].drain():
             self._track.entries[FILES].pending.append(reads.entry_of(noted))
         self._task.commit()
         if source:

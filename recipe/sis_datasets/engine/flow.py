@@ -21,11 +21,11 @@ from ..columns.features import Features
 from ..columns.rows import Rows, concat
 from ..errors import BadValue, DataError, TypeConflict
 from ..sources.units import Unit
-from ..steps.base import SLICE_SECONDS, Observed, Reply, Request, Step
+from ..steps.base import SLICE_SECONDS, Observed, Reply, Request, WorkerStep
 from ..steps.dropping import Dropped
 from ..steps.failures import RowFailure, conflict_in
 from ..store.versions import FileVersion
-from .crew import Crew
+from .step_pool import StepPool
 
 SOURCE_COLUMNS = "source"  # as an option in `Observed`
 _AIMED_SECONDS = 0.2  # for one slice
@@ -46,7 +46,7 @@ Saved = dict[Any, list[dict[int, Slice]]]  # by unit, by step, and by first inpu
 
 
 @dataclass
-class Passage:
+class PendingUnit:
     """A unit on its way through the steps."""
 
     unit: Unit
@@ -83,20 +83,25 @@ class Flow:
     """
 
     def __init__(
-        self, units: Generator[Unit, None, None], crew: Crew, first_index: int, saved: Saved, gate: int | None = None
+        self,
+        units: Generator[Unit, None, None],
+        pool: StepPool,
+        first_index: int,
+        saved: Saved,
+        gate: int | None = None,
     ) -> None:
-        self._crew, self._steps, self._saved, self._gate = crew, crew.steps, saved, gate
+        self._pool, self._steps, self._saved, self._gate = pool, pool.steps, saved, gate
         self._next_index = first_index
         self._numbering = next((at for at, step in enumerate(self._steps) if step.numbers_rows), 0)
         self._calls = [1.0] * len(self._steps)  # per slice
-        self._window: deque[Passage] = deque()
+        self._window: deque[PendingUnit] = deque()
         self._changed = threading.Condition()
         self._ended = self._closed = False
         self._failure: BaseException | None = None
         self._rows_done = 0
         self.observed = Observed()  # by the steps so far, and the source's columns
         self._reader = threading.Thread(target=self._read, args=(units,), daemon=True)
-        self._feeders = [threading.Thread(target=self._feed, args=(rank,), daemon=True) for rank in range(crew.size)]
+        self._feeders = [threading.Thread(target=self._feed, args=(rank,), daemon=True) for rank in range(pool.size)]
         for thread in (self._reader, *self._feeders):
             thread.start()
 
@@ -107,27 +112,27 @@ class Flow:
         with self._changed:
             self._closed = True
             self._changed.notify_all()
-        self._crew.close()
+        self._pool.close()
         for thread in (self._reader, *self._feeders):
             thread.join(0.1 if error else None)  # the reader may be waiting for a download
 
-    def __iter__(self) -> Iterator[Passage | None]:
-        """The finished or failed passages in order, and None now and then while waiting."""
+    def __iter__(self) -> Iterator[PendingUnit | None]:
+        """The finished or failed pending units in order, and None now and then while waiting."""
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._head_ready() or self.at_gate, 0.25)
-                passage = self._window[0] if self._window and self._head_ready() else None
+                pending = self._window[0] if self._window and self._head_ready() else None
                 if self._ended and not self._window:
                     if self._failure:
                         raise self._failure
                     return
-                if passage and passage.failure:
+                if pending and pending.failure:
                     # An earlier row may be failing in another worker, and the first is the one to name.
-                    self._changed.wait_for(lambda: not passage.running, SLICE_SECONDS)  # noqa: B023
-                elif passage:
+                    self._changed.wait_for(lambda: not pending.running, SLICE_SECONDS)  # noqa: B023
+                elif pending:
                     self._window.popleft()
                 self._changed.notify_all()
-            yield passage
+            yield pending
 
     @property
     def at_gate(self) -> bool:
@@ -141,8 +146,8 @@ class Flow:
     def unwritten(self) -> Saved:
         """The results that no writer has got yet."""
         with self._changed:
-            begun = (passage for passage in self._window if any(passage.slices))
-            return self._saved | {passage.key: [dict(slices) for slices in passage.slices] for passage in begun}
+            begun = (pending for pending in self._window if any(pending.slices))
+            return self._saved | {pending.key: [dict(slices) for slices in pending.slices] for pending in begun}
 
     def _head_ready(self) -> bool:
         if not self._window:
@@ -154,17 +159,17 @@ class Flow:
         try:
             with closing(units):
                 for unit in units:
-                    passage = Passage(unit, [{} for _ in self._steps], unit.rows)
-                    if unit.rows.bad and not self._crew.skip:
-                        passage.failure = RowFailure(unit.rows.bad[0], DataError, True)
+                    pending = PendingUnit(unit, [{} for _ in self._steps], unit.rows)
+                    if unit.rows.bad and not self._pool.skip:
+                        pending.failure = RowFailure(unit.rows.bad[0], DataError, True)
                     with self._changed:
-                        passage.slices = self._saved.pop(passage.key, passage.slices)
-                        self.observed |= passage.observed | Observed.of_columns(SOURCE_COLUMNS, unit.end.names)
-                        self._window.append(passage)
+                        pending.slices = self._saved.pop(pending.key, pending.slices)
+                        self.observed |= pending.observed | Observed.of_columns(SOURCE_COLUMNS, unit.end.names)
+                        self._window.append(pending)
                         self._advance()
                         self._changed.notify_all()
                         self._changed.wait_for(self._has_room)
-                        if self._closed or passage.failure:
+                        if self._closed or pending.failure:
                             return
         except BaseException as error:
             self._failure = error
@@ -174,53 +179,53 @@ class Flow:
                 self._changed.notify_all()
 
     def _has_room(self) -> bool:
-        count, workers = len(self._window), self._crew.size
-        light = count < 3 * workers + 3 and sum(passage.unit.size for passage in self._window) < _WINDOW_BYTES
+        count, workers = len(self._window), self._pool.size
+        light = count < 3 * workers + 3 and sum(pending.unit.size for pending in self._window) < _WINDOW_BYTES
         return self._closed or count <= workers or light
 
     def _advance(self) -> None:
         """Join finished steps and begin the next. The one that numbers the rows begins in the order of the units."""
         in_turn = True
-        for passage in self._window:
-            while not passage.failure and passage.step < len(self._steps):
-                if passage.left < 0 and (in_turn or passage.step != self._numbering):
-                    self._begin(passage)
-                if passage.left:
+        for pending in self._window:
+            while not pending.failure and pending.step < len(self._steps):
+                if pending.left < 0 and (in_turn or pending.step != self._numbering):
+                    self._begin(pending)
+                if pending.left:
                     break
-                self._join(passage)
-            in_turn = in_turn and (passage.step, passage.left) >= (self._numbering, 0)
+                self._join(pending)
+            in_turn = in_turn and (pending.step, pending.left) >= (self._numbering, 0)
 
-    def _begin(self, passage: Passage) -> None:
-        rows = passage.rows
-        if passage.step == self._numbering:
-            passage.first_index, passage.numbered = self._next_index, len(rows)
+    def _begin(self, pending: PendingUnit) -> None:
+        rows = pending.rows
+        if pending.step == self._numbering:
+            pending.first_index, pending.numbered = self._next_index, len(rows)
             self._next_index += len(rows)
-        passage.inputs += [rows.features] if len(rows) else []
-        passage.edges, at = self._steps[passage.step].edges(rows), 0
-        for start, done in [*sorted(passage.slices[passage.step].items()), (len(rows), Slice(0, rows))]:
-            passage.todo += [(at, start)] if at < start else []
+        pending.inputs += [rows.features] if len(rows) else []
+        pending.edges, at = self._steps[pending.step].edges(rows), 0
+        for start, done in [*sorted(pending.slices[pending.step].items()), (len(rows), Slice(0, rows))]:
+            pending.todo += [(at, start)] if at < start else []
             at = done.stop
-        passage.left = sum(stop - start for start, stop in passage.todo)
+        pending.left = sum(stop - start for start, stop in pending.todo)
 
-    def _join(self, passage: Passage) -> None:
-        step, slices, before = self._steps[passage.step], passage.slices[passage.step], passage.rows
+    def _join(self, pending: PendingUnit) -> None:
+        step, slices, before = self._steps[pending.step], pending.slices[pending.step], pending.rows
         try:
             rows = step.joined([slices[start].rows for start in sorted(slices)]) if slices else Rows.empty()
-            passage.rows = concat([rows, Rows.empty(bad=before.bad)]) if before.bad else rows
+            pending.rows = concat([rows, Rows.empty(bad=before.bad)]) if before.bad else rows
         except (TypeConflict, BadValue) as error:
-            passage.failure = conflict_in(step.name, before, error)
-        passage.step, passage.left = passage.step + 1, -1
+            pending.failure = conflict_in(step.name, before, error)
+        pending.step, pending.left = pending.step + 1, -1
 
-    def _take(self) -> tuple[Passage, int, int] | None:
-        for passage in () if self.at_gate else self._window:
-            if passage.failure:
+    def _take(self) -> tuple[PendingUnit, int, int] | None:
+        for pending in () if self.at_gate else self._window:
+            if pending.failure:
                 break
-            if passage.todo:
-                start, stop = passage.todo.pop(0)
-                end = min(_slice_end(self._steps[passage.step], passage, start, int(self._calls[passage.step])), stop)
-                passage.todo[:0] = [(end, stop)] if end < stop else []
-                passage.running += 1
-                return passage, start, end
+            if pending.todo:
+                start, stop = pending.todo.pop(0)
+                end = min(_slice_end(self._steps[pending.step], pending, start, int(self._calls[pending.step])), stop)
+                pending.todo[:0] = [(end, stop)] if end < stop else []
+                pending.running += 1
+                return pending, start, end
         return None
 
     def _feed(self, rank: int) -> None:
@@ -231,46 +236,46 @@ class Flow:
                 if not taken:
                     self._changed.wait()
                     continue
-                passage = taken[0]
+                pending = taken[0]
                 try:
                     self._work(rank, *taken)
                     self._advance()
                 except BaseException as error:  # or the writer would wait forever
-                    passage.failure = error
-                passage.running -= 1
+                    pending.failure = error
+                pending.running -= 1
                 self._changed.notify_all()
 
-    def _work(self, rank: int, passage: Passage, start: int, stop: int) -> None:
+    def _work(self, rank: int, pending: PendingUnit, start: int, stop: int) -> None:
         """Called with the lock, which it gives up while the worker works."""
-        inner = passage.edges[bisect_right(passage.edges, start) : bisect_left(passage.edges, stop)]
+        inner = pending.edges[bisect_right(pending.edges, start) : bisect_left(pending.edges, stop)]
         edges = range(stop - start + 1) if isinstance(inner, range) else [0, *(e - start for e in inner), stop - start]
-        step, rows, started = passage.step, passage.rows, time.monotonic()
+        step, rows, started = pending.step, pending.rows, time.monotonic()
         self._changed.release()
         try:
-            request = Request(rows.slice(start, stop), edges, passage.first_index + start, self._crew.skip)
-            reply = self._crew.ask(rank, step, request)
+            request = Request(rows.slice(start, stop), edges, pending.first_index + start, self._pool.skip)
+            reply = self._pool.ask(rank, step, request)
         finally:
             self._changed.acquire()
         rate = max(bisect_left(edges, reply.consumed), 1) / max(time.monotonic() - started, 1e-6)
         self._calls[step] = max(min(rate * _AIMED_SECONDS, 4 * self._calls[step], 1 << 20), 1)
-        self._record(passage, start, stop, reply)
+        self._record(pending, start, stop, reply)
 
-    def _record(self, passage: Passage, start: int, stop: int, reply: Reply) -> None:
+    def _record(self, pending: PendingUnit, start: int, stop: int, reply: Reply) -> None:
         reached = start + reply.consumed
         if reply.rows is not None and reply.consumed:
-            passage.slices[passage.step][start] = Slice(
+            pending.slices[pending.step][start] = Slice(
                 reached, reply.rows, reply.dropped, reply.observed, reply.opened
             )
-            passage.left -= reply.consumed
+            pending.left -= reply.consumed
             self.observed |= reply.observed
-            self._rows_done += reply.consumed if passage.step == len(self._steps) - 1 else 0
-        earlier = passage.failure
+            self._rows_done += reply.consumed if pending.step == len(self._steps) - 1 else 0
+        earlier = pending.failure
         if reply.failure and not (isinstance(earlier, RowFailure) and earlier.row.place < reply.failure.row.place):
-            passage.failure = reply.failure
+            pending.failure = reply.failure
         elif reached < stop:
-            passage.todo.insert(0, (reached, stop))
+            pending.todo.insert(0, (reached, stop))
 
 
-def _slice_end(step: Step, passage: Passage, start: int, calls: int) -> int:
-    end = passage.edges[min(bisect_right(passage.edges, start) - 1 + calls, len(passage.edges) - 1)]
-    return next(cut for cut in passage.rows.file_cuts() if cut >= end) if step.whole_items else end
+def _slice_end(step: WorkerStep, pending: PendingUnit, start: int, calls: int) -> int:
+    end = pending.edges[min(bisect_right(pending.edges, start) - 1 + calls, len(pending.edges) - 1)]
+    return next(cut for cut in pending.rows.file_cuts() if cut >= end) if step.whole_items else end

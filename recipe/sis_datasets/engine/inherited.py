@@ -22,7 +22,7 @@ from ..sources.outputs.spans import parent_rows
 from ..store.model import SOURCE
 
 if TYPE_CHECKING:
-    from .task import Pass, Task
+    from .run import BucketRun, Pass
 
 _KEPT_ITEMS = 64
 
@@ -30,7 +30,7 @@ _KEPT_ITEMS = 64
 class InheritedIds:
     """For one pass. It does nothing unless the rows are of several corpora, or have repeats."""
 
-    def __init__(self, task: Task, one: Pass) -> None:
+    def __init__(self, task: BucketRun, one: Pass) -> None:
         self._task, self._origin = task, one.origin
         origin = one.split if one.track.startswith(SOURCE) else task.state.notes.origins.get(one.split)
         self._inherited = _inheritance(task, origin)
@@ -88,7 +88,7 @@ class InheritedIds:
         return np.array([numbers.get(label or "", len(labels)) for label in stated], np.int32)
 
 
-def _inheritance(task: Task, split: str | None) -> Inheritance | None:
+def _inheritance(task: BucketRun, split: str | None) -> Inheritance | None:
     if not task.spec.adds_columns:
         return Inheritance.planned(task.job.plan.header, split)
     assert split
@@ -96,7 +96,7 @@ def _inheritance(task: Task, split: str | None) -> Inheritance | None:
     return Inheritance(parent.corpora, list(parent.features), parent.has_repeats)
 
 
-def note_corpora(task: Task) -> None:
+def note_corpora(task: BucketRun) -> None:
     """Decide the roles of a bucket whose rows are all written."""
     state, header = task.state, task.job.plan.header
     if not state.notes.view:

@@ -20,11 +20,11 @@ from ..traits import Prepares
 from ..transport.pace import stagger
 from . import planning, validity
 from .bucket import disk_errors, run_bucket
-from .crew import Workers
+from .column_checks import check_all_seen
 from .empty_buckets import give_siblings_columns
-from .names import check_all_seen
 from .reuse import check_reusable
-from .task import Job
+from .run import Run
+from .step_pool import Workers
 from .validity import code, refusals
 from .workers import granted_cpus
 
@@ -43,7 +43,7 @@ def start(
     *,
     redo_old_code: bool = False,
     keep_old_code: bool = False,
-) -> Job:
+) -> Run:
     """
     Make or read the plan, and refuse all that can be refused before a row is made.
 
@@ -62,7 +62,7 @@ def start(
         if not is_new:
             plan = planning.current_plan(spec, plan, buckets)
         validity.check_parents(plan, None if is_new else buckets)
-        job = Job(spec, plan, workers or workers_for(spec), current, redo_old_code, redo_unfinished, is_new)
+        job = Run(spec, plan, workers or workers_for(spec), current, redo_old_code, redo_unfinished, is_new)
         if spec.has_users_code:
             _accept_code(job, buckets)
         if keep:
@@ -70,7 +70,7 @@ def start(
     return job
 
 
-def _accept_code(job: Job, buckets: Sequence[int] | None) -> None:
+def _accept_code(job: Run, buckets: Sequence[int] | None) -> None:
     """Only the first task after an edit looks at all buckets."""
     root, latest = job.plan.root, code.latest(job.plan.root)
     is_edited = not latest or bool(job.code.differences(latest.code))
@@ -84,7 +84,7 @@ def _accept_code(job: Job, buckets: Sequence[int] | None) -> None:
     code.remember(root, job.code)
 
 
-def get_ready(job: Job) -> None:
+def get_ready(job: Run) -> None:
     """Build what the functions share, unless no row is left to make."""
     plan = job.plan
     if job.redo_old_code or not all(layout.is_finished(plan.folder(bucket)) for bucket in range(job.spec.buckets)):
@@ -95,7 +95,7 @@ def get_ready(job: Job) -> None:
                     function._get_ready(plan.root / layout.SHARED, job.spec.access)
 
 
-def run(job: Job, buckets: Sequence[int]) -> None:
+def run(job: Run, buckets: Sequence[int]) -> None:
     plan = job.plan
     get_ready(job)
     stagger(min(buckets, default=0))
@@ -110,7 +110,7 @@ def run(job: Job, buckets: Sequence[int]) -> None:
         sys.stderr.flush()
 
 
-def check_finished_ones(job: Job, buckets: Sequence[int]) -> None:
+def check_finished_ones(job: Run, buckets: Sequence[int]) -> None:
     """Before a rerun works on other buckets, or says that these are done."""
     finished = [bucket for bucket in buckets if layout.is_finished(job.plan.folder(bucket))]
     states = validity.states_of(job.plan, finished)
@@ -127,12 +127,12 @@ def check_others_code(spec: Spec, root: Path, buckets: Sequence[int]) -> None:
         validity.check_code(root, code.of(spec, root), validity.states_of(plan, others))
 
 
-def waits_for_redo(job: Job) -> bool:
+def waits_for_redo(job: Run) -> bool:
     """Whether other tasks of an array still have their buckets to make again. The last of them finishes."""
     return job.redo_old_code and bool(job.code.old_rows_by_bucket(validity.states_of(job.plan)))
 
 
-def finish(job: Job, *, is_rerun: bool = False) -> None:
+def finish(job: Run, *, is_rerun: bool = False) -> None:
     """
     The last check, after which the totals say that the output is of one piece.
 
@@ -159,7 +159,7 @@ def finish(job: Job, *, is_rerun: bool = False) -> None:
         _sweep(job)
 
 
-def _finished_state(job: Job, bucket: int, learned: Learned) -> State:
+def _finished_state(job: Run, bucket: int, learned: Learned) -> State:
     folder = job.plan.folder(bucket)
     state = manifest.read_manifest(folder) if layout.is_finished(folder) else None
     if not state or validity.is_of_other_plan(job.plan, state):
@@ -168,7 +168,7 @@ def _finished_state(job: Job, bucket: int, learned: Learned) -> State:
     return state
 
 
-def _sweep(job: Job) -> None:
+def _sweep(job: Run) -> None:
     """What killed tries have left, on whichever node."""
     root = job.plan.root
     files.discard(root / layout.SHARED, root / layout.OLD_CODE)

@@ -16,38 +16,38 @@ from ..store.writer import TrackWriter
 from ..transport.source import Withdrawn
 from . import budget, outcome, probing
 from .checkpoints import Checkpoints
-from .flow import Flow, Passage
-from .names import Names
+from .column_checks import ColumnChecks
+from .flow import Flow, PendingUnit
 from .readers import readers
 from .reuse import reusing_feed
-from .task import Pass, Setback, Task
+from .run import BucketRun, Pass, Restart
 
 
-def run_pass(task: Task, one: Pass) -> Setback | None:
+def run_pass(task: BucketRun, one: Pass) -> Restart | None:
     """Fill the pass's track, from wherever it has got to."""
     track = task.state.tracks[one.track]
     try:
         with closing(writer_for(task, one)) as writer:
             writer.resume()
             outcome.count_earlier_hours(task, track)
-            checkpoints, names = Checkpoints(task, one, writer), Names(task, one)
+            checkpoints, names = Checkpoints(task, one, writer), ColumnChecks(task, one)
             if one.source:
                 one.source.chunker.early = task.reads_early
             units = (reusing_feed(task, one) or one).units(track.at.cursor)
             with (
                 readers(task, one),
-                task.crew(one.steps) as crew,
-                Flow(units, crew, track.at.rows_mapped, checkpoints.saved, names.gate) as flow,
+                task.pool(one.steps) as pool,
+                Flow(units, pool, track.at.rows_mapped, checkpoints.saved, names.gate) as flow,
             ):
-                setback = _loop(task, one, flow, writer, checkpoints, names)
-            if setback:
-                return setback
+                restart = _loop(task, one, flow, writer, checkpoints, names)
+            if restart:
+                return restart
             writer.finish(probing.final_features(task, one, track))
             _report(task, one, writer, 1)
             checkpoints.finish()
     except Withdrawn as error:
         task.reads_early = False
-        return Setback(str(error), from_start=False)
+        return Restart(str(error), from_start=False)
     finally:
         if one.source:
             one.source.chunker.spool.close()
@@ -55,28 +55,28 @@ def run_pass(task: Task, one: Pass) -> Setback | None:
 
 
 def _loop(
-    task: Task, one: Pass, flow: Flow, writer: TrackWriter, checkpoints: Checkpoints, names: Names
-) -> Setback | None:
-    track, whole, passage = writer.track, True, None
+    task: BucketRun, one: Pass, flow: Flow, writer: TrackWriter, checkpoints: Checkpoints, names: ColumnChecks
+) -> Restart | None:
+    track, whole, pending = writer.track, True, None
     try:
-        for passage in flow:
-            setback = passage and _setback(one, passage, track)
-            if setback:
-                return setback
-            if passage and passage.failure:
-                raise outcome.error_of(task, one, passage, track.at)
-            names.check(flow, passage)
-            if passage:
-                result = outcome.result_of(task, one, passage, track.at, track.features)
+        for pending in flow:
+            restart = pending and _restart_needed(one, pending, track)
+            if restart:
+                return restart
+            if pending and pending.failure:
+                raise outcome.error_of(task, one, pending, track.at)
+            names.check(flow, pending)
+            if pending:
+                result = outcome.result_of(task, one, pending, track.at, track.features)
                 _note_place(task, one, result)
                 whole = False
-                witness = task.witnesses[one.split]
-                for version in (version for done in passage.done for version in done.opened):
-                    witness.note_other(version)
-                writer.append(embed.loaded(result.rows, task.client, witness), result.after)
+                recorder = task.recorders[one.split]
+                for version in (version for done in pending.done for version in done.opened):
+                    recorder.note_other(version)
+                writer.append(embed.loaded(result.rows, task.client, recorder), result.after)
                 outcome.record(task, one, track, result)
                 whole = True
-                _report(task, one, writer, passage.unit.fraction)
+                _report(task, one, writer, pending.unit.fraction)
                 if result.rows.bad:
                     budget.check(task, final=False)
             checkpoints.commit_if_due(flow)
@@ -87,7 +87,7 @@ def _loop(
             one.source.confirm()
         if whole:
             # After a conflict of types, the results in hand are what the user has to change.
-            failure = passage.failure if passage else None
+            failure = pending.failure if pending else None
             blameless = isinstance(failure, RowFailure) and failure.skippable
             keep = blameless or isinstance(error, SourceError | KeyboardInterrupt)
             checkpoints.commit(flow.unwritten() if keep else {})
@@ -95,18 +95,18 @@ def _loop(
     return None
 
 
-def writer_for(task: Task, one: Pass) -> TrackWriter:
+def writer_for(task: BucketRun, one: Pass) -> TrackWriter:
     label = {"bucket": task.bucket, "concurrent": task.spec.concurrent, "split": one.split}
     track = task.state.tracks[one.track]
     ids = task.inherited_ids(one)
     return TrackWriter(task.attempt, track, label, one.url_of, task.spec.shard_bytes, one.shard_rows, ids.metadata)
 
 
-def _setback(one: Pass, passage: Passage, track: Track) -> Setback | None:
-    if one.promised is not None and passage.inputs and not _fits(passage.inputs, one):
-        return Setback("later rows have wider types than the map_opts function was shown", staged=True)
-    late = one.steps[-1].replaced_late(passage.rows, track.features) if one.steps and not passage.failure else ()
-    return Setback(f"the function replaces {late} only in later rows", replaced=late) if late else None
+def _restart_needed(one: Pass, pending: PendingUnit, track: Track) -> Restart | None:
+    if one.promised is not None and pending.inputs and not _fits(pending.inputs, one):
+        return Restart("later rows have wider types than the map_opts function was shown", staged=True)
+    late = one.steps[-1].replaced_late(pending.rows, track.features) if one.steps and not pending.failure else ()
+    return Restart(f"the function replaces {late} only in later rows", replaced=late) if late else None
 
 
 def _fits(inputs: list[Features], one: Pass) -> bool:
@@ -116,14 +116,14 @@ def _fits(inputs: list[Features], one: Pass) -> bool:
     return False
 
 
-def _note_place(task: Task, one: Pass, result: outcome.Result) -> None:
+def _note_place(task: BucketRun, one: Pass, result: outcome.Result) -> None:
     rows = result.rows
     if len(rows) and (rows.spans is None or rows.spans[0] != LOST):
         first = one.named(BadRow(int(rows.places[0]), ""))
         task.reporter.where = f", at {first.file}, {first.position}"
 
 
-def _report(task: Task, one: Pass, writer: TrackWriter, fraction: float) -> None:
+def _report(task: BucketRun, one: Pass, writer: TrackWriter, fraction: float) -> None:
     writer.measure()
     track, (start, stop) = writer.track, one.share
     staging = not any(track is out for out in task.state.splits.values())

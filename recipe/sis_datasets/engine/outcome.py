@@ -18,10 +18,10 @@ from ..steps.failures import RowFailure
 from ..store.model import BAD, DROPPED, OUT, UNITS, Position, Track
 from ..store.reader import ShardReader
 from .durations import check_seconds
-from .flow import Passage
+from .flow import PendingUnit
 from .nulls import remember_types
 from .reuse import why_not
-from .task import Pass, Task
+from .run import BucketRun, Pass
 from .unit_records import ItemRecord, UnitRecord
 
 _SKIP_ADVICE = " (With on_error='skip', a rerun goes on from here and records what it leaves out.)"
@@ -35,14 +35,14 @@ class Result(NamedTuple):
     given: Features
 
 
-def result_of(task: Task, one: Pass, passage: Passage, before: Position, written: Features | None) -> Result:
-    unit, reused = passage.unit, passage.unit.reused
+def result_of(task: BucketRun, one: Pass, pending: PendingUnit, before: Position, written: Features | None) -> Result:
+    unit, reused = pending.unit, pending.unit.reused
     if reused:
         rows, dropped, items = reused.rows, reused.dropped, reused.items
         taken, unparsed = sum(item.good for item in items), sum(item.bad for item in items)
     else:
-        rows = _finished_rows(task, one, passage, before, written)
-        dropped = [each for done in passage.done for each in done.dropped]
+        rows = _finished_rows(task, one, pending, before, written)
+        dropped = [each for done in pending.done for each in done.dropped]
         items = [ItemRecord.of(item, unit.rows.features) for item in unit.items]
         taken, unparsed = len(unit.rows), len(unit.rows.bad)
     rows = replace(rows, bad=tuple(map(one.named, rows.bad)))
@@ -51,7 +51,7 @@ def result_of(task: Task, one: Pass, passage: Passage, before: Position, written
     after = Position(
         cursor=unit.end,
         rows_in=before.rows_in + (taken + unparsed if one.source else 0),
-        rows_mapped=before.rows_mapped + (taken if reused and one.steps else passage.numbered),
+        rows_mapped=before.rows_mapped + (taken if reused and one.steps else pending.numbered),
         rows_out=before.rows_out + len(rows),
         dropped=before.dropped + max(taken - kept - (len(rows.bad) - unparsed), 0),
         bad=before.bad + len(rows.bad),
@@ -61,23 +61,25 @@ def result_of(task: Task, one: Pass, passage: Passage, before: Position, written
     record = None
     if not why_not(task, one):
         cursors, span = (before.cursor[:2], unit.end[:2]), (before.rows_out, after.rows_out)
-        reads_url = (reused or passage.observed).reads_url
+        reads_url = (reused or pending.observed).reads_url
         counts = (reused.whole_items, len(rows)) if reused else (0, 0)
         record = UnitRecord(task.job.code_tag, *cursors, span, rows.features, reads_url, items, counts)
     return Result(rows, after, dropped, record, (items[0].features or {}) if reused else unit.rows.features)
 
 
-def _finished_rows(task: Task, one: Pass, passage: Passage, before: Position, written: Features | None) -> Rows:
-    rows = passage.rows
+def _finished_rows(
+    task: BucketRun, one: Pass, pending: PendingUnit, before: Position, written: Features | None
+) -> Rows:
+    rows = pending.rows
     if len(rows):
         rows = embed.loadable(one.steps[-1].completed(rows, written) if one.steps else rows)
     if rows.bad and not task.spec.skip_bad_rows:
-        passage.failure = RowFailure(rows.bad[0], DataError, True)
-        raise error_of(task, one, passage, before)
+        pending.failure = RowFailure(rows.bad[0], DataError, True)
+        raise error_of(task, one, pending, before)
     return rows
 
 
-def _microseconds(task: Task, one: Pass, rows: Rows, before: Position, meets_an_item: bool) -> int | None:
+def _microseconds(task: BucketRun, one: Pass, rows: Rows, before: Position, meets_an_item: bool) -> int | None:
     """The track's total with these rows. Each corpus has its own column of seconds."""
     total, is_output = before.microseconds, one.track.startswith(OUT)
     measure = one.steps[-1].seconds if one.steps else dropping.seconds_of
@@ -96,7 +98,7 @@ def _plus(total: int | None, seconds: np.ndarray | None) -> int | None:
     return total if seconds is None else (total or 0) + dropping.microseconds(seconds)
 
 
-def record(task: Task, one: Pass, track: Track, result: Result) -> None:
+def record(task: BucketRun, one: Pass, track: Track, result: Result) -> None:
     """Each entry names the source rows up to its unit's end, so that the lists can be cut where shards are."""
     upto = {"rows_in": result.after.rows_in}
     track.entries[BAD].pending += map(vars, result.rows.bad)
@@ -106,7 +108,7 @@ def record(task: Task, one: Pass, track: Track, result: Result) -> None:
         remember_types(task.state.notes, one.track, result.given, result.rows.features)
 
 
-def count_earlier_hours(task: Task, track: Track) -> None:
+def count_earlier_hours(task: BucketRun, track: Track) -> None:
     """Format 1 summed only the durations of a `Transcode`, so rows that it has committed may lack their hours."""
     features = track.features or {}
     if track.at.microseconds is not None or not roles.duration_column(features, task.job.duration_columns):
@@ -119,16 +121,16 @@ def count_earlier_hours(task: Task, track: Track) -> None:
                 track.at = track.at._replace(microseconds=_plus(track.at.microseconds, seconds))
 
 
-def error_of(task: Task, one: Pass, passage: Passage, before: Position) -> BaseException:
-    failure = passage.failure
+def error_of(task: BucketRun, one: Pass, pending: PendingUnit, before: Position) -> BaseException:
+    failure = pending.failure
     if not isinstance(failure, RowFailure):
         assert failure
         return failure
     row = one.named(failure.row)
     # Where no row has got through yet, all may fail, and skipping them would help nobody.
-    reached_end = passage.slices[-1].values() if passage.slices else ()
-    parsed = row.kind == "data" and bool(passage.unit.rows.bad) and len(passage.unit.rows) > 0
-    finished = passage.step == len(one.steps) and len(passage.rows) > 0
-    hopeful = before.rows_out or before.dropped or parsed or finished or any(reached_end)
-    advice = _SKIP_ADVICE if failure.skippable and hopeful and task.job.may_skip else ""
+    reached_end = pending.slices[-1].values() if pending.slices else ()
+    parsed = row.kind == "data" and bool(pending.unit.rows.bad) and len(pending.unit.rows) > 0
+    finished = pending.step == len(one.steps) and len(pending.rows) > 0
+    some_row_succeeded = before.rows_out or before.dropped or parsed or finished or any(reached_end)
+    advice = _SKIP_ADVICE if failure.skippable and some_row_succeeded and task.job.may_skip else ""
     return failure.kind(f"{row}{advice}" + (f"\n{row.traceback}" if row.traceback else ""))

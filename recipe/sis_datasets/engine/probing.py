@@ -12,18 +12,18 @@ from ..columns.rows import Rows
 from ..errors import DataError, FunctionError
 from ..sources.base import LOAD
 from ..sources.units import Unit
-from ..steps.base import Step
+from ..steps.base import WorkerStep
 from ..store.model import SOURCE, Cursor, Position, Track
 from . import outcome
 from .flow import Flow
 from .nulls import with_remembered_types
-from .task import Pass, Task
+from .run import BucketRun, Pass
 
 log = logging.getLogger("sis_datasets")
 _PROBE_UNITS = 4
 
 
-def first_rows(task: Task, split: str, steps: list[Step]) -> Rows:
+def first_rows(task: BucketRun, split: str, steps: list[WorkerStep]) -> Rows:
     """From the bucket's own items, or for an empty bucket from the split's first."""
     feed = task.feed(split)
     rows = _first_result(task, Pass(split, feed, steps, feed))
@@ -33,7 +33,7 @@ def first_rows(task: Task, split: str, steps: list[Step]) -> Rows:
     return _first_result(task, Pass(split, feed, steps, feed))
 
 
-def _first_result(task: Task, one: Pass) -> Rows:
+def _first_result(task: BucketRun, one: Pass) -> Rows:
     rows, cursor = Rows.empty(), Cursor()
     for _ in range(_PROBE_UNITS):
         with closing(one.feed.units(cursor, None, one.call_rows, lazy=True)) as units:  # ends the reader's threads
@@ -41,11 +41,11 @@ def _first_result(task: Task, one: Pass) -> Rows:
         if unit is None:
             break
         cursor, unit = unit.end, unit._replace(rows=replace(unit.rows, bad=()))
-        with task.crew(one.steps) as crew, Flow(_just(unit), crew, 0, {}) as flow:
-            passage = next(filter(None, flow))
-        if passage.failure:
-            raise outcome.error_of(task, one, passage, Position())
-        rows = one.steps[-1].completed(passage.rows, None) if one.steps and len(passage.rows) else passage.rows
+        with task.pool(one.steps) as pool, Flow(_just(unit), pool, 0, {}) as flow:
+            pending = next(filter(None, flow))
+        if pending.failure:
+            raise outcome.error_of(task, one, pending, Position())
+        rows = one.steps[-1].completed(pending.rows, None) if one.steps and len(pending.rows) else pending.rows
         if len(rows):
             break
     return rows
@@ -55,7 +55,7 @@ def _just(unit: Unit) -> Generator[Unit, None, None]:
     yield unit
 
 
-def final_features(task: Task, one: Pass, track: Track) -> Features:
+def final_features(task: BucketRun, one: Pass, track: Track) -> Features:
     """The track's columns. Without rows, those that it would have had."""
     if track.features is not None:
         return with_remembered_types(task.state.notes, one.track, track.features)
@@ -77,7 +77,7 @@ def final_features(task: Task, one: Pass, track: Track) -> Features:
     return {name: feature for name, feature in (known or {}).items() if name != LOAD}
 
 
-def _probed(task: Task, one: Pass) -> Rows:
+def _probed(task: BucketRun, one: Pass) -> Rows:
     if not task.spec.stages_bucket or one.track.startswith(SOURCE):
         return first_rows(task, one.split, [*one.earlier_steps, *one.steps])
     from .whole_bucket import WholeBucket

@@ -7,14 +7,14 @@ from contextlib import closing, contextmanager, suppress
 from queue import SimpleQueue
 
 from ..plan.found import Item
-from ..sources.apart import Packed
 from ..sources.files.base import MAX_PARSERS
-from .task import Pass, Task
-from .workers import Pool, WorkerDied
+from ..sources.packing import Packed
+from .run import BucketRun, Pass
+from .workers import ProcessPool, WorkerDied
 
 
 @contextmanager
-def readers(task: Task, one: Pass) -> Iterator[None]:
+def readers(task: BucketRun, one: Pass) -> Iterator[None]:
     """They are only a shortcut: what fails in one is read again by the task, which then tells what is wrong."""
     count = min(task.job.workers.processes, MAX_PARSERS)
     if count < 2 or not one.source or not one.source.chunker.gains_by_readers(one.source.items):
@@ -37,7 +37,7 @@ def readers(task: Task, one: Pass) -> Iterator[None]:
             idle.put(rank)
 
     with task.reporter.paused():
-        pool = Pool(serve, 1)
+        pool = ProcessPool(serve, 1)
     for rank in range(count):
         idle.put(rank)
     chunker.reader = ask

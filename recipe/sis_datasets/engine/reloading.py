@@ -12,7 +12,7 @@ from pathlib import Path
 from .. import files
 from ..jobdir import SETUP
 from ..redact import redact
-from .validity.code import Latest
+from .validity.code import CurrentCode
 
 _SECONDS = 300
 
@@ -26,7 +26,7 @@ def note_setup(root: Path, folder: str, work: str) -> None:
         files.replace_json(root / SETUP, setup)
 
 
-def code_of(job: Path) -> Latest | str:
+def code_of(job: Path) -> CurrentCode | str:
     """The job's code as it is today, or why that cannot be loaded."""
     job = job.absolute()
     setup = files.read_json(job / "output" / SETUP)
@@ -44,4 +44,4 @@ def code_of(job: Path) -> Latest | str:
         return str(error)
     if done.returncode:
         return redact(done.stderr.strip().rpartition("\n")[2]) or "it ended without a word"
-    return Latest.from_json(json.loads(done.stdout.strip().rpartition("\n")[2]))
+    return CurrentCode.from_json(json.loads(done.stdout.strip().rpartition("\n")[2]))

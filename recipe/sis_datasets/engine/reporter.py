@@ -12,7 +12,7 @@ from ..console import Meter as Display
 from ..console import size_text, time_text
 from ..store import progress, totals
 from ..store.log import Attempt
-from ..transport.retry import Meter
+from ..transport.retry import NetworkCost
 
 _TIMELINE_POINTS = 120
 
@@ -20,7 +20,7 @@ _TIMELINE_POINTS = 120
 class Reporter:
     """Beats from its own thread, since a transform can hold the main one for hours."""
 
-    def __init__(self, attempt: Attempt, title: str, network: Meter) -> None:
+    def __init__(self, attempt: Attempt, title: str, network: NetworkCost) -> None:
         self._attempt, self._network = attempt, network
         self._before = {**attempt.state.notes.history, **progress.read(attempt.folder)}
         self._started = time.time()

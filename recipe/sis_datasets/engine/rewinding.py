@@ -1,4 +1,4 @@
-"""Discards what `validity` or a setback has ruled out."""
+"""Discards what `validity` or a restart has ruled out."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def apply(attempt: Attempt, verdict: Verdict) -> None:
 
 
 def to_start(state: State) -> None:
-    """Only what has been learned about the way stays."""
+    """Resets the bucket, but keeps `staged`, `replaced` and `history`."""
     old = state.notes
     state.tracks.clear()
     state.notes = Notes(generation=files.unique(), staged=old.staged, replaced=old.replaced, history=old.history)

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import FunctionError, SisDatasetsError, SpecError
 from ..spec import MapOptions
-from ..steps.base import Step
+from ..steps.base import WorkerStep
 from ..steps.chain import MakeMap, map_steps
 from ..steps.loading import Loading
 from ..steps.map import MapStep
 from ..store.model import MAPPED, OUT, SOURCE, Position, Track
 from . import probing
 from .loop import run_pass
-from .mending import mend
+from .remaking import mend
+from .run import BucketRun, Pass, Restart
 from .staged import StagedFeed, track_feed
-from .task import Pass, Setback, Task
 
 if TYPE_CHECKING:
     from .whole_bucket import Transformed, WholeBucket
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _STAGING_SHARE = 0.5
 
 
-def fill(task: Task) -> Setback | None:
+def fill(task: BucketRun) -> Restart | None:
     """Bring all of the bucket's tracks to their end."""
     spec, state = task.spec, task.state
     passes = {split: _source_pass(task, split) for split in task.items}
@@ -39,12 +39,12 @@ def fill(task: Task) -> Setback | None:
     staged = options is None or options.exact_batches
     if staged:
         if any(track.at.cursor.is_in_source for track in state.tracks.values()) and not _began_staged(task):
-            return Setback("its options now need the source staged", staged=True)
+            return Restart("its options now need the source staged", staged=True)
         _spread(passes, 0, _STAGING_SHARE)
         for split, one in passes.items():
-            setback = _run(task, replace(one, track=SOURCE + split), f"staging {split}")
-            if setback:
-                return setback
+            restart = _run(task, replace(one, track=SOURCE + split), f"staging {split}")
+            if restart:
+                return restart
         passes, is_dict, dataset = _after_staging(task, passes)
         options = _call_map_opts(task, dataset)
 
@@ -57,32 +57,32 @@ def fill(task: Task) -> Setback | None:
     counts = {split: _shard_count(task, split) for split in passes}
     _spread(passes, _STAGING_SHARE if staged else 0, 1)
     for split, one in passes.items():
-        setback = _write_split(task, one, counts[split])
-        if setback:
-            return setback
+        restart = _write_split(task, one, counts[split])
+        if restart:
+            return restart
     return None
 
 
-def _run(task: Task, one: Pass, phase: str) -> Setback | None:
+def _run(task: BucketRun, one: Pass, phase: str) -> Restart | None:
     task.reporter.phase = phase
     track = task.state.tracks.setdefault(one.track, Track(at=one.start))
     return (None if track.done else run_pass(task, one)) or mend(task, one)
 
 
-def _began_staged(task: Task) -> bool:
+def _began_staged(task: BucketRun) -> bool:
     return task.state.notes.repaired or any(name.startswith(SOURCE) for name in task.state.tracks)
 
 
-def _loading(task: Task) -> list[Any]:
+def _loading(task: BucketRun) -> list[Any]:
     shape = task.shape
     loader = shape.source.loader(shape.options, task.spec, task.scratch)
     return [Loading(loader, shape.features, shape.columns)] if loader else []
 
 
-def _source_pass(task: Task, split: str) -> Pass:
+def _source_pass(task: BucketRun, split: str) -> Pass:
     """With the steps that come before `map_func`."""
     feed, spec = task.feed(split), task.spec
-    steps: list[Step] = [MapStep([loading], MapOptions()) for loading in _loading(task)]
+    steps: list[WorkerStep] = [MapStep([loading], MapOptions()) for loading in _loading(task)]
     if spec.transforms and not spec.stages_bucket:
         from ..steps.transform import TransformStep
 
@@ -90,20 +90,26 @@ def _source_pass(task: Task, split: str) -> Pass:
     return Pass(split, feed, steps, feed)
 
 
-def _add_map(task: Task, one: Pass, options: MapOptions) -> None:
+def _add_map(task: BucketRun, one: Pass, options: MapOptions) -> None:
     spec, functions, one.shown_at = task.spec, list(task.spec.map_funcs), len(one.steps)
     if one.source and one.steps and not spec.transforms:  # the loader joins the row functions
         functions, one.steps, one.shown_at = [*_loading(task), *functions], [], 0
         one.promised = None
     make: MakeMap = partial(MapStep, bucket=task.bucket, buckets=spec.buckets)
-    lender = task.shape.source.lender(task.items[one.split][0]) if one.source and task.items[one.split] else None
-    if lender:
+    parent_columns = (
+        task.shape.source.parent_columns(task.items[one.split][0]) if one.source and task.items[one.split] else None
+    )
+    if parent_columns:
         from ..steps.adding import AddStep
 
         make = partial(
-            AddStep, lender=lender, replaced=task.state.notes.replaced, bucket=task.bucket, buckets=spec.buckets
+            AddStep,
+            parent_columns=parent_columns,
+            replaced=task.state.notes.replaced,
+            bucket=task.bucket,
+            buckets=spec.buckets,
         )
-    steps = map_steps(functions, options, make, borrowing=bool(lender))
+    steps = map_steps(functions, options, make, borrowing=bool(parent_columns))
     for step in steps:
         step.across_items = step.across_items or not one.source
         step.numbers_rows = step.numbers_rows or (bool(spec.transforms) and len(steps) == 1)
@@ -114,7 +120,7 @@ def _add_map(task: Task, one: Pass, options: MapOptions) -> None:
         one.start = one.start._replace(dropped=one.start.dropped + rest)
 
 
-def _options_from_columns(task: Task, passes: dict[str, Pass]) -> MapOptions | None:
+def _options_from_columns(task: BucketRun, passes: dict[str, Pass]) -> MapOptions | None:
     """None if a `map_opts` function needs the rows."""
     if not callable(task.spec.map_opts):
         return task.spec.map_options()
@@ -131,7 +137,7 @@ def _options_from_columns(task: Task, passes: dict[str, Pass]) -> MapOptions | N
         return None
 
 
-def _call_map_opts(task: Task, dataset: Callable[[], Any]) -> MapOptions:
+def _call_map_opts(task: BucketRun, dataset: Callable[[], Any]) -> MapOptions:
     if not callable(task.spec.map_opts):
         return task.spec.map_options()
     from ..hf import convert
@@ -145,7 +151,7 @@ def _call_map_opts(task: Task, dataset: Callable[[], Any]) -> MapOptions:
         raise FunctionError(f"the map_opts function failed: {type(error).__name__}: {error}") from error
 
 
-def _after_staging(task: Task, before: dict[str, Pass]) -> tuple[dict[str, Pass], bool, Callable[[], Any]]:
+def _after_staging(task: BucketRun, before: dict[str, Pass]) -> tuple[dict[str, Pass], bool, Callable[[], Any]]:
     """The passes over the staged rows, or over what a bucket-wide transform makes of them."""
     tracks, is_dict = {split: task.state.tracks[SOURCE + split] for split in before}, task.job.plan.header.is_dict
     earlier = next(iter(before.values())).steps
@@ -170,7 +176,7 @@ def _after_staging(task: Task, before: dict[str, Pass]) -> tuple[dict[str, Pass]
     return passes, result.is_dict, result.as_given
 
 
-def _transformed(task: Task, whole: WholeBucket, earlier: list[Step]) -> Transformed:
+def _transformed(task: BucketRun, whole: WholeBucket, earlier: list[WorkerStep]) -> Transformed:
     try:
         return whole.apply(whole.staged())
     except FunctionError:
@@ -181,24 +187,24 @@ def _transformed(task: Task, whole: WholeBucket, earlier: list[Step]) -> Transfo
     return replace(result, splits={split: dataset.select([]) for split, dataset in result.splits.items()})
 
 
-def _staged_dataset(task: Task) -> Any:
+def _staged_dataset(task: BucketRun) -> Any:
     from .whole_bucket import Transformed, WholeBucket
 
     return Transformed(WholeBucket(task).staged(), task.job.plan.header.is_dict).as_given()
 
 
-def _pass_over(task: Task, one: Pass, track: Track) -> Pass:
+def _pass_over(task: BucketRun, one: Pass, track: Track) -> Pass:
     """A pass without steps over what `one` has written into `track`."""
     at, feed = track.at, track_feed(task.attempt.folder, track, task.spec.shard_bytes)
     start = Position(rows_in=at.rows_in, dropped=at.dropped, bad=at.bad, unread=at.unread)
     return Pass(one.split, feed, [], one.origin, start, earlier_steps=[*one.earlier_steps, *one.steps])
 
 
-def _origin_of(task: Task, one: Pass) -> str | None:
+def _origin_of(task: BucketRun, one: Pass) -> str | None:
     return next((split for split, items in task.items.items() if one.origin and one.origin.items is items), None)
 
 
-def _shard_count(task: Task, split: str) -> int | None:
+def _shard_count(task: BucketRun, split: str) -> int | None:
     counts, splits = task.spec.num_shards, list(task.state.splits)
     if counts is None or isinstance(counts, int):
         return counts
@@ -207,13 +213,13 @@ def _shard_count(task: Task, split: str) -> int | None:
     return counts.get(split)
 
 
-def _write_split(task: Task, one: Pass, shards: int | None) -> Setback | None:
+def _write_split(task: BucketRun, one: Pass, shards: int | None) -> Restart | None:
     phase, shard_rows = f"writing {one.split}", [1 << 62] if shards == 1 else None
     if shards and shards > 1 and (one.steps or one.source):  # the rows must be counted before they are cut
         start, stop = one.share
-        setback = _run(task, replace(one, track=MAPPED + one.split, share=(start, (start + stop) / 2)), phase)
-        if setback:
-            return setback
+        restart = _run(task, replace(one, track=MAPPED + one.split, share=(start, (start + stop) / 2)), phase)
+        if restart:
+            return restart
         one = _pass_over(task, one, task.state.tracks[MAPPED + one.split])
         one.share, out = ((start + stop) / 2, stop), task.state.tracks[OUT + one.split]
         out.at = out.at if out.shards else one.start

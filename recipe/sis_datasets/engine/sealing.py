@@ -5,12 +5,12 @@ from __future__ import annotations
 from ..store import blocks, manifest, records
 from ..store.log import Attempt
 from ..store.model import DROPPED, ENTRY_KINDS, UNITS
+from .column_checks import check_all_seen
 from .inherited import note_corpora
-from .names import check_all_seen
-from .task import Task
+from .run import BucketRun
 
 
-def begin(task: Task) -> None:
+def begin(task: BucketRun) -> None:
     notes, header = task.state.notes, task.job.plan.header
     if notes.repaired:
         return
@@ -21,7 +21,7 @@ def begin(task: Task) -> None:
     notes.view = task.shape.source.view(task.items, task.spec, task.attempt.folder)
 
 
-def seal(task: Task) -> None:
+def seal(task: BucketRun) -> None:
     state, notes = task.state, task.state.notes
     if task.spec.buckets == 1:
         check_all_seen([state])
@@ -37,8 +37,11 @@ def seal(task: Task) -> None:
     task.attempt.commit()
 
 
-def _dropped(task: Task) -> dict[str, dict[str, list]]:
-    """By split and step, the rows and their microseconds. What no step owns up to has gone in a transform or batch."""
+def _dropped(task: BucketRun) -> dict[str, dict[str, list]]:
+    """
+    By split and step, the dropped rows and their microseconds.
+    Drops that no step has recorded are counted for the transform or the batched map.
+    """
     sums: dict[str, dict[str, list]] = {split: {} for split in task.state.splits}
     for entry in records.with_splits(task.attempt.entries(DROPPED)):
         rows, time = sums.setdefault(entry["split"], {}).get(entry["step"], (0, None))
@@ -51,7 +54,7 @@ def _dropped(task: Task) -> dict[str, dict[str, list]]:
     return {split: steps for split, steps in sums.items() if steps}
 
 
-def _reused(task: Task) -> dict[str, list[int]]:
+def _reused(task: BucketRun) -> dict[str, list[int]]:
     sums: dict[str, list[int]] = {split: [0, 0] for split in task.state.splits}
     for entry in records.with_splits(task.attempt.entries(UNITS)):
         sums[entry["split"]] = [total + more for total, more in zip(sums[entry["split"]], entry["reused"])]

@@ -29,8 +29,8 @@ from ..store.model import SOURCE, Position, Track
 from ..store.reader import Damage, ShardReader, places_of
 from ..store.writer import TrackWriter, batch_limit
 from . import rewinding
+from .run import BucketRun
 from .staged import StagedFeed, keys_in
-from .task import Task
 from .validity import Verdict
 
 log = logging.getLogger("sis_datasets")
@@ -51,7 +51,7 @@ class WholeBucket:
     for calls that a later part of the transform relies on, and would hide the rows' lineage.
     """
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: BucketRun) -> None:
         self._spec, self._attempt, self._is_dict = task.spec, task.attempt, task.job.plan.header.is_dict
         self._sources = {split: task.state.tracks[SOURCE + split] for split in task.items}
         self._all = task.attempt.store / "transform"

@@ -60,7 +60,7 @@ class WorkerDied(Exception):
         )
 
 
-class Pool:
+class ProcessPool:
     """:param salt: tells the workers' random numbers from those of any other pool"""
 
     def __init__(self, serve: Serve, threads: int, salt: object = None) -> None:

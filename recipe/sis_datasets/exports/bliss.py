@@ -34,7 +34,7 @@ from .lines import lines_of, lists_in, write_text
 from .merge_sort import merge_sorted
 from .names import Naming, batches_of, hash_of, repeated
 from .options import BlissOptions
-from .segments import Segment, Segments
+from .segments import Segments, Utterance
 
 log = logging.getLogger("sis_datasets")
 CORPUS, AUDIO = "corpus.xml.gz", "audio"
@@ -50,7 +50,7 @@ def sink(out: Path, **options: Any) -> FileSink:
     return FileSink(Bliss(**options), out)
 
 
-class _Entry(NamedTuple):
+class _XmlSegment(NamedTuple):
     """A segment at its place in the XML."""
 
     subcorpora: tuple[str, ...]
@@ -60,7 +60,7 @@ class _Entry(NamedTuple):
     track: int | None
     start: float
     end: float
-    segment: Segment
+    segment: Utterance
 
 
 @dataclass(kw_only=True)
@@ -119,9 +119,9 @@ class Bliss(BlissOptions, FileFormat):
     def _xml(self, out: Path, parts: list[Path]) -> Iterator[str]:
         genders: dict[str, set[str]] = {}
 
-        def rows() -> Iterator[tuple[Segment, str]]:
+        def rows() -> Iterator[tuple[Utterance, str]]:
             for *fields, clip in lists_in(parts):
-                _note_speaker(genders, segment := Segment(*fields))
+                _note_speaker(genders, segment := Utterance(*fields))
                 yield segment, clip
 
         entries = self._of_clips(rows, out) if self.audio else self._for_scoring(rows, out)
@@ -143,17 +143,17 @@ class Bliss(BlissOptions, FileFormat):
         names.check(lambda: (entry[:2] for entry in self._of_clips(rows, out)))
         yield "  </subcorpus>\n" * len(inside) + "</corpus>\n"
 
-    def _of_clips(self, rows: Callable[[], Iterator[tuple[Segment, str]]], out: Path) -> Iterator[_Entry]:
+    def _of_clips(self, rows: Callable[[], Iterator[tuple[Utterance, str]]], out: Path) -> Iterator[_XmlSegment]:
         folder = out.resolve()  # the real path stays when the setup is renamed
         shared = _shared_recordings(segment.recording for segment, _ in rows())
 
-        def sortable(segment: Segment, clip: str) -> tuple[Any, ...]:
+        def sortable(segment: Utterance, clip: str) -> tuple[Any, ...]:
             subcorpora, recording, name = self._place_of_clip(segment.name, segment.recording, segment.start, shared)
             return subcorpora, recording, f"{folder}/{clip}", name, tuple(segment)
 
         for subcorpora, recording, audio, name, fields in merge_sorted(starmap(sortable, rows()), out):
-            segment = Segment._make(fields)
-            yield _Entry(subcorpora, recording, audio, name, None, 0.0, segment.duration or 0.0, segment)
+            segment = Utterance._make(fields)
+            yield _XmlSegment(subcorpora, recording, audio, name, None, 0.0, segment.duration or 0.0, segment)
 
     def _place_of_clip(
         self, full_name: str, recording: str, start: float, shared: set[int]
@@ -165,8 +165,8 @@ class Bliss(BlissOptions, FileFormat):
         above, _, name = path.rpartition(f"/{recording}/")
         return tuple(above.split("/")[1:]), recording, name
 
-    def _for_scoring(self, rows: Callable[[], Iterator[tuple[Segment, str]]], out: Path) -> Iterator[_Entry]:
-        last: _Entry | None = None
+    def _for_scoring(self, rows: Callable[[], Iterator[tuple[Utterance, str]]], out: Path) -> Iterator[_XmlSegment]:
+        last: _XmlSegment | None = None
         for row in scoring.placed(lambda: (segment for segment, _ in rows()), out):
             segment = row.segment
             subcorpora = row.sections[self.name.count("/") + 1 :] if segment.name == segment.own_name else row.sections
@@ -178,7 +178,7 @@ class Bliss(BlissOptions, FileFormat):
                 )
             name = segment.name[len(above) :]
             audio = last.audio if last and last[:2] == (subcorpora, row.recording) else segment.recording
-            last = _Entry(subcorpora, row.recording, audio, name, segment.channel, row.start, row.end, segment)
+            last = _XmlSegment(subcorpora, row.recording, audio, name, segment.channel, row.start, row.end, segment)
             yield last
 
 
@@ -219,7 +219,7 @@ def _placed_names(namings: Sequence[Naming]) -> Iterator[tuple[str, str, float]]
         yield from ((name, *place) for name, place in zip(naming.names(first, batch), places))
 
 
-def _note_speaker(genders: dict[str, set[str]], segment: Segment) -> None:
+def _note_speaker(genders: dict[str, set[str]], segment: Utterance) -> None:
     if segment.speaker is not None:
         known = genders.setdefault(segment.speaker, set())
         if segment.gender:
@@ -234,7 +234,7 @@ def _speakers(genders: dict[str, set[str]]) -> Iterator[str]:
         yield f"  <speaker-description name={quoteattr(speaker)}>{gender}</speaker-description>\n"
 
 
-def _segment(entry: _Entry) -> str:
+def _segment(entry: _XmlSegment) -> str:
     track = f' track="{entry.track}"' if entry.track is not None else ""
     lines = [f'    <segment name={quoteattr(entry.name)} start="{entry.start:.6f}" end="{entry.end:.6f}"{track}>']
     if entry.segment.speaker is not None:
@@ -270,7 +270,7 @@ class _BlissWriter(BucketWriter):
     def discard(self) -> None:
         shutil.rmtree(self.out / self.folder, ignore_errors=True)
 
-    def _row(self, row: int, segment: Segment, audio: Any) -> tuple[Segment, str]:
+    def _row(self, row: int, segment: Utterance, audio: Any) -> tuple[Utterance, str]:
         path = ""
         with self.source.at(row, segment.name):
             if found := _NOT_XML.search(f"{segment.name} {segment.speaker} {segment.gender} {segment.text}"):

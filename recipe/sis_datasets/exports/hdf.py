@@ -26,7 +26,7 @@ from ..store.layout import DATASET_DICT
 from . import hdf_files
 from .file_format import BucketWriter, FileFormat, NamedBatch
 from .file_sink import FileSink
-from .hdf_files import DATA_AT, Array
+from .hdf_files import DATA_AT, HdfArray
 from .names import Naming
 from .options import HdfOptions
 from .sequences import Form, check_numbers, sequence_of
@@ -150,14 +150,14 @@ class _HdfWriter(BucketWriter):
             lengths.append(len(values))
         return {"lengths": lengths, "top": top, "form": form}
 
-    def _array(self, column: _Dataset, notes: Sequence[Any]) -> Array:
+    def _array(self, column: _Dataset, notes: Sequence[Any]) -> HdfArray:
         form = notes[-1]["form"]
         if not form:  # all sequences are empty, so only the column's type tells
             batch = self.source.between(0, 1, [column.name])
             form = sequence_of(batch[column.name], 0, self.source.feature(column.name), column.name)[1]
         lengths = np.array([length for note in notes for length in note["lengths"]], np.int64)
         dim = form[1][0] if form[1] else column.dim or max(1, *(note["top"] for note in notes))
-        return Array(column.path, form, lengths, dim)
+        return HdfArray(column.path, form, lengths, dim)
 
     def seal(self, file: BinaryIO, notes: Sequence[Any]) -> None:
         arrays = [self._array(self.inputs, notes)]

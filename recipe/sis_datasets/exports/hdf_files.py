@@ -19,7 +19,7 @@ DATA_AT = 1 << 16
 
 
 @dataclass
-class Array:
+class HdfArray:
     """The inputs or one target, of a bucket or of all."""
 
     path: str
@@ -56,7 +56,7 @@ def opened(path: Path, mode: str = "r") -> Any:
         raise OutputError(f"{path} cannot be opened ({error}). If it is damaged, remove it and run again") from None
 
 
-def lay_out(frame: Path, arrays: list[Array], tags: Sequence[str]) -> list[int]:
+def lay_out(frame: Path, arrays: list[HdfArray], tags: Sequence[str]) -> list[int]:
     """Start `frame` as a sparse file with room for the arrays, and return their offsets."""
     _try_room(frame, sum(array.size for array in arrays), sum(len(tag.encode()) for tag in tags), arrays)
     h5, offsets = h5py(), []
@@ -73,14 +73,14 @@ def lay_out(frame: Path, arrays: list[Array], tags: Sequence[str]) -> list[int]:
     return offsets
 
 
-def _try_room(frame: Path, data: int, text: int, arrays: list[Array]) -> None:
+def _try_room(frame: Path, data: int, text: int, arrays: list[HdfArray]) -> None:
     """HDF5 crashes the process if a write of its own fails. So a full disk must show before."""
     with open(frame, "wb") as file:
         file.seek(data)
         file.write(bytes(4 * DATA_AT + 2 * text + len(arrays[0].lengths) * (64 + 4 * len(arrays))))
 
 
-def finish(frame: Path, arrays: list[Array], tags: Sequence[str], identity: str) -> None:
+def finish(frame: Path, arrays: list[HdfArray], tags: Sequence[str], identity: str) -> None:
     with opened(frame, "r+") as file:
         _describe(file, arrays, tags)
         file.attrs.update(sis_identity=identity, sis_digest=arrays[0].digest, sis_form=json.dumps(arrays[0].form))
@@ -88,7 +88,7 @@ def finish(frame: Path, arrays: list[Array], tags: Sequence[str], identity: str)
             file[array.path].attrs.update(sis_digest=array.digest, sis_form=json.dumps(array.form))
 
 
-def _describe(file: Any, arrays: list[Array], tags: Sequence[Any]) -> None:
+def _describe(file: Any, arrays: list[HdfArray], tags: Sequence[Any]) -> None:
     inputs, *targets = arrays
     # Without targets, RETURNN still expects a column of lengths for them.
     lengths = [target.lengths for target in targets] or [np.zeros_like(inputs.lengths)]
@@ -100,13 +100,13 @@ def _describe(file: Any, arrays: list[Array], tags: Sequence[Any]) -> None:
         file.require_group("targets/size").attrs[target.path.removeprefix(TARGETS)] = [target.dim, len(target.shape)]
 
 
-def _arrays_of(file: Any) -> list[Array]:
+def _arrays_of(file: Any) -> list[HdfArray]:
     lengths, arrays = file["seqLengths"][...].astype(np.int64), []
     for number, path in enumerate(paths_in(file)):
         form = json.loads((file if path == INPUTS else file[path]).attrs["sis_form"])
         attrs, key = _dim_place(file, path)
         dim = int(np.ravel(attrs[key])[0])
-        arrays.append(Array(path, form, lengths[:, number], dim, offset=file[path].id.get_offset() or 0))
+        arrays.append(HdfArray(path, form, lengths[:, number], dim, offset=file[path].id.get_offset() or 0))
     return arrays
 
 
@@ -133,7 +133,7 @@ def joined(out: Path, parts: list[Path], lacking: list[int], classes: Mapping[st
         whole.dim = max(whole.dim, classes.get(whole.path, 0))
     for part, arrays in own.items():
         _widen(part, arrays, wholes)
-    wholes = wholes or [Array(INPUTS, ["<f4", [1], None], np.empty(0, np.int64), 1)]
+    wholes = wholes or [HdfArray(INPUTS, ["<f4", [1], None], np.empty(0, np.int64), 1)]
     master = io.BytesIO()
     with h5py().File(master, "w") as file:
         for number, whole in enumerate(wholes):
@@ -143,17 +143,17 @@ def joined(out: Path, parts: list[Path], lacking: list[int], classes: Mapping[st
     return master.getvalue()
 
 
-def _whole(out: Path, pieces: dict[Path, Array]) -> Array:
+def _whole(out: Path, pieces: dict[Path, HdfArray]) -> HdfArray:
     filled = {part: piece for part, piece in pieces.items() if piece.size} or pieces
     forms = {json.dumps(piece.form): part.name for part, piece in filled.items()}
     first = next(iter(filled.values()))
     if len(forms) > 1:
         raise DataError(f"{out}: the buckets differ in type, shape or rate of their {first.path}: {forms}")
     lengths = np.concatenate([piece.lengths for piece in pieces.values()])
-    return Array(first.path, first.form, lengths, max(piece.dim for piece in filled.values()))
+    return HdfArray(first.path, first.form, lengths, max(piece.dim for piece in filled.values()))
 
 
-def _widen(part: Path, arrays: list[Array], wholes: list[Array]) -> None:
+def _widen(part: Path, arrays: list[HdfArray], wholes: list[HdfArray]) -> None:
     """RETURNN reads files together only if they state one number of classes, which is known once all are there."""
     for array, whole in zip(arrays, wholes):
         if not array.form[1] and array.dim < whole.dim:
@@ -162,7 +162,7 @@ def _widen(part: Path, arrays: list[Array], wholes: list[Array]) -> None:
                 attrs.modify(key, whole.dim if array.path == INPUTS else [whole.dim, 1])
 
 
-def _map(file: Any, whole: Array, pieces: dict[Path, Array]) -> None:
+def _map(file: Any, whole: HdfArray, pieces: dict[Path, HdfArray]) -> None:
     """
     A virtual dataset fills in what it cannot find, with no error. External storage fails then, but one dataset can
     list only so many files. So each bucket's data is external storage, and those are the virtual dataset's sources.

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..columns import buffers
-from ..columns.cast import conform_table
+from ..columns.cast import cast_table
 from ..columns.features import LISTS, MEDIA, Feature, holds, kind, schema_of
 from ..errors import DataError
 from ..outputs import BucketSplit
@@ -72,7 +72,7 @@ class ParquetFormat(ParquetOptions, ShardFormat):
                 while feed.row < stop:
                     group = _group(feed, min(stop, feed.row + most))
                     same = group.schema.equals(writer.schema)
-                    writer.write_table(group if same else conform_table(group, features))
+                    writer.write_table(group if same else cast_table(group, features))
         except (pa.ArrowNotImplementedError, DataError) as error:
             raise DataError(f"{source.folder}, up to row {feed.row}: cannot be written as Parquet: {error}") from None
 

@@ -19,13 +19,13 @@ from ..errors import NotFound, OutputError, SourceError, SpecError
 from ..redact import redact
 from ..spec import Access, RetryPolicy
 from ..transport.cloud import classified, file_system
-from ..transport.retry import Backoff, Meter
+from ..transport.retry import Backoff, NetworkCost
 from ..transport.stop import Stop
 
 T = TypeVar("T")
 
 
-class Place(Protocol):
+class Destination(Protocol):
     """Names are relative, with slashes."""
 
     def sizes(self, folder: str) -> dict[str, int]:
@@ -49,7 +49,7 @@ class Place(Protocol):
 
 def place_of(
     out: str | os.PathLike[str], storage_options: Mapping[str, Any] | None, retry: RetryPolicy | None
-) -> Place:
+) -> Destination:
     text = os.fspath(out)
     if re.match(r"(s3a?|gs|gcs)://", text):
         return CloudFolder(text.rstrip("/"), storage_options or {}, retry or RetryPolicy())
@@ -58,7 +58,7 @@ def place_of(
     return LocalFolder(Path(os.path.expanduser(text)).absolute())
 
 
-class LocalFolder(Place):
+class LocalFolder(Destination):
     def __init__(self, root: Path) -> None:
         self.root = root
 
@@ -119,7 +119,7 @@ def _flushing(path: Path) -> Iterator[None]:
         os.fsync(file.fileno())
 
 
-class CloudFolder(Place):
+class CloudFolder(Destination):
     """A shard is written to a local file that has no name, so that its upload can be tried again."""
 
     def __init__(self, url: str, options: Mapping[str, Any], retry: RetryPolicy) -> None:
@@ -139,7 +139,7 @@ class CloudFolder(Place):
                 return action(f"{self._root}/{name}")
 
         try:
-            return Backoff(self._retry, Meter(), label, Stop()).run(attempt)
+            return Backoff(self._retry, NetworkCost(), label, Stop()).run(attempt)
         except NotFound:
             if absent is None:
                 raise OutputError(f"{label} cannot be written, since there is no such bucket") from None

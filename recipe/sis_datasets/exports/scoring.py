@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from .merge_sort import merge_sorted
-from .segments import Segment
+from .segments import Utterance
 
 _SHORTEST = 0.01  # seconds. A word at the very end of a segment would count for the next one
 _ROUND = 1000  # seconds, of which a shift is a multiple, so that the true time can still be read
@@ -31,14 +31,14 @@ Sortable = tuple[Any, ...]  # sections, recording, channel, start, end, own name
 
 @dataclass(slots=True)
 class Placed:
-    segment: Segment
+    segment: Utterance
     sections: tuple[str, ...]  # what comes before the recording in the row's name: a Bliss corpus and its subcorpora
     recording: str
     start: float
     end: float
 
 
-def placed(segments: Callable[[], Iterable[Segment]], scratch: Path) -> Iterator[Placed]:
+def placed(segments: Callable[[], Iterable[Utterance]], scratch: Path) -> Iterator[Placed]:
     """
     In the order of both files. One recording is in memory at a time.
 
@@ -48,10 +48,10 @@ def placed(segments: Callable[[], Iterable[Segment]], scratch: Path) -> Iterator
     rows = merge_sorted(map(namesakes.noted, map(_sortable, segments())), scratch)
     if depths := namesakes.depths(lambda: map(_sortable, segments())):
         rows = merge_sorted((_told_apart(row, depths) for row in map(_sortable, segments())), scratch)
-    return _shifted(_recordings(Placed(Segment._make(row[6]), row[0], row[1], row[3], row[4]) for row in rows))
+    return _shifted(_recordings(Placed(Utterance._make(row[6]), row[0], row[1], row[3], row[4]) for row in rows))
 
 
-def _sortable(segment: Segment) -> Sortable:
+def _sortable(segment: Utterance) -> Sortable:
     start, end = segment.times()
     return _sections(segment), segment.recording, segment.channel or 0, start, end, segment.own_name, tuple(segment)
 
@@ -69,7 +69,7 @@ def _shifted(recordings: Iterator[list[Placed]]) -> Iterator[Placed]:
             last = lane[-1]
 
 
-def _sections(segment: Segment) -> tuple[str, ...]:
+def _sections(segment: Utterance) -> tuple[str, ...]:
     if "/" not in segment.own_name:
         return ()
     name, mark = f"/{segment.own_name}", f"/{segment.recording}/"
@@ -110,7 +110,7 @@ def _told_apart(row: Sortable, depths: dict[str, int]) -> Sortable:
     return sections[:depth], "/".join([*sections[depth:], recording]), *row[2:]
 
 
-def _own_part(segment: Segment) -> str:
+def _own_part(segment: Utterance) -> str:
     """
     What makes the row a recording of its own. Its full name must stay, so there is nothing for a segment of a Bliss
     corpus, whose name has just one part after the recording's.

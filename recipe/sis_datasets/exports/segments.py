@@ -26,7 +26,7 @@ def decimal(value: float) -> str:
     return np.format_float_positional(value, trim="0") if "e" in text else text
 
 
-class Segment(NamedTuple):
+class Utterance(NamedTuple):
     name: str
     recording: str
     start: float
@@ -43,13 +43,13 @@ class Segment(NamedTuple):
         return self.start, self.start + self.duration
 
 
-def text_of(segment: Segment) -> str:
+def text_of(segment: Utterance) -> str:
     if segment.text is None:
         raise DataError("its text is null")
     return segment.text
 
 
-def words_of(segment: Segment) -> str:
+def words_of(segment: Utterance) -> str:
     """Cut at every kind of space, as i6_core cuts a recognition. Kaldi refuses all but the plain one."""
     words = " ".join(text_of(segment).split())
     if found := CONTROL.search(words):
@@ -91,7 +91,7 @@ class Segments:
             return [None if label is None or label < 0 else feature["names"][label] for label in values]
         return values
 
-    def of(self, chunk: NamedBatch) -> Iterator[Segment]:
+    def of(self, chunk: NamedBatch) -> Iterator[Utterance]:
         durations = [None if value is None else float(value) for value in self._values(chunk, self.duration)]
         others = (self._values(chunk, column) for column in (self.channel, self.speaker, self.gender, self.text))
         own_names = self.naming.own_names(chunk.first, chunk.batch) if self.naming.corpus else chunk.names
@@ -100,7 +100,7 @@ class Segments:
             if not isinstance(text, str | None):
                 with self.source.at(row, name):
                     raise DataError(f"its {self.text} is {text!r:.60}, and no text")
-            yield Segment(
+            yield Utterance(
                 name, place[0], place[1], duration, _channel(channel), _label(speaker), _label(gender), text, own_name
             )
 

@@ -30,7 +30,7 @@ from ..threads import read_ahead
 from .driver import Export, Share, Sink, changed_meanwhile, has_changed, other_export
 from .file_format import NamedBatch, named
 from .names import Naming
-from .places import Place
+from .places import Destination
 from .shard_format import ShardFeed, ShardFormat, ShardMark, ShardPlan, ShardRun
 
 log = logging.getLogger("sis_datasets")
@@ -44,7 +44,7 @@ _ENDINGS = (".tar", ".parquet")
 class ShardSink(Sink):
     is_one_dataset = True
 
-    def __init__(self, format: ShardFormat, place: Place) -> None:
+    def __init__(self, format: ShardFormat, place: Destination) -> None:
         self.format, self.place, self.location = format, place, Path(str(place))
 
     def naming(self, share: Share) -> Naming | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..errors import DataError
 from . import scoring
 from .merge_sort import merge_sorted
-from .segments import Segment, one_word, words_of
+from .segments import Utterance, one_word, words_of
 
 LABEL = ';; LABEL "d0" "default0" "all other segments of category 0"\n'
 _TAG = re.compile(r"(?<!\S)\[\S*\](?!\S)")
@@ -17,7 +17,7 @@ _ALTERNATIVES = re.compile(r"(?<!\S)\{ [^{}]* \}(?!\S)")
 _BRIEF = 0.1  # seconds. In a shorter segment, two decimals could leave a word outside
 
 
-def checked(segment: Segment) -> Segment:
+def checked(segment: Utterance) -> Utterance:
     """With its speaker and its text as a line holds them."""
     if one_word("recording", segment.recording).startswith(";;"):
         raise DataError(f"an STM takes the recording {segment.recording!r} for a comment")
@@ -26,7 +26,7 @@ def checked(segment: Segment) -> Segment:
     return segment._replace(speaker=speaker, text=words_of(segment))
 
 
-def for_scoring(segment: Segment) -> Segment:
+def for_scoring(segment: Utterance) -> Utterance:
     """i6_core's CTM lacks tags such as [noise] by default, and has a stand-in where no word is left. Both may count."""
     segment = checked(segment)
     text = segment.text or ""
@@ -40,18 +40,18 @@ def for_scoring(segment: Segment) -> Segment:
     )
 
 
-def scoring_lines(segments: Callable[[], Iterable[Segment]], scratch: Path) -> Iterator[str]:
+def scoring_lines(segments: Callable[[], Iterable[Utterance]], scratch: Path) -> Iterator[str]:
     for row in scoring.placed(segments, scratch):
         yield _line(row.segment, one_word("recording", row.recording), 0, row.start, row.end)
 
 
-def recorded_lines(segments: Callable[[], Iterable[Segment]], scratch: Path) -> Iterator[str]:
+def recorded_lines(segments: Callable[[], Iterable[Utterance]], scratch: Path) -> Iterator[str]:
     rows = ((s.recording, s.channel or 0, *s.times(), number, tuple(s)) for number, s in enumerate(segments()))
     for recording, channel, start, end, _, segment in merge_sorted(rows, scratch):
-        yield _line(Segment._make(segment), recording, channel, start, end)
+        yield _line(Utterance._make(segment), recording, channel, start, end)
 
 
-def _line(segment: Segment, recording: str, channel: int, start: float, end: float) -> str:
+def _line(segment: Utterance, recording: str, channel: int, start: float, end: float) -> str:
     """The label keeps a first word in ``<>`` from being taken for one."""
     times = f"{start:.6f} {end:.6f}" if round(end - start, 6) < _BRIEF else f"{start:5.2f} {end:5.2f}"
     return f"{recording} {channel + 1} {segment.speaker} {times} <d0> {segment.text}\n"

@@ -14,7 +14,7 @@ import numpy as np
 
 from .. import files, formats
 from ..columns import buffers
-from ..columns.cast import conform
+from ..columns.cast import cast_exactly
 from ..columns.features import NULL, STRING, show, value
 from ..columns.rows import ROW_BITS, ROW_MASK
 from ..describe import digest
@@ -86,7 +86,7 @@ def _fits(plan: Plan | None, spec: Spec) -> bool:
     return all(local_stamp(file.url) == [file.size, file.stamp] for file in local if file.stamp)
 
 
-class _Packed(NamedTuple):
+class _GzipMember(NamedTuple):
     data: bytearray
     end: Cursor
     rows: int
@@ -104,11 +104,11 @@ class _TextWriter(FileWriter):
     nulls: str
     threads: int
 
-    def chunks(self, notes: Sequence[Any]) -> Iterator[_Packed]:
+    def chunks(self, notes: Sequence[Any]) -> Iterator[_GzipMember]:
         file, row, ordinal, names = notes[-1] if notes else Cursor()
         return in_order(self._packed, self.feed.units(Cursor(file, row, ordinal, tuple(names))), self.threads + 1)
 
-    def write(self, chunk: _Packed, file: BinaryIO, notes: Sequence[Any]) -> Cursor:
+    def write(self, chunk: _GzipMember, file: BinaryIO, notes: Sequence[Any]) -> Cursor:
         file.write(chunk.data)
         if self.feed.holds_much(chunk.end):
             self.feed.committed(chunk.end)
@@ -117,8 +117,8 @@ class _TextWriter(FileWriter):
     def seal(self, file: BinaryIO, notes: Sequence[Any]) -> None:
         file.write(b"" if notes else deflate.gzip_compress(b"", _LEVEL))
 
-    def _packed(self, unit: Unit) -> _Packed:
-        return _Packed(deflate.gzip_compress(self._lines(unit), _LEVEL), unit.end, len(unit.rows), unit.fraction)
+    def _packed(self, unit: Unit) -> _GzipMember:
+        return _GzipMember(deflate.gzip_compress(self._lines(unit), _LEVEL), unit.end, len(unit.rows), unit.fraction)
 
     def _error(self, place: int, cause: str) -> DataError:
         url = self.feed.url_of(int(place) >> ROW_BITS)
@@ -134,7 +134,7 @@ class _TextWriter(FileWriter):
             raise self._error(rows.places[0], f"there is no column {column!r}, only {list(unit.end.names)}")
         if rows.features[column] not in (STRING, NULL, value("large_string")):
             raise self._error(rows.places[0], f"column {column!r} holds {show(rows.features[column])}, not text")
-        texts = conform(buffers.one_chunk(rows.table[column]), STRING, column)
+        texts = cast_exactly(buffers.one_chunk(rows.table[column]), STRING, column)
         if (valid := buffers.valid_mask(texts)) is not None and self.nulls == "error":
             raise self._error(
                 rows.places[np.argmin(valid)], f"{column} is null. With nulls='empty' it makes an empty line"

@@ -17,7 +17,7 @@ from .file_sink import FileSink
 from .lines import lines_of, lists_in, write_text
 from .merge_sort import merge_sorted
 from .options import TranscriptsOptions
-from .segments import CONTROL, Segment, Segments, decimal, one_word, text_of, words_of
+from .segments import CONTROL, Segments, Utterance, decimal, one_word, text_of, words_of
 
 _RULES = 3  # in a part's identity, so that the pieces of release 0.2.0 are made again
 
@@ -31,18 +31,18 @@ def sink(out: Path, **options: Any) -> FileSink:
     return FileSink(form, out.parent)
 
 
-def _name(segment: Segment) -> str:
+def _name(segment: Utterance) -> str:
     if segment.name.strip().splitlines() != [segment.name] or CONTROL.search(segment.name):
         raise DataError("a list of segments cannot hold a name that is empty, or has blanks around it or line breaks")
     return segment.name
 
 
-def _length(segment: Segment) -> str:
+def _length(segment: Utterance) -> str:
     segment.times()
     return f"{segment.name!r}: {decimal(segment.duration or 0.0)},"
 
 
-def _kaldi(segment: Segment) -> str:
+def _kaldi(segment: Utterance) -> str:
     return f"{one_word('name', segment.name)} {words_of(segment)}".rstrip(" ")
 
 
@@ -55,30 +55,30 @@ def _sorted_by_name(parts: list[Path], scratch: Path) -> Iterator[str]:
     return (line.decode() for _, line in rows)
 
 
-class _Kind(NamedTuple):
-    line: Callable[[Segment], str]  # of a part
+class _LineFormat(NamedTuple):
+    line: Callable[[Utterance], str]  # of a part
     needs: tuple[str, ...] = ()
     joined: Callable[[list[Path], Path], Iterator[str]] = _as_they_are
     head: str = ""
     tail: str = ""
 
 
-def _stm(checked: Callable[[Segment], Segment], lines: Callable[..., Iterator[str]]) -> _Kind:
+def _stm(checked: Callable[[Utterance], Utterance], lines: Callable[..., Iterator[str]]) -> _LineFormat:
     """A line's place depends on the other segments, so a part holds the segments themselves."""
 
     def joined(parts: list[Path], scratch: Path) -> Iterator[str]:
-        return lines(lambda: map(Segment._make, lists_in(parts)), scratch)
+        return lines(lambda: map(Utterance._make, lists_in(parts)), scratch)
 
-    return _Kind(lambda segment: json.dumps(checked(segment)), ("text", "duration"), joined, tail=stm.LABEL)
+    return _LineFormat(lambda segment: json.dumps(checked(segment)), ("text", "duration"), joined, tail=stm.LABEL)
 
 
 _KINDS = {
     "stm": _stm(stm.for_scoring, stm.scoring_lines),
     "stm_as_recorded": _stm(stm.checked, stm.recorded_lines),
-    "text_dict": _Kind(lambda s: f"{s.name!r}: {text_of(s)!r},", ("text",), head="{\n", tail="}\n"),
-    "segments": _Kind(_name),
-    "lengths": _Kind(_length, ("duration",), head="{\n", tail="}\n"),
-    "kaldi": _Kind(_kaldi, ("text",), _sorted_by_name),
+    "text_dict": _LineFormat(lambda s: f"{s.name!r}: {text_of(s)!r},", ("text",), head="{\n", tail="}\n"),
+    "segments": _LineFormat(_name),
+    "lengths": _LineFormat(_length, ("duration",), head="{\n", tail="}\n"),
+    "kaldi": _LineFormat(_kaldi, ("text",), _sorted_by_name),
 }
 
 

@@ -11,7 +11,7 @@ import datasets
 import pyarrow as pa
 
 from ..audio.value import AudioValue
-from ..columns.cast import conform_table
+from ..columns.cast import cast_table
 from ..columns.features import Features, declared, normal, schema_of
 from ..errors import SpecError
 from ..files import unique
@@ -22,7 +22,7 @@ def to_features(features: Features) -> datasets.Features:
 
 
 def in_memory(table: pa.Table, features: Features) -> datasets.Dataset:
-    table = conform_table(table, features).replace_schema_metadata(schema_of(features).metadata)
+    table = cast_table(table, features).replace_schema_metadata(schema_of(features).metadata)
     return datasets.Dataset(table, fingerprint=unique())
 
 

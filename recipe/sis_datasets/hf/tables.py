@@ -15,7 +15,7 @@ import pyarrow as pa
 from datasets.table import InMemoryTable, MemoryMappedTable, concat_tables
 
 from ..columns import buffers
-from ..columns.cast import conform_table
+from ..columns.cast import cast_table
 from ..columns.features import Features, schema_of
 from ..store.model import Shard
 from ..store.shard import types_of
@@ -28,7 +28,7 @@ def shard_table(path: Path, shard: Shard, features: Features, final: bool) -> An
     with pa.memory_map(str(path)) as mapped:
         table = pa.ipc.open_stream(mapped.read_buffer(shard.size)).read_all()
     if shard.types != types_of(features):
-        table = conform_table(table, features).replace_schema_metadata(schema_of(features).metadata)
+        table = cast_table(table, features).replace_schema_metadata(schema_of(features).metadata)
     return InMemoryTable(table)
 
 

@@ -43,7 +43,7 @@ class Array(Task):
         return {**rqmt, "time": last_rqmt["time"]} if self._keep_time else rqmt
 
     def state(self, engine: Any, task_id: int | None = None, force: bool = False) -> str:
-        """Sisyphus runs a job's tasks one after another. So an array that is under way speaks for the next."""
+        """While this array runs, reports the next array's state, so that Sisyphus submits that one too."""
         state = super().state(engine, task_id, force)
         if task_id is not None:
             return state

@@ -17,7 +17,7 @@ import xxhash
 
 from .. import files
 from ..columns import buffers
-from ..columns.cast import conform
+from ..columns.cast import cast_exactly
 from ..columns.features import STRING, Features
 from ..describe import digest
 from ..engine import job
@@ -69,7 +69,7 @@ class Index:
 
     def _keys(self, batch: pa.RecordBatch) -> pa.Array:
         try:
-            text = conform(batch[self._key], STRING, self._key)
+            text = cast_exactly(batch[self._key], STRING, self._key)
         except BadValue as error:
             raise SpecError(f"its keys cannot be compared as text: {error}") from None
         return text.view(pa.binary())

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import buffers
-from ..columns.cast import conform
+from ..columns.cast import cast_exactly
 from ..columns.features import Features, schema_of
 from ..columns.rows import ROW_BITS, ROW_MASK
 from .held import HeldShard, ShardNumbers, opened
@@ -119,7 +119,7 @@ class Mapper:
             found = columns.get(name)
             if found is None or found.type != dtype:
                 chunks = [pa.nulls(rows)] if found is None else found.chunks
-                found = pa.chunked_array([conform(chunk, feature, name) for chunk in chunks], dtype)
+                found = pa.chunked_array([cast_exactly(chunk, feature, name) for chunk in chunks], dtype)
             arrays.append(found)
         return pa.Table.from_arrays(arrays, schema=self._schema)
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..columns import buffers, roles
 from ..columns.build import strings
-from ..columns.cast import conform
+from ..columns.cast import cast_exactly
 from ..columns.features import FLOAT64, NULL, STRING, Feature, Features, arrow_type, kind, show
 from ..columns.widen import widen_all
 from ..errors import SpecError, TypeConflict
@@ -106,4 +106,4 @@ class RoleColumns:
             return strings(own["names"], name).take(buffers.numbers(np.where(known, labels, 0), known))
         if wanted in (STRING, FLOAT64) and roles.is_number(own):
             return array.cast(arrow_type(wanted), safe=False)
-        return conform(array, wanted, name)
+        return cast_exactly(array, wanted, name)

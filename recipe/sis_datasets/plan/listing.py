@@ -177,7 +177,7 @@ class Lister:
         self._counted(1)
         try:
             file = SourceFile(name, *Download(self.client, name).describe())
-        except cloud.Folder:
+        except cloud.IsAFolder:
             return self._find_in_cloud(f"{pattern}/", "**")
         may_be_marker = in_cloud and file.size == 0
         return (may_be_marker and self._find_in_cloud(f"{pattern}/", "**")) or [file]

@@ -14,17 +14,17 @@ from .found import Found
 Count = Callable[[SourceFile, bool], "int | None"]
 
 
-class Part(NamedTuple):
+class SplitSlice(NamedTuple):
     name: str
     start: str
     stop: str
 
 
-def parse(split: str) -> list[Part]:
+def parse(split: str) -> list[SplitSlice]:
     parts = [re.fullmatch(r"\s*([\w.-]+)(?:\[(-?\d+%?|):(-?\d+%?|)\])?\s*", text) for text in split.split("+")]
     if not all(parts):
         raise SpecError(f"split={split!r} is not understood. Examples: 'train', 'train+dev', 'train[:5]', 'test[10%:]'")
-    return [Part(*part.groups("")) for part in parts if part]
+    return [SplitSlice(*part.groups("")) for part in parts if part]
 
 
 def needed(split: str | None, available: list[str], where: str) -> list[str]:
@@ -50,7 +50,7 @@ def select(found: Found, split: str, count: Count) -> None:
     found.slices = slices if any(part.start or part.stop for part in parts) else None
 
 
-def _sliced(files: list[SourceFile], part: Part, count: Count) -> tuple[list[SourceFile], int, int | None]:
+def _sliced(files: list[SourceFile], part: SplitSlice, count: Count) -> tuple[list[SourceFile], int, int | None]:
     if not part.start and not part.stop:
         return files, 0, None
     relative = any(mark in part.start + part.stop for mark in "%-")

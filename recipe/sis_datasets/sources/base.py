@@ -85,7 +85,7 @@ class Reading:
         return self.columns is None or column in self.columns
 
 
-class Lender(Protocol):
+class ParentColumns(Protocol):
     """The columns of another output, by reference."""
 
     @property
@@ -98,8 +98,8 @@ class Lender(Protocol):
     def column(self, references: pa.Table, name: str) -> pa.ChunkedArray: ...
 
 
-class Source(Protocol):
-    """A kind of source. Subclass this, write `find` and `read`, and enter it in `registry.SOURCES`."""
+class Builder(Protocol):
+    """A kind of source, such as Parquet files. `registry.SOURCES` lists them by the name that a plan stores."""
 
     unit: str = "row"  # what a place in an item counts
     has_members: bool = False  # a row is made of an archive's members, so any item may bring a new column
@@ -173,7 +173,7 @@ class Source(Protocol):
         """
         return None
 
-    def lender(self, item: Item) -> Lender | None:
+    def parent_columns(self, item: Item) -> ParentColumns | None:
         """For rows that only refer to another output's: where the functions get the other columns from."""
         return None
 

@@ -25,16 +25,16 @@ from ..transport.client import Client
 from ..transport.source import Arriving, SourceFile, is_remote
 from ..transport.spool import Fetched, Spool
 from . import small_files
-from .apart import FEW_FILES, Packed, groups_of
 from .base import WEIGHT, Reading, Stamp
 from .cutting import ChunkCutter, with_names
+from .file_recorder import FileRecorder
 from .files import parquet
-from .files.base import MAX_PARSERS, Held, reuse_memory
-from .files.formats import Files, Folder, Parquet
+from .files.base import MAX_PARSERS, HeldBytes, reuse_memory
+from .files.formats import Files, MediaFolder, Parquet
 from .items import read_item
+from .packing import FEW_FILES, Packed, groups_of
 from .shaping import Shape
 from .units import Chunk
-from .witness import Witness
 
 _GROUP_FILES = 256
 _TINY_BYTES, _MANY_FILES = 64 << 10, 1000
@@ -48,7 +48,7 @@ class PendingItem(NamedTuple):
     small: small_files.Small | None  # its bytes as the plan lists them, if they are at hand
 
 
-class _Position:
+class _ReadingPosition:
     """Where reading stands between two items, and each column's name as first seen, by its lower case."""
 
     def __init__(self, at: Cursor, shape: Shape) -> None:
@@ -71,24 +71,26 @@ class Chunker:
         self.shape, self._source, self._folder = shape, shape.source, folder
         self.spool = Spool(client, folder, self._source.ranges(shape.options, shape.columns_to_read), turn)
         self.versions: dict[str, str] = {}  # of the begun remote files without a checksum, by number
-        self.witness: Witness | None = None
+        self.recorder: FileRecorder | None = None
         self.confirmed: dict[str, list[Any]] = {}  # versions of changed files that the plan's ranges still fit
         self.arriving: dict[int, Arriving] = {}  # files whose rows came before their checksum, by number
         self.early = False  # whether the caller can take such rows back
         self.reader: Callable[[list[Item]], Packed | None] | None = None  # has another process call `packed`
         self._shared: dict[object, object] = {}
         reuse_memory()
-        self._reads_together = isinstance(self._source, Folder) and not shape.slices and "filters" not in shape.options
+        self._reads_together = (
+            isinstance(self._source, MediaFolder) and not shape.slices and "filters" not in shape.options
+        )
 
     def chunks(self, items: Iterable[Item], at: Cursor, *, lazy: bool = False) -> Iterator[Chunk]:
         """With `lazy`, no file is fetched before its rows are asked for."""
-        position = _Position(at, self.shape)
+        position = _ReadingPosition(at, self.shape)
         here = lazy or not self.reader
         return self._chunks(
             self._here(items, position, lazy=lazy) if here else self._by_readers(items, position), position
         )
 
-    def _chunks(self, coming: Iterable[PendingItem | list[Chunk]], position: _Position) -> Iterator[Chunk]:
+    def _chunks(self, coming: Iterable[PendingItem | list[Chunk]], position: _ReadingPosition) -> Iterator[Chunk]:
         """:param coming: each item that is still to be read, and the chunks of those that were read together"""
         for pending in coming:
             if isinstance(pending, list):
@@ -104,8 +106,8 @@ class Chunker:
             reading = self._reading(item, fetched, at, dict(position.spellings))
             stamp = None if pending.small else self._begin(item, fetched, at)
             if pending.small:
-                reading.read_at = Held(pending.small.data)
-            with nullcontext() if pending.small else self._witnessed(reading, fetched):
+                reading.read_at = HeldBytes(pending.small.data)
+            with nullcontext() if pending.small else self._recorded(reading, fetched):
                 for piece in read_item(self._source, reading, self.shape.usual_size):
                     for chunk in cutter.add(piece):
                         self._check_unchanged(item, stamp)
@@ -119,7 +121,7 @@ class Chunker:
             yield (last := cutter.last())
             position.move_to(last.end)
 
-    def _by_readers(self, items: Iterable[Item], position: _Position) -> Iterator[PendingItem | list[Chunk]]:
+    def _by_readers(self, items: Iterable[Item], position: _ReadingPosition) -> Iterator[PendingItem | list[Chunk]]:
         reader = self.reader
         assert reader
 
@@ -133,7 +135,7 @@ class Chunker:
             yield from [chunks] if chunks else self._here(group, position)
 
     def gains_by_readers(self, items: FileList) -> bool:
-        if self.shape.slices or not isinstance(self._source, Files) or isinstance(self._source, Folder):
+        if self.shape.slices or not isinstance(self._source, Files) or isinstance(self._source, MediaFolder):
             return False
         tiny = sum(size is not None and size < _TINY_BYTES for size in items.sizes)
         return tiny >= max(_MANY_FILES, len(items) // 2) and items.are_local()
@@ -143,18 +145,18 @@ class Chunker:
         loaded = list(small_files.ahead(items))
         if not all(loaded):
             return None
-        packed, self.witness = None, None
+        packed, self.recorder = None, None
         if isinstance(self._source, Parquet) and not self.shape.columns and "filters" not in self.shape.options:
             reading = self._reading(items[0], Fetched(""), Cursor(), {})
             with suppress(pa.ArrowException, OSError):
                 read = parquet.read_small(reading, (small.data for small in loaded if small))
                 packed = Packed.of_tables(items, *read, self.shape) if read else None
         pendings = (PendingItem(item, partial(Fetched, item.url), small) for item, small in zip(items, loaded))
-        packed = packed or Packed.of(self._chunks(pendings, _Position(Cursor(items[0].number), self.shape)))
+        packed = packed or Packed.of(self._chunks(pendings, _ReadingPosition(Cursor(items[0].number), self.shape)))
         return packed and packed._replace(versions=[small.version for small in loaded if small])
 
     def _here(
-        self, items: Iterable[Item], position: _Position, *, lazy: bool = False
+        self, items: Iterable[Item], position: _ReadingPosition, *, lazy: bool = False
     ) -> Iterator[PendingItem | list[Chunk]]:
         shape, at = self.shape, position.at
         items, coming, small = tee(items, 3)
@@ -165,7 +167,7 @@ class Chunker:
         else:
             fetching = self.spool.ahead(wanted, early=self.early and self._source.reads_early and not at.row)
             loading = small_files.ahead(small)
-        is_wanted = isinstance(self._source, Files) or (self.witness and self._source.reads_bytes(shape.columns))
+        is_wanted = isinstance(self._source, Files) or (self.recorder and self._source.reads_bytes(shape.columns))
         loaded = loading if is_wanted else (None for _ in small)
         pendings = (PendingItem(item, fetch, data) for item, (_, fetch), data in zip(items, fetching, loaded))
         for group in _in_groups(pendings) if self._reads_together and not lazy else ([one] for one in pendings):
@@ -178,7 +180,7 @@ class Chunker:
     def _together(self, group: list[PendingItem], at: Cursor) -> list[Chunk]:
         """The chunks of many one-row items as slices of one table, which is far cheaper. Empty if any is unusual."""
         items, contents = [one.item for one in group], [one.small.data for one in group if one.small]
-        if len(contents) < 2 or at.row or not isinstance(self._source, Folder):
+        if len(contents) < 2 or at.row or not isinstance(self._source, MediaFolder):
             return []
         try:
             rows = self._source.read_together(self._reading(items[0], Fetched(""), at, {}), items, contents)
@@ -210,37 +212,37 @@ class Chunker:
         return reading
 
     def _note(self, item: Item, version: FileVersion) -> None:
-        if self.witness:
-            self.witness.note(item.number, version)
+        if self.recorder:
+            self.recorder.note(item.number, version)
 
     def _note_named(self, item: Item, paths: Iterable[str]) -> None:
-        if self.witness:
-            self.witness.note_named((item.number, path) for path in paths)
+        if self.recorder:
+            self.recorder.note_named((item.number, path) for path in paths)
 
     def _fetch_other(self, item: Item, file: SourceFile) -> str:
         fetched = self.spool.fetch(file._replace(number=item.number))
         if not is_remote(file.url):
             self._note_named(item, [file.url])
-        elif self.witness:
-            self.witness.note_remote(item.number, file, fetched)
+        elif self.recorder:
+            self.recorder.note_remote(item.number, file, fetched)
         return fetched.path
 
     @contextmanager
-    def _witnessed(self, reading: Reading, fetched: Fetched) -> Iterator[None]:
-        item, witness = reading.file, self.witness
-        if not witness or not self._source.file_of(item) or item.checksum:
+    def _recorded(self, reading: Reading, fetched: Fetched) -> Iterator[None]:
+        item, recorder = reading.file, self.recorder
+        if not recorder or not self._source.file_of(item) or item.checksum:
             yield
         elif not self._source.reads_bytes(self.shape.columns):
-            witness.note(item.number, FileVersion(*item[:3], spans=[]))
+            recorder.note(item.number, FileVersion(*item[:3], spans=[]))
             yield
         elif is_remote(item.url):
-            witness.note(item.number, FileVersion(item.url, None, fetched.version))
+            recorder.note(item.number, FileVersion(item.url, None, fetched.version))
             yield
             if not fetched.arriving or fetched.arriving.checked:
-                witness.note_remote(item.number, item, fetched, self._source.spans(reading))
+                recorder.note_remote(item.number, item, fetched, self._source.spans(reading))
         else:
             version = look_at(item.url)._replace(spans=self._source.spans(reading))
-            with witness.reading(item.number, version, may_end_early=bool(self.shape.slices)):
+            with recorder.reading(item.number, version, may_end_early=bool(self.shape.slices)):
                 yield
 
     def _begin(self, item: Item, fetched: Fetched, at: Cursor) -> Stamp | None:

@@ -10,7 +10,7 @@ from ..columns.rows import ROW_BITS, ROW_MASK, Rows
 from ..plan.found import Item
 from ..store.model import Cursor
 from .base import LOAD, WEIGHT
-from .files.formats import Folder
+from .files.formats import MediaFolder
 from .shaping import Shape
 from .units import Chunk, subdivided
 
@@ -38,7 +38,7 @@ class ChunkCutter:
             end = Cursor(item.number, at.row if after < 0 else (after & ROW_MASK) + 1, ordinal, names)
             if shape.slices:
                 rows, at = _within(rows, at, self._first, self._last)
-            chunk = Chunk.of(rows, at, end, by_values=isinstance(shape.source, Folder))
+            chunk = Chunk.of(rows, at, end, by_values=isinstance(shape.source, MediaFolder))
             at = self._at = end
             if self._held.is_empty:
                 self._held = chunk  # also an empty one, for the columns of an item without rows

@@ -35,8 +35,10 @@ class SourceFeed:
 
     @cached_property
     def _named(self) -> NamedFiles | None:
-        witness = self.chunker.witness
-        return NamedFiles(self.shape.spec, witness, self.shape.source.lender(self.items[0])) if witness else None
+        recorder = self.chunker.recorder
+        return (
+            NamedFiles(self.shape.spec, recorder, self.shape.source.parent_columns(self.items[0])) if recorder else None
+        )
 
     def units(
         self,

@@ -15,7 +15,7 @@ from ..columns import conditions
 from ..columns.rows import ROW_BITS, BadRow, Rows
 from ..errors import Ambiguous, CutOff, DataError, SisDatasetsError, SourceError, SpecError, TypeConflict
 from ..plan.found import weight_of
-from .base import Reading, Source
+from .base import Builder, Reading
 
 _DAMAGE = (pa.ArrowException, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, UnicodeError, OSError)
 
@@ -35,7 +35,7 @@ def as_damage(url: str) -> Iterator[None]:
         raise DataError(str(error)) from None
 
 
-def read_item(source: Source, reading: Reading, usual_size: int = 0) -> Generator[Rows, None, None]:
+def read_item(source: Builder, reading: Reading, usual_size: int = 0) -> Generator[Rows, None, None]:
     """The item's pieces, with its number in their places. Damage ends them with a bad row of the kind ``file``."""
     base, url = reading.file.number << ROW_BITS, reading.file.url
     first = reading.file.facts.get("first", 0)  # of a range

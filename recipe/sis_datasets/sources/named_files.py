@@ -15,8 +15,8 @@ from ..columns.rows import ROW_BITS, Rows
 from ..reach.paths import folders_among
 from ..spec import Spec
 from ..transport.source import is_remote
-from .base import Lender
-from .witness import Witness
+from .base import ParentColumns
+from .file_recorder import FileRecorder
 
 _NAME = re.compile(r"[^\n\0]{1,1000}")
 _ENDING = re.compile(r"\.[A-Za-z]\w{1,6}")
@@ -27,24 +27,24 @@ _OPENS = re.compile(r"(?i)open|read|load|audio|image|video|soundfile|info|subpro
 
 
 class NamedFiles:
-    def __init__(self, spec: Spec, witness: Witness, lender: Lender | None) -> None:
-        """:param lender: has the columns, if the rows only refer to it"""
-        self._spec, self._witness, self._lender = spec, witness, lender
+    def __init__(self, spec: Spec, recorder: FileRecorder, parent_columns: ParentColumns | None) -> None:
+        """:param parent_columns: has the columns, if the rows only refer to it"""
+        self._spec, self._recorder, self._parent = spec, recorder, parent_columns
         self._known: dict[tuple[str, str], tuple[list[tuple[str, str]], int]] = {}
 
     def note(self, rows: Rows, source: str) -> None:
         """:param source: the file that the rows are from"""
-        for name, feature in (self._lender.features if self._lender else rows.features).items():
+        for name, feature in (self._parent.features if self._parent else rows.features).items():
             if feature in _TEXTS and name in self._spec.path_columns:
-                self._witness.note_named(self._paths(rows, name, feature, "", ""))
+                self._recorder.note_named(self._paths(rows, name, feature, "", ""))
             elif feature in _TEXTS and name in self._mentioned:
                 for folder, ending in self._ways(rows, name, os.path.dirname(source)):
-                    self._witness.note_named(self._paths(rows, name, feature, folder, ending), hashing=self._opens)
-            elif not self._lender and _has_bare_paths(rows, name):
-                self._witness.note_named(self._paths(rows, name, feature, "", ""))
+                    self._recorder.note_named(self._paths(rows, name, feature, folder, ending), hashing=self._opens)
+            elif not self._parent and _has_bare_paths(rows, name):
+                self._recorder.note_named(self._paths(rows, name, feature, "", ""))
 
     def _cells(self, rows: Rows, column: str) -> list[Any]:
-        return (self._lender.column(rows.table, column) if self._lender else rows.table[column]).to_pylist()
+        return (self._parent.column(rows.table, column) if self._parent else rows.table[column]).to_pylist()
 
     def _paths(self, rows: Rows, column: str, feature: Feature, folder: str, ending: str) -> Iterator[tuple[int, str]]:
         start = os.path.abspath(folder)

@@ -17,7 +17,7 @@ from ..errors import FunctionError, SisDatasetsError, SpecError
 from ..plan.found import Found
 from ..plan.listing import join
 from ..redact import redact
-from .base import Planning, Reading, Source
+from .base import Builder, Planning, Reading
 from .files.base import bounded_pieces
 
 BUILDER = "own"
@@ -25,7 +25,7 @@ BUILDER = "own"
 _watching = threading.local()
 
 
-class OwnBuilder(Source):
+class OwnBuilder(Builder):
     def find(self, planning: Planning) -> Found | None:
         spec, lister = planning.spec, planning.lister
         if spec.source is None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from . import own, speech
-from .base import Source
+from .base import Builder
 from .files import fallback, formats
 from .outputs import referring, source
 
 # Asked in this order whether a path is theirs.
-SOURCES: dict[str, Source] = {
+SOURCES: dict[str, Builder] = {
     own.BUILDER: own.OwnBuilder(),
     referring.BUILDER: referring.ReferenceSource(),
     source.BUILDER: source.OutputSource(),
@@ -17,5 +17,5 @@ SOURCES: dict[str, Source] = {
 }
 
 
-def source_of(builder: str) -> Source:
+def source_of(builder: str) -> Builder:
     return SOURCES.get(builder) or fallback.DatasetsSource(builder)

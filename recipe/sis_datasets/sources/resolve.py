@@ -12,7 +12,7 @@ from ..spec import Spec
 from ..store.layout import SPLIT_NAME
 from ..store.versions import FileVersion, hashed, look_at
 from ..transport.source import is_remote
-from .base import Planning, Reading, Source
+from .base import Builder, Planning, Reading
 from .files import finding
 from .items import read_item
 from .outputs.spans import inheritance_of
@@ -32,7 +32,7 @@ def _find(planning: Planning) -> Found:
     return found
 
 
-def files_now(planning: Planning, source: Source) -> set[str]:
+def files_now(planning: Planning, source: Builder) -> set[str]:
     """The files that a listing finds, without reading any of them."""
     if not source.lists_items:
         return set(source.manifests(planning))

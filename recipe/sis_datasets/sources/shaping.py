@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import buffers, conditions
-from ..columns.cast import conform_table
+from ..columns.cast import cast_table
 from ..columns.features import INT64, NULL, Features, declared
 from ..columns.rows import Rows
 from ..columns.sift import sifted, with_bad
@@ -22,7 +22,7 @@ from ..plan.planfile import Plan
 from ..spec import Spec
 from ..store import layout
 from ..store.writer import BATCH_BYTES, COPY_BYTES, batch_limit
-from .base import LOAD, WEIGHT, Source
+from .base import LOAD, WEIGHT, Builder
 from .registry import source_of
 from .weights import sizes_behind_paths
 
@@ -32,7 +32,7 @@ _OPTIONAL = ("__key__", "__url__", WEIGHT, LOAD)  # need not be declared
 @dataclass(frozen=True)
 class Shape:
     spec: Spec
-    source: Source
+    source: Builder
     options: dict[str, Any]
     features: Features | None
     columns: list[str] | None
@@ -113,6 +113,6 @@ class Shape:
 
         def make(start: int, stop: int) -> Rows:
             part = rows.slice(start, stop)
-            return replace(part, table=conform_table(part.table, features, declared=True), features=features)
+            return replace(part, table=cast_table(part.table, features, declared=True), features=features)
 
         return with_bad(sifted(make, rows.places, rows.key), rows.bad)

@@ -14,7 +14,7 @@ from ..columns.build import Built
 from ..columns.features import NULL, Features
 from ..columns.rows import Rows, concat
 from ..errors import SpecError
-from ..sources.base import Lender
+from ..sources.base import ParentColumns
 from ..spec import MapOptions
 from . import dropping
 from .base import Observed, Reply, Request
@@ -24,14 +24,14 @@ from .results import Columns, Given
 
 @dataclass
 class _Borrowed(Given):
-    lender: Lender
+    parent_columns: ParentColumns
     read: dict[str, pa.ChunkedArray] = field(default_factory=dict)
 
     def column(self, name: str) -> pa.ChunkedArray:
         if name in self.rows.features:
             return self.rows.table[name]
         if name not in self.read:
-            self.read[name] = self.lender.column(self.rows.table, name)
+            self.read[name] = self.parent_columns.column(self.rows.table, name)
         return self.read[name]
 
 
@@ -48,23 +48,23 @@ class AddStep(MapStep):
         options: MapOptions,
         bucket: int,
         buckets: int,
-        lender: Lender,
+        parent_columns: ParentColumns,
         replaced: Collection[str],
     ) -> None:
         super().__init__(functions, options, bucket, buckets)
-        self._lender, self._replaced, self._references = lender, replaced, lender.references
-        self._shown = [name for name in lender.features if name not in options.remove_columns]
+        self._parent, self._replaced, self._references = parent_columns, replaced, parent_columns.references
+        self._shown = [name for name in parent_columns.features if name not in options.remove_columns]
 
     def given(self, rows: Rows) -> Given:
         own = {name: feature for name, feature in rows.features.items() if name not in self._references}
-        return _Borrowed(rows, {**self._lender.features, **own}, self._lender)
+        return _Borrowed(rows, {**self._parent.features, **own}, self._parent)
 
     def run(self, request: Request, rank: int) -> Reply:
         # The names are for the records of bad and dropped rows, and are not stored.
-        name = roles.find("name", self._lender.features)
+        name = roles.find("name", self._parent.features)
         keys = list(map(str, self.given(request.rows).column(name).to_pylist())) if name else None
         reply = super().run(request._replace(rows=replace(request.rows, keys=keys)), rank)
-        observed = reply.observed | Observed.of_columns(DECLARED, self._lender.features)
+        observed = reply.observed | Observed.of_columns(DECLARED, self._parent.features)
         return reply._replace(rows=None if reply.rows is None else replace(reply.rows, keys=None), observed=observed)
 
     def stored(self, given: Given, columns: Columns, aligned: bool) -> Rows:
@@ -106,8 +106,8 @@ class AddStep(MapStep):
         """With the parent's values in those of these columns that the rows lack."""
         for name in names if len(rows) else ():
             if name not in rows.features:
-                table = rows.table.append_column(name, self._lender.column(rows.table, name))
-                rows = replace(rows, table=table, features={**rows.features, name: self._lender.features[name]})
+                table = rows.table.append_column(name, self._parent.column(rows.table, name))
+                rows = replace(rows, table=table, features={**rows.features, name: self._parent.features[name]})
         return rows
 
     def replaced_late(self, rows: Rows, written: Features | None) -> tuple[str, ...]:

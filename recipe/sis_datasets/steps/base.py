@@ -44,7 +44,7 @@ class Request(NamedTuple):
     edges: Sequence[int]  # of the calls
     first_index: int  # of the first row, in its bucket and split
     skip: bool  # whether bad rows are set aside
-    duration_columns: tuple[str, ...] = ()  # those to prefer to the shared rule's
+    duration_columns: tuple[str, ...] = ()  # those to prefer to the usual names
 
 
 class Reply(NamedTuple):
@@ -56,7 +56,7 @@ class Reply(NamedTuple):
     opened: tuple[FileVersion, ...] = ()  # the clips that were read by path
 
 
-class Step(Protocol):
+class WorkerStep(Protocol):
     """What the workers run: rows in, rows out."""
 
     name: str = "a step"
@@ -122,7 +122,7 @@ class Step(Protocol):
         return before
 
 
-def _sifted(step: Step, request: Request, start: int, stop: int, rank: int) -> Rows:
+def _sifted(step: WorkerStep, request: Request, start: int, stop: int, rank: int) -> Rows:
     """One call. If it fails, halving finds the guilty rows."""
 
     def attempt(part: range) -> Rows:
@@ -151,7 +151,7 @@ def skipped(request: Request, failure: RowFailure) -> Rows:
     return Rows.empty(bad=[failure.row])
 
 
-def join_halves(step: Step, given: Rows, halves: list[Rows]) -> Rows:
+def join_halves(step: WorkerStep, given: Rows, halves: list[Rows]) -> Rows:
     try:
         return step.joined(halves)
     except (TypeConflict, BadValue) as error:

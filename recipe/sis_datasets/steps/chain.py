@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import extend
 from ..spec import MapOptions
-from .base import Step
+from .base import WorkerStep
 from .filter import Filter
 from .keep import FilterStep
 from .loading import Loading
@@ -20,7 +20,7 @@ MakeMap = Callable[[Sequence[Callable[..., Any]], MapOptions], MapStep]
 
 def map_steps(
     functions: Sequence[Callable[..., Any]], options: MapOptions, make: MakeMap, *, borrowing: bool = False
-) -> list[Step]:
+) -> list[WorkerStep]:
     """
     Neighbouring row functions share a step, so that values pass between them as they are.
 
@@ -39,7 +39,7 @@ def map_steps(
     if shaping and (not runs or (runs[-1][0] and (not by_calls or all(alone for alone, _ in runs)))):
         runs.append((False, []))
     last_map = max((at for at, (alone, _) in enumerate(runs) if not alone), default=-1)
-    steps: list[Step] = []
+    steps: list[WorkerStep] = []
     for at, (alone, run) in enumerate(runs):
         if alone:
             steps += (

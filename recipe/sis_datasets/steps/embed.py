@@ -20,8 +20,8 @@ from ..columns.rows import BadRow, Rows
 from ..columns.sift import with_bad
 from ..errors import SourceError
 from ..redact import public_name
+from ..sources.file_recorder import FileRecorder
 from ..sources.weights import sizes_behind_paths
-from ..sources.witness import Witness
 from ..store.versions import FileVersion, digest_of, look_at
 from ..transport.client import Client
 from ..transport.reader import read_with_version
@@ -54,14 +54,14 @@ def loadable(rows: Rows) -> Rows:
     return with_bad(rows.take(np.setdiff1d(np.arange(len(rows)), list(bad))), [*rows.bad, *bad.values()])
 
 
-def loaded(rows: Rows, client: Client, witness: Witness | None = None) -> Iterator[Rows]:
+def loaded(rows: Rows, client: Client, recorder: FileRecorder | None = None) -> Iterator[Rows]:
     """The rows with their bytes, a bounded part at a time."""
     sizes = sizes_behind_paths(rows, ()) if len(rows) else None
     if sizes is None:
         yield rows
         return
     names, edges = _unloaded(rows), buffers.cuts(sizes, _PART_BYTES)
-    read = partial(_read, client, witness or Witness())
+    read = partial(_read, client, recorder or FileRecorder())
     for start, stop in zip(edges, edges[1:]):
         part = rows.slice(start, stop)
         table = part.table
@@ -84,15 +84,15 @@ def _filled(value: Any, feature: Feature, read: Callable[[str], bytes]) -> Any:
     return value
 
 
-def _read(client: Client, witness: Witness, path: str) -> bytes:
+def _read(client: Client, recorder: FileRecorder, path: str) -> bytes:
     try:
         if _is_url(path):
             data, stamp = read_with_version(client, SourceFile(path))
             version = FileVersion(public_name(path), len(data), stamp)
         else:
             version, data = look_at(os.path.abspath(path)), Path(path).read_bytes()
-        if not witness.knows(version.url):
-            witness.note_other(version._replace(digest=digest_of([data])))
+        if not recorder.knows(version.url):
+            recorder.note_other(version._replace(digest=digest_of([data])))
         return data
     except OSError as error:
         raise error if isinstance(error, SourceError) else SourceError(f"{path}: {error.strerror}") from None

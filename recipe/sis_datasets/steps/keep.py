@@ -12,12 +12,12 @@ from .. import formats
 from ..columns import buffers, conditions, roles
 from ..columns.features import NULL
 from ..columns.rows import Rows
-from .base import Observed, Reply, Request, Step
+from .base import Observed, Reply, Request, WorkerStep
 from .filter import Filter
 from .values import Lazy, to_python
 
 
-class FilterStep(Step):
+class FilterStep(WorkerStep):
     """Conditions are checked a whole chunk at a time."""
 
     def __init__(self, keep: Filter) -> None:

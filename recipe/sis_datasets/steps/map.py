@@ -21,7 +21,7 @@ from ..errors import SpecError
 from ..spec import MapOptions
 from ..traits import StatesTypes
 from . import dropping, results
-from .base import SLICE_SECONDS, Observed, Reply, Request, Step, join_halves, skipped
+from .base import SLICE_SECONDS, Observed, Reply, Request, WorkerStep, join_halves, skipped
 from .failures import RowFailure, failure_of
 from .filter import Filter, value_at
 from .loading import Loading
@@ -32,7 +32,7 @@ REMOVED, DECLARED = "remove_columns", "map_features"  # options that name column
 _ALL_ROWS = 1 << 62
 
 
-class MapStep(Step):
+class MapStep(WorkerStep):
     """Functions that run in turn on each row, with `Filter`s among them; or one function of a batch."""
 
     def __init__(

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ..columns import buffers
 from ..columns.build import Built, interleave
-from ..columns.cast import conform
+from ..columns.cast import cast_exactly
 from ..columns.features import NULL, Features, feature_of, features_of, kind
 from ..columns.rows import Rows
 from ..errors import SpecError
@@ -51,11 +51,11 @@ class Typing:
         stated = self.stated.get(name)
         before = stated or (before if self.original else None)
         array, feature = from_python(values, name, self.declared and self.declared.get(name), before)
-        return (conform(array, stated, name), stated) if stated and feature == NULL else (array, feature)
+        return (cast_exactly(array, stated, name), stated) if stated and feature == NULL else (array, feature)
 
     def passed(self, name: str, array: pa.Array, feature: Any, read: bool) -> Built:
         if self.declared and name in self.declared:
-            return conform(array, self.declared[name], name, declared=True), self.declared[name]
+            return cast_exactly(array, self.declared[name], name, declared=True), self.declared[name]
         if read and array.null_count == len(array):
             # The function may give this column's other rows another type, which nulls must not stand against.
             return pa.nulls(len(array)), NULL

@@ -14,10 +14,10 @@ from ..describe import name_of
 from ..errors import SpecError
 from ..hf import convert, iterables, transforms
 from ..spec import Spec
-from .base import Step
+from .base import WorkerStep
 
 
-class TransformStep(Step):
+class TransformStep(WorkerStep):
     """:param splits: all splits if the transform gets a `DatasetDict`, in which the others are then empty"""
 
     def __init__(self, spec: Spec, split: str, splits: Sequence[str] | None) -> None:

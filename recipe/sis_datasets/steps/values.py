@@ -12,7 +12,7 @@ import pyarrow as pa
 from ..audio.value import AudioValue
 from ..columns import buffers
 from ..columns.build import Built, Media, build, from_numpy
-from ..columns.cast import conform
+from ..columns.cast import cast_exactly
 from ..columns.features import LISTS, MEDIA, NULL, Feature, arrow_type, feature_of, holds, kind, list_of
 from ..errors import BadValue
 
@@ -76,7 +76,7 @@ def from_python(values: Any, name: str, declared: Feature | None, before: Featur
         as_json = before if before and kind(before) == "Json" else None
         built = build(values, name, declared or as_json)
     if declared:
-        return conform(built[0], declared, name, declared=True), declared
+        return cast_exactly(built[0], declared, name, declared=True), declared
     return _narrowed(built, before, name) if before else built
 
 
@@ -86,17 +86,17 @@ def _narrowed(built: Built, before: Feature, name: str) -> Built:
     if wanted == feature:
         return built
     if kind(wanted) == "ClassLabel":
-        return conform(array, wanted, name, declared=True), wanted
+        return cast_exactly(array, wanted, name, declared=True), wanted
     try:
-        narrow = conform(array, wanted, name)
+        narrow = cast_exactly(array, wanted, name)
     except BadValue:
         return built
-    return (narrow, wanted) if _same_values(conform(narrow, feature, name), array) else built
+    return (narrow, wanted) if _same_values(cast_exactly(narrow, feature, name), array) else built
 
 
 def _same_values(first: pa.Array, second: pa.Array) -> bool:
     # By their bytes, since NaN equals nothing.
-    first, second = (conform(array, feature_of(second.type), "") for array in (first, second))
+    first, second = (cast_exactly(array, feature_of(second.type), "") for array in (first, second))
     return first.equals(second) or first.buffers() == second.buffers()
 
 

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 Entry = dict[str, Any]
 
 
-class Run(NamedTuple):
+class LoggedEntries(NamedTuple):
     record: int  # its number in the log
     length: int  # how many of the entries that it added still count
 
 
 @dataclass
 class Entries:
-    runs: tuple[Run, ...] = ()
+    runs: tuple[LoggedEntries, ...] = ()
     pending: list[Entry] = field(default_factory=list)  # not committed yet
 
     def __len__(self) -> int:
@@ -37,5 +37,5 @@ class Entries:
         return None if self == old else {"keep": self._committed, "add": self.pending}
 
     def after(self, changes: dict[str, Any], record: int) -> Entries:
-        added = [Run(record, len(changes["add"]))] if changes["add"] else []
+        added = [LoggedEntries(record, len(changes["add"]))] if changes["add"] else []
         return Entries((*self.first(changes["keep"]).runs, *added))

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .part import Part
+from .part import PartialDownload
 from .source import Arriving, Withdrawn
 from .stop import Stop
 
@@ -30,7 +30,7 @@ class Arrival:
         self.thread: threading.Thread | None = None
         self._changed = threading.Condition()
         self._outcome: Fetched | BaseException | None = None
-        self._offer: tuple[Fetched, Part, int] | None = None
+        self._offer: tuple[Fetched, PartialDownload, int] | None = None
         self._handed_out = False
 
     def start(self, fetch: Callable[[], Fetched]) -> None:
@@ -48,7 +48,7 @@ class Arrival:
         self.thread = threading.Thread(target=run, name="sis-datasets file", daemon=True)
         self.thread.start()
 
-    def offer(self, fetched: Fetched, part: Part, size: int) -> None:
+    def offer(self, fetched: Fetched, part: PartialDownload, size: int) -> None:
         """The bytes in `part` may be read from now on."""
         with self._changed:
             self._offer = (fetched, part, size) if self._early else None

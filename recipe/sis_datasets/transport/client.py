@@ -12,7 +12,7 @@ from ..spec import Access
 from . import cloud, settings
 from .pace import CONNECTIONS, Gate
 from .pipe import PipeOrigin
-from .retry import Backoff, Meter
+from .retry import Backoff, NetworkCost
 from .source import Origin
 from .stop import Stop
 
@@ -29,7 +29,7 @@ class Client:
     """
 
     def __init__(self, access: Access, spelled: Mapping[str, str] | None = None) -> None:
-        self.access, self.meter = access, Meter()
+        self.access, self.meter = access, NetworkCost()
         self.connections = access.connections or CONNECTIONS
         self.gate, self.stop = Gate(self.connections), Stop()
         self._spelled = spelled or {}

@@ -16,7 +16,7 @@ from ..redact import redact
 from ..spec import Access
 from .fileobjects import Sequential
 from .retry import Transient
-from .source import Reply
+from .source import Response
 from .stop import Stop
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ def version_of(info: Mapping[str, Any]) -> str | None:
     return next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None)
 
 
-class Folder(NotFound):
+class IsAFolder(NotFound):
     """The URL names a folder."""
 
 
@@ -110,23 +110,23 @@ class CloudOrigin:
         with classified(self.name):
             info = self._system.info(self._path)
         if info["type"] == "directory":
-            raise Folder(f"{self.name}: a folder, not a file")
+            raise IsAFolder(f"{self.name}: a folder, not a file")
         self._info = info
         return info
 
-    def describe(self, stop: Stop) -> Reply:
+    def describe(self, stop: Stop) -> Response:
         info = self._look()
-        return Reply(iter(()), 0, info["size"], version_of(info))
+        return Response(iter(()), 0, info["size"], version_of(info))
 
     @contextmanager
-    def open(self, start: int, end: int, version: str | None, stop: Stop) -> Iterator[Reply]:
+    def open(self, start: int, end: int, version: str | None, stop: Stop) -> Iterator[Response]:
         info = self._info or self._look()
         if info.get("contentEncoding") == "gzip":
             with self._unpacked(info, stop) as chunks:
-                yield Reply(chunks, 0, None, version_of(info))
+                yield Response(chunks, 0, None, version_of(info))
         else:
             end = min(end, info["size"])
-            yield Reply(self._chunks(start, end, info), start, info["size"], version_of(info), end=end)
+            yield Response(self._chunks(start, end, info), start, info["size"], version_of(info), end=end)
 
     def _chunks(self, start: int, end: int, info: Mapping[str, Any]) -> Iterator[bytes]:
         for at in range(start, end, _CHUNK):

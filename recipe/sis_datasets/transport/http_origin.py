@@ -11,7 +11,7 @@ import httpx
 from ..errors import SourceError
 from .http import REDIRECTS, Http, Refused, body_of, check, host_of
 from .retry import Transient
-from .source import Reply, checksum_named
+from .source import Response, checksum_named
 from .stop import Stop
 
 _FRESH_REFUSALS = 3
@@ -28,7 +28,7 @@ class HttpOrigin:
         self._checksum: str | None = None
         self._fresh_refusals = 0
 
-    def describe(self, stop: Stop) -> Reply:
+    def describe(self, stop: Stop) -> Response:
         with suppress(Refused), self._request("HEAD", {}, stop) as response:
             reply = self._reply(response)
             response.read()  # keeps the connection
@@ -37,7 +37,7 @@ class HttpOrigin:
             return reply
 
     @contextmanager
-    def open(self, start: int, end: int, version: str | None, stop: Stop) -> Iterator[Reply]:
+    def open(self, start: int, end: int, version: str | None, stop: Stop) -> Iterator[Response]:
         headers = {"Range": f"bytes={start}-{end - 1}"}
         if start and version and not version.startswith("W/"):
             headers["If-Range"] = version
@@ -86,18 +86,18 @@ class HttpOrigin:
             raise
         self._fresh_refusals = 0
 
-    def _reply(self, response: httpx.Response, asked: int = 0) -> Reply:
+    def _reply(self, response: httpx.Response, asked: int = 0) -> Response:
         headers = response.headers
         version = headers.get("ETag") or headers.get("Last-Modified")
         if response.status_code == 416:
             total = headers.get("Content-Range", "").rpartition("/")[2]
-            return Reply(iter(()), asked, int(total) if total.isdigit() else None, version)
+            return Response(iter(()), asked, int(total) if total.isdigit() else None, version)
         length = int(headers["Content-Length"]) if "Content-Length" in headers else None
         if response.status_code != 206:
             framed = length is not None or "chunked" in headers.get("Transfer-Encoding", "")
-            return Reply(body_of(response), 0, length, version, self._checksum, framed)
+            return Response(body_of(response), 0, length, version, self._checksum, framed)
         found = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+|\*)", headers.get("Content-Range", ""))
         if not found or length not in (None, int(found[2]) - int(found[1]) + 1):
             raise Transient(f"HTTP 206 with the unusable Content-Range {headers.get('Content-Range')!r}")
         size = None if found[3] == "*" else int(found[3])
-        return Reply(body_of(response), int(found[1]), size, version, self._checksum, False, int(found[2]) + 1)
+        return Response(body_of(response), int(found[1]), size, version, self._checksum, False, int(found[2]) + 1)

@@ -19,7 +19,7 @@ from .reader import Changed, Download
 Span = tuple[int, int]
 
 
-class Part:
+class PartialDownload:
     """
     Several threads write it, and others read what has arrived. Beside a large one lies a ledger: a line for the
     version, and one for each block with its hash. So nothing needs a sync, and a kill loses only the blocks in flight.
@@ -35,7 +35,7 @@ class Part:
         self._ends: list[int] = []
         self._arrived, self._failed = threading.Condition(), False
 
-    def __enter__(self) -> Part:
+    def __enter__(self) -> PartialDownload:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:

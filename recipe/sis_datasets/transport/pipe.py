@@ -16,7 +16,7 @@ from ..errors import SourceError
 from ..redact import redact
 from . import shell
 from .retry import Transient
-from .source import Reply
+from .source import Response
 from .stop import Stop
 
 _PERMANENT = re.compile(r"No such file|Permission denied|syntax error|(?i:error:? \(?40[134]\b)")
@@ -27,11 +27,11 @@ class PipeOrigin:
         self.name = name
         self._command, self._stall_timeout = command, stall_timeout
 
-    def describe(self, stop: Stop) -> Reply:
-        return Reply(iter(()))
+    def describe(self, stop: Stop) -> Response:
+        return Response(iter(()))
 
     @contextmanager
-    def open(self, start: int, end: int, version: str | None, stop: Stop) -> Iterator[Reply]:
+    def open(self, start: int, end: int, version: str | None, stop: Stop) -> Iterator[Response]:
         with tempfile.TemporaryFile() as stderr:
             command = shell.bash(self._command)
             with subprocess.Popen(
@@ -39,7 +39,7 @@ class PipeOrigin:
             ) as process:
                 try:
                     with stop.calling(lambda: _kill(process)):
-                        yield Reply(self._output(process, stderr))
+                        yield Response(self._output(process, stderr))
                 finally:
                     _kill(process)
 

@@ -11,7 +11,7 @@ import xxhash
 from ..errors import SourceError
 from .client import Client
 from .retry import Transient
-from .source import Checksum, Reply, SourceFile
+from .source import Checksum, Response, SourceFile
 
 # Every request names its last byte, since the Hub's CDN refuses to send over 50 GB at once.
 LONGEST_RANGE = 1 << 30
@@ -47,7 +47,7 @@ class Download:
         return self.ranged and self.size is not None and self._pinned
 
     def describe(self) -> tuple[int | None, str | None]:
-        def ask() -> Reply:
+        def ask() -> Response:
             with self._turn(0):
                 return self._origin.describe(self.stop)
 
@@ -116,7 +116,7 @@ class Download:
         self._client.meter.add(bytes_fetched=len(chunk))
         return chunk
 
-    def _accept(self, reply: Reply, at: int) -> None:
+    def _accept(self, reply: Response, at: int) -> None:
         for known, found in ((self.version, reply.version), (self.size, reply.size)):
             if known is not None and found is not None and known != found:
                 raise Changed(f"{self.name}: the file changed while it was read (from {known} to {found})")
@@ -127,7 +127,7 @@ class Download:
         self.checksum = self.checksum or reply.checksum
         self.ranged = reply.end is not None
 
-    def _from(self, reply: Reply, at: int, expected: bytes | None) -> Iterator[bytes]:
+    def _from(self, reply: Response, at: int, expected: bytes | None) -> Iterator[bytes]:
         """The reply's bytes from `at` on. Those before must hash to `expected`, if that is given."""
         skip, skipped = at - reply.start, xxhash.xxh3_128()
         for chunk in reply.chunks:

@@ -30,7 +30,7 @@ class Transient(Exception):
 
 
 @dataclass
-class Meter:
+class NetworkCost:
     """What the network cost, summed over threads."""
 
     retries: int = 0
@@ -55,7 +55,7 @@ class Meter:
 class Backoff:
     """Capped exponential pauses with jitter, on a budget that starts again at each sign of progress."""
 
-    def __init__(self, policy: RetryPolicy, meter: Meter, name: str, stop: Stop) -> None:
+    def __init__(self, policy: RetryPolicy, meter: NetworkCost, name: str, stop: Stop) -> None:
         self._policy, self._meter, self._name, self._stop = policy, meter, name, stop
         self.progress()
 

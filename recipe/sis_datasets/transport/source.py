@@ -13,7 +13,7 @@ from ..errors import SourceError
 from .stop import Stop
 
 
-class Facts(TypedDict, total=False):
+class ItemFacts(TypedDict, total=False):
     """What planning has learned of an item. The plan stores it as JSON, so the keys must stay."""
 
     samples: int  # its rows, where they are known without reading it
@@ -48,10 +48,10 @@ class SourceFile(NamedTuple):
     size: int | None = None
     stamp: str | None = None  # sha256:HEX or git:HEX if the source lists one, else a time or version
     number: int = 0  # its place in the split
-    extra: Facts | None = None
+    extra: ItemFacts | None = None
 
     @property
-    def facts(self) -> Facts:
+    def facts(self) -> ItemFacts:
         return self.extra or {}
 
     @property
@@ -87,7 +87,7 @@ class Checksum:
 
 
 @dataclass
-class Reply:
+class Response:
     chunks: Iterator[bytes]
     start: int = 0  # an origin may answer from an earlier byte than was asked for
     size: int | None = None  # of the whole file
@@ -120,7 +120,7 @@ class Origin(Protocol):
 
     name: str
 
-    def open(self, start: int, end: int, version: str | None, stop: Stop) -> AbstractContextManager[Reply]: ...
+    def open(self, start: int, end: int, version: str | None, stop: Stop) -> AbstractContextManager[Response]: ...
 
-    def describe(self, stop: Stop) -> Reply:
+    def describe(self, stop: Stop) -> Response:
         """What can be learned of the file without reading it."""

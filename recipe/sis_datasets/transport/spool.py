@@ -24,7 +24,7 @@ from .arrival import Arrival, Fetched
 from .cache import SourceCache, checksum_of
 from .client import Client
 from .fileobjects import RangeFile
-from .part import Part, Span
+from .part import PartialDownload, Span
 from .reader import Changed, Download
 from .source import SourceFile, is_remote
 from .stop import Stop
@@ -159,7 +159,7 @@ class Spool:
         download = Download(self._client, file.url, file.size if file.checksum else None, checksum=file.checksum)
         # Servers behind one name may each have their own ETag, which a single connection does not meet.
         connections = self._client.connections if tries < _TRIES // 2 else 1
-        with self._under(arrival, download), Part(target.parent, self._turn, download) as part:
+        with self._under(arrival, download), PartialDownload(target.parent, self._turn, download) as part:
 
             def offer() -> None:
                 version = None if file.checksum else download.version
@@ -192,7 +192,7 @@ class Spool:
             wanted = ranges(RangeFile(look, file.size), file)
             if wanted is None or not download.ranged:
                 return False
-            with Part(target.parent, self._turn, download) as part:
+            with PartialDownload(target.parent, self._turn, download) as part:
                 part.take_over()
                 part.keep_ledger()
                 for start, data in seen.items():

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import chain
 
-from .part import Part, Span
+from .part import PartialDownload, Span
 from .reader import LONGEST_RANGE, Download
 from .source import Checksum
 
@@ -21,7 +21,7 @@ _Piece = tuple[int, Generator[bytes, None, None]]  # where it starts, and its by
 class Transfer:
     """:param size: as planned. It only decides how long the pieces are"""
 
-    def __init__(self, download: Download, part: Part, connections: int, size: int | None) -> None:
+    def __init__(self, download: Download, part: PartialDownload, connections: int, size: int | None) -> None:
         self._download, self._part, self._connections = download, part, connections
         share = (size or 0) // (connections * _PIECES_PER_CONNECTION)
         self._piece = min(max(share, SMALLEST_PIECE), _LARGEST_PIECE)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import xxhash
 
 from ..columns import buffers, roles
-from ..columns.cast import conform
+from ..columns.cast import cast_exactly
 from ..columns.features import FLOAT64, MEDIA, Feature, Features, kind
 from ..errors import DataError, SpecError
 from ..outputs.role_columns import RoleColumns
@@ -19,7 +19,7 @@ from ..outputs.role_columns import RoleColumns
 TRAIN = "train"
 
 
-class Pool(Protocol):
+class RowPool(Protocol):
     """Rows by their numbers."""
 
     features: Features
@@ -50,7 +50,7 @@ class Hashes(NamedTuple):
 class Candidates:
     """Rows of a pool in an order, possibly repeated."""
 
-    pool: Pool
+    pool: RowPool
     numbers: np.ndarray
 
     def __len__(self) -> int:
@@ -117,7 +117,7 @@ class Candidates:
             raise SpecError(f"the column {name!r} holds no numbers, so it cannot be the duration")
 
         def rounded(batch: pa.RecordBatch) -> np.ndarray:
-            array = conform(batch[0], FLOAT64, name)
+            array = cast_exactly(batch[0], FLOAT64, name)
             seconds, valid = buffers.values_of(array, np.float64), buffers.valid_mask(array)
             usable = (seconds >= 0) & (seconds < 1e12) & (True if valid is None else valid)
             return np.where(usable, np.rint(np.where(usable, seconds, 0) * 1e6), -1)

@@ -14,17 +14,13 @@ from hypothesis import strategies as st
 from sis_datasets import DataError, SisDatasetsError
 from sis_datasets.plan.local import describe
 from sis_datasets.sources.base import Reading
-from sis_datasets.sources.files import (
-    blocks,
-    csv_cells,
-    csv_layout,
-    csv_numbers,
-    csv_survey,
-    json_arrow,
-    jsonl,
-    notes,
-    runs,
-)
+from sis_datasets.sources.files import blocks, notes, runs
+from sis_datasets.sources.files.csv import cells as csv_cells
+from sis_datasets.sources.files.csv import layout as csv_layout
+from sis_datasets.sources.files.csv import numbers as csv_numbers
+from sis_datasets.sources.files.csv import survey as csv_survey
+from sis_datasets.sources.files.json import by_arrow as json_arrow
+from sis_datasets.sources.files.json import reader as jsonl
 from sis_datasets.sources.items import read_item
 from sis_datasets.sources.registry import SOURCES
 from support import data

@@ -13,7 +13,7 @@ import pytest
 
 from sis_datasets import DataError, SourceError, SpecError, prepare
 from sis_datasets.audio import Transcode, codec, decoders
-from sis_datasets.audio.segments import Samples, Segment
+from sis_datasets.audio.segments import Samples, SegmentValue
 from sis_datasets.audio.value import AudioValue
 from sis_datasets.engine.planning import find_sources
 from sis_datasets.sources.speech import kaldi, table
@@ -221,7 +221,7 @@ def test_wrong_options_are_refused(tmp_path, options, message):
 
 def test_a_function_sees_a_segment_as_any_other_audio():
     def segment():
-        return Segment(Samples(noise(0.1), RATE, "WAV", "PCM_16"), "a")
+        return SegmentValue(Samples(noise(0.1), RATE, "WAV", "PCM_16"), "a")
 
     plain = AudioValue(codec.encode(noise(0.1), RATE, "wav"), "a.wav")
     for way in (

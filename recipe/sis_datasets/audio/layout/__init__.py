@@ -6,17 +6,17 @@ format's structure is walked here, without decoding, and the decoder is shown pa
 from __future__ import annotations
 
 from . import chunked, flac, mp4, mpeg, ogg
-from .data import Data, Part
+from .data import AudioStream, Data
 
 
-def parts_of(data: Data, container: str | None, *, for_segments: bool = False) -> list[Part]:
+def parts_of(data: Data, container: str | None, *, for_segments: bool = False) -> list[AudioStream]:
     """
     Raises `BadValue` for audio that is cut off or has a gap.
 
     :param container: FFmpeg's name of the format, if that will decode it
     """
     if container not in (None, "ogg"):
-        return mp4.parts(data) if container == "mp4" else [Part([range(data.size)])]
+        return mp4.parts(data) if container == "mp4" else [AudioStream([range(data.size)])]
     start = mpeg.after_tags(data, 0)
     head = data.read(start, 22)
     if head[8:16] == b"WAVEfmt " and head[20:] == b"\x55\0":  # an MP3 with a WAV's header
@@ -26,4 +26,4 @@ def parts_of(data: Data, container: str | None, *, for_segments: bool = False) -
     if head.startswith(b"OggS"):
         return ogg.parts(data, start, for_segments=for_segments)
     found = chunked.parts(data, start) or mpeg.parts(data, start)
-    return found or [Part([range(data.size)])]
+    return found or [AudioStream([range(data.size)])]

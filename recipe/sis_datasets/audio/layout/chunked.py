@@ -6,7 +6,7 @@ import re
 from typing import Literal, NamedTuple
 
 from ...errors import BadValue
-from .data import Data, Part, patched
+from .data import AudioStream, Data, patched
 
 _PIPED = 0x7EFF0000  # a program that cannot go back to its header states about 2 or 4 GB, or nothing
 _CUT_SLACK = 8
@@ -37,7 +37,7 @@ _FAMILIES = {
 }
 
 
-def parts(data: Data, start: int) -> list[Part]:
+def parts(data: Data, start: int) -> list[AudioStream]:
     """None at all for other formats."""
     magic, found = data.read(start, 4), []
     if magic == b"NIST":
@@ -54,13 +54,13 @@ def _cut_off(stated: int, there: int) -> BadValue:
     return BadValue(f"the audio is cut off: its header states {stated} bytes of samples, and {there} follow")
 
 
-def _chunked(data: Data, start: int, magic: bytes) -> tuple[Part, int]:
+def _chunked(data: Data, start: int, magic: bytes) -> tuple[AudioStream, int]:
     family, rest = _FAMILIES[magic], range(start, data.size)
     head, at = family.name + family.width, start + family.first
     while at + head <= data.size and data.read(at, 4) != family.samples:
         at = _after_chunk(data, at, family)
     if at + head > data.size:
-        return Part([rest]), data.size  # the decoder says what is wrong
+        return AudioStream([rest]), data.size  # the decoder says what is wrong
     field, width = (start + 28, 8) if magic == b"RF64" else (at + family.name, family.width)
     body, own = at + head, head * family.counts_head
     stated, there = int.from_bytes(data.read(field, width), family.order) - own, data.size - at - head
@@ -68,17 +68,17 @@ def _chunked(data: Data, start: int, magic: bytes) -> tuple[Part, int]:
         if there + _CUT_SLACK < stated < (_PIPED if width == 4 else 1 << 62):
             raise _cut_off(stated, there)
         if width == 4:
-            return Part([rest]), data.size
+            return AudioStream([rest]), data.size
     else:
         end = _after_chunks(data, body + stated, -stated % family.align, family, magic)
         file_end = start + 8 + int.from_bytes(data.read(start + 4, 4), family.order)
         if data.read(end, 4) == magic:
-            return Part([range(start, end)]), end
+            return AudioStream([range(start, end)]), end
         if end > body + stated + family.align or not _are_samples(data, end, outside=stated > 0 and file_end <= end):
-            return Part([rest]), data.size
+            return AudioStream([rest]), data.size
     if there + own >= 1 << 8 * width:
         raise BadValue(f"the audio has {there} bytes of samples, which its header cannot state. Convert it to FLAC")
-    return Part(patched(rest, field, (there + own).to_bytes(width, family.order)), mended=True), data.size
+    return AudioStream(patched(rest, field, (there + own).to_bytes(width, family.order)), mended=True), data.size
 
 
 def _after_chunk(data: Data, at: int, family: _Family) -> int:
@@ -106,15 +106,17 @@ def _are_samples(data: Data, at: int, *, outside: bool) -> bool:
     return not outside or left > (_JUNK_BYTES if any(ahead) else _PADDING_BYTES)
 
 
-def _au(data: Data, start: int) -> Part:
+def _au(data: Data, start: int) -> AudioStream:
     body, stated = (int.from_bytes(data.read(start + at, 4), "big") for at in (4, 8))
     rest, there = range(start, data.size), data.size - start - body
     if there + _CUT_SLACK < stated < _PIPED:
         raise _cut_off(stated, there)
-    return Part(patched(rest, start + 8, b"\xff" * 4), mended=True) if stated < there - 3 else Part([rest])
+    return (
+        AudioStream(patched(rest, start + 8, b"\xff" * 4), mended=True) if stated < there - 3 else AudioStream([rest])
+    )
 
 
-def _sphere(data: Data, start: int) -> Part:
+def _sphere(data: Data, start: int) -> AudioStream:
     """libsndfile reads to the file's end, whatever the header states."""
     head = data.read(start, 8192).partition(b"end_head")[0]
     fields = dict(_SPHERE_FIELD.findall(head))
@@ -129,4 +131,4 @@ def _sphere(data: Data, start: int) -> Part:
         # Some of the LDC's files count the samples of both channels.
         if there + _CUT_SLACK < stated < _PIPED and there != frames * width:
             raise _cut_off(stated, there)
-    return Part([range(start, data.size)])
+    return AudioStream([range(start, data.size)])

@@ -23,7 +23,7 @@ Piece = bytes | range | Zeros  # a range is one of the file's bytes
 
 
 @dataclass
-class Part:
+class AudioStream:
     """One stream of a file, as its decoder must see it."""
 
     pieces: list[Piece]

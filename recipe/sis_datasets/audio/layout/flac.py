@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ... import formats
 from ...errors import BadValue
-from .data import Data, Part, Piece, patched
+from .data import AudioStream, Data, Piece, patched
 
 _MARK = b"fLaC"
 _INFO_BLOCK = (b"\x00\x00\x00\x22", b"\x80\x00\x00\x22")
@@ -16,10 +16,10 @@ _TOTAL_BITS = (1 << 36) - 1
 _BLOCK_SIZES = (0, 192, 576, 1152, 2304, 4608, 0, 0, *(256 << n for n in range(8)))
 
 
-def parts(data: Data, start: int) -> list[Part]:
+def parts(data: Data, start: int) -> list[AudioStream]:
     whole = range(start, data.size)
     if not isinstance(data.content, bytes) and _is_one_stream(data, whole):
-        return [Part([whole])]
+        return [AudioStream([whole])]
     starts, at = [start], start
     while (at := data.find(_MARK, at + 4)) < data.size:
         if data.read(at + 4, 4) in _INFO_BLOCK:
@@ -28,7 +28,7 @@ def parts(data: Data, start: int) -> list[Part]:
     return [part for span in files for part in _copied_frames(data, span) or [_part(data, span)]]
 
 
-def _copied_frames(data: Data, span: range) -> list[Part]:
+def _copied_frames(data: Data, span: range) -> list[AudioStream]:
     """
     FFmpeg cuts and joins FLAC under one header, and leaves the frames' numbers as they were. Each run of them gets a
     header of its own here. Empty for an ordinary file.
@@ -50,7 +50,7 @@ def _copied_frames(data: Data, span: range) -> list[Part]:
         if (end := _true_length(data, span, run, skipped)) is None:
             raise BadValue(f"the audio is damaged: no FLAC frame ends at byte {run.stop}")
         header = _stating(data, range(span.start, body), end - skipped)
-        found.append(Part([*header, run], mended=True, seeks=False))
+        found.append(AudioStream([*header, run], mended=True, seeks=False))
     return found
 
 
@@ -82,15 +82,15 @@ def _stated(data: Data, span: range) -> int:
     return int.from_bytes(data.read(span.start + 21, 5), "big") & _TOTAL_BITS
 
 
-def _part(data: Data, span: range) -> Part:
+def _part(data: Data, span: range) -> AudioStream:
     stated, true = _stated(data, span), _true_length(data, span)
     if true is None and not stated:
         raise BadValue("the audio states no length, and has no FLAC frame at its end")
     if true is None or true == stated:
-        return Part([span])
+        return AudioStream([span])
     if true < stated:
         raise BadValue(f"the audio is cut off: its header states {stated} frames, and {true} follow")
-    return Part(_stating(data, span, true), mended=True)
+    return AudioStream(_stating(data, span, true), mended=True)
 
 
 def _stating(data: Data, span: range, frames: int) -> list[Piece]:

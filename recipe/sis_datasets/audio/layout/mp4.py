@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from .data import Data, Part
+from .data import AudioStream, Data
 
 
-def parts(data: Data) -> list[Part]:
+def parts(data: Data) -> list[AudioStream]:
     starts, at = [0], 0
     while len(head := data.read(at, 16)) == 16:
         if at and head[4:8] == b"ftyp":
@@ -13,4 +13,4 @@ def parts(data: Data) -> list[Part]:
         size = int.from_bytes(head[:4], "big")
         size = int.from_bytes(head[8:], "big") if size == 1 else size
         at = at + size if size >= 8 else data.size  # 0 is the rest of the file
-    return [Part([range(first, end)]) for first, end in zip(starts, [*starts[1:], data.size])]
+    return [AudioStream([range(first, end)]) for first, end in zip(starts, [*starts[1:], data.size])]

@@ -9,7 +9,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ...errors import BadValue
-from .data import Data, Part, Piece, Zeros
+from .data import AudioStream, Data, Piece, Zeros
 
 _WINDOW = 1 << 18
 _LARGEST_FRAME = 2881
@@ -31,7 +31,7 @@ _LENGTH_FRAME = re.compile(rb"\xff.{5}(?:\0{7}|\0{15}|\0{30})(?:Xing|Info)", re.
 _TAGS = (b"TAG", b"APETAGEX", b"LYRICSBEGIN", b"ID3")
 
 
-class _Kind(NamedTuple):
+class _FrameKind(NamedTuple):
     """What all frames of a stream share."""
 
     samples: int  # of one frame
@@ -39,7 +39,7 @@ class _Kind(NamedTuple):
 
 
 @cache
-def _kind(version: int, layer: int, rate_index: int) -> _Kind:
+def _kind(version: int, layer: int, rate_index: int) -> _FrameKind:
     samples = 384 if layer == 1 else 576 if layer == 3 and version != 3 else 1152
     slot, sizes = 4 if layer == 1 else 1, {}
     for index, kbits in enumerate(_KBITS[version == 3, layer], 1):
@@ -47,10 +47,10 @@ def _kind(version: int, layer: int, rate_index: int) -> _Kind:
         for flags in range(8):  # no checksum, padding, private
             second = 0xE0 | version << 3 | (4 - layer) << 1 | flags >> 2
             sizes[bytes([0xFF, second, index << 4 | rate_index << 2 | flags & 3])] = (slots + (flags >> 1 & 1)) * slot
-    return _Kind(samples, sizes)
+    return _FrameKind(samples, sizes)
 
 
-def _kind_of(head: bytes) -> _Kind | None:
+def _kind_of(head: bytes) -> _FrameKind | None:
     if len(head) < 4 or head[0] != 0xFF or head[1] < 0xE0:
         return None
     version, layer, rate_index = head[1] >> 3 & 3, 4 - (head[1] >> 1 & 3), head[2] >> 2 & 3
@@ -67,7 +67,7 @@ def after_tags(data: Data, at: int) -> int:
     return at
 
 
-def parts(data: Data, start: int) -> list[Part]:
+def parts(data: Data, start: int) -> list[AudioStream]:
     """None at all if this is no MPEG audio with a stated bit rate."""
     if start and not _kind_of(data.read(start, 4)):  # some taggers pad beyond the tag's end
         start = _next_stream(data, start, min(start + _WINDOW, data.size))
@@ -101,7 +101,7 @@ def _next_stream(data: Data, start: int, stop: int) -> int:
     return data.size
 
 
-def _walk(data: Data, at: int, kind: _Kind) -> tuple[int, int, array[int]]:
+def _walk(data: Data, at: int, kind: _FrameKind) -> tuple[int, int, array[int]]:
     """The count of whole frames up to another stream or junk, their end, and the offset of each `_STEP`-th."""
     count, marks, size_of = 0, array("q"), kind.sizes.get
     while True:
@@ -122,7 +122,7 @@ def _walk(data: Data, at: int, kind: _Kind) -> tuple[int, int, array[int]]:
             return count, at, marks
 
 
-def _stream(data: Data, start: int, kind: _Kind) -> tuple[Part | None, int]:
+def _stream(data: Data, start: int, kind: _FrameKind) -> tuple[AudioStream | None, int]:
     head = data.read(start, 48)
     named = _LENGTH_FRAME.match(head)
     first = start + kind.sizes[head[:3]] if named else start
@@ -133,12 +133,14 @@ def _stream(data: Data, start: int, kind: _Kind) -> tuple[Part | None, int]:
         if stated > count + min(_SLACK, stated // 3):
             raise BadValue(f"the audio is cut off: its header states {stated} MP3 frames, and {count} follow")
         lead = _with_field(data.read(start, first - start), named.end() + 4, max(stated, count))
-        part = Part([_with_size(lead, end - start), range(first, end)], mended=stated < count, counted=stated <= count)
-        part.entry = _Entries(data, kind, marks, end, lead).at
+        part = AudioStream(
+            [_with_size(lead, end - start), range(first, end)], mended=stated < count, counted=stated <= count
+        )
+        part.entry = _SeekPoints(data, kind, marks, end, lead).at
     else:
         # libsndfile stops at a length that it guesses from the file's size and the first frame's.
-        part = Part([range(first, end), Zeros(count * _LARGEST_FRAME)], mended=True, frames=count * kind.samples)
-        part.entry = _Entries(data, kind, marks, end, b"").at
+        part = AudioStream([range(first, end), Zeros(count * _LARGEST_FRAME)], mended=True, frames=count * kind.samples)
+        part.entry = _SeekPoints(data, kind, marks, end, b"").at
     return (part, end) if count else (None, max(end, start + 1))
 
 
@@ -154,11 +156,11 @@ def _with_size(lead: bytes, size: int) -> bytes:
 
 
 @dataclass
-class _Entries:
+class _SeekPoints:
     """Lets a decoder begin at every `_STEP`-th frame."""
 
     data: Data
-    kind: _Kind
+    kind: _FrameKind
     marks: array[int]
     end: int
     lead: bytes  # the length frame
@@ -197,7 +199,7 @@ def _header_bytes(head: bytes) -> int:
     return (4 if head[1] & 1 else 6) + side
 
 
-def _main_data(frames: bytes, kind: _Kind) -> bytes:
+def _main_data(frames: bytes, kind: _FrameKind) -> bytes:
     found, at = [], 0
     while size := kind.sizes.get(frames[at : at + 3]):
         found.append(frames[at + _header_bytes(frames[at : at + 4]) : at + size])

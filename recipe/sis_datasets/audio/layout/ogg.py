@@ -11,7 +11,7 @@ from itertools import accumulate, takewhile
 
 from ... import formats
 from ...errors import BadValue
-from .data import Data, Part
+from .data import AudioStream, Data
 
 _HEAD = struct.Struct("<4sxBqIIIB")  # mark, flags, position, serial number, page number, checksum, segments
 _CONTINUED, _FIRST, _LAST = 1, 2, 4
@@ -99,7 +99,7 @@ def opus_frames(head: bytes) -> int:
     return count * _OPUS_FRAMES[head[0] >> 3]
 
 
-def parts(data: Data, start: int, *, for_segments: bool = False) -> list[Part]:
+def parts(data: Data, start: int, *, for_segments: bool = False) -> list[AudioStream]:
     """
     A part for each link of a chain.
 
@@ -144,17 +144,17 @@ def parts(data: Data, start: int, *, for_segments: bool = False) -> list[Part]:
     return found
 
 
-def _part(data: Data, span: range, shift: int, needs_end: bool) -> Part:
+def _part(data: Data, span: range, shift: int, needs_end: bool) -> AudioStream:
     """:param needs_end: mark the last page as such, since only that one may be trimmed"""
     if not shift and not needs_end:
-        return Part([span])
+        return AudioStream([span])
     moved = bytearray()
     for at, page in takewhile(lambda found: found[0] < span.stop, _pages(data, span.start)):
         position = _HEAD.unpack_from(page)[2]
         flags = page[5] | _LAST if needs_end and at + len(page) == span.stop else page[5]
         page = page[:5] + struct.pack("<Bq", flags, position + shift if position > 0 else position) + page[14:]
         moved += page[:22] + _checksum(page) + page[26:]
-    return Part([bytes(moved)], mended=True)
+    return AudioStream([bytes(moved)], mended=True)
 
 
 def fix_serial(stream: memoryview) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from ...errors import DataError, SpecError
 from ..findings import UNFINISHED, Sample
 from ..shards import open_shards
-from ..shards.base import Entry, ShardSet
+from ..shards.base import ListedShard, ShardSet
 from ..shards.own import OwnShards
 from .absent import Absent, Reason, reasons
 
@@ -52,20 +52,20 @@ def peek(
         return [*_before(shards, entries, at, row, context), *samples, *_after(shards, entries, at, row, context)]
 
 
-def _one_split(shards: ShardSet, split: str | None) -> list[Entry]:
+def _one_split(shards: ShardSet, split: str | None) -> list[ListedShard]:
     names = list(dict.fromkeys(entry.split for entry in shards.entries))
     if split not in names and (split is not None or len(names) != 1):
         raise SpecError(f"choose one of the splits {names} with --split" if names else "there are no rows yet")
     return [entry for entry in shards.entries if entry.split == (split or names[0])]
 
 
-def _rows(shards: ShardSet, entry: Entry) -> int:
+def _rows(shards: ShardSet, entry: ListedShard) -> int:
     if entry.rows is None:
         entry.rows = shards.count(entry)
     return entry.rows
 
 
-def _by_index(shards: ShardSet, entries: list[Entry], index: int) -> tuple[Entry, int]:
+def _by_index(shards: ShardSet, entries: list[ListedShard], index: int) -> tuple[ListedShard, int]:
     first = 0
     for entry in entries:
         if entry.after_gap:
@@ -82,7 +82,7 @@ def _by_index(shards: ShardSet, entries: list[Entry], index: int) -> tuple[Entry
     raise SpecError(f"there is no index {index}: the split has {first} rows")
 
 
-def _by_name(entries: list[Entry], shard: str) -> Entry:
+def _by_name(entries: list[ListedShard], shard: str) -> ListedShard:
     if shard.isdigit():
         found = entries[int(shard) : int(shard) + 1] if len({entry.split for entry in entries}) == 1 else entries
     else:
@@ -96,7 +96,7 @@ def _by_name(entries: list[Entry], shard: str) -> Entry:
     return found[0]
 
 
-def _by_key(shards: ShardSet, split: str | None, key: str) -> tuple[Entry, int]:
+def _by_key(shards: ShardSet, split: str | None, key: str) -> tuple[ListedShard, int]:
     if found := shards.search(shards.entries if split is None else _one_split(shards, split), key):
         return found
     everything, buckets = shards.entries, []
@@ -113,7 +113,7 @@ def _by_key(shards: ShardSet, split: str | None, key: str) -> tuple[Entry, int]:
     raise Absent(message, [*reasons(buckets, key), *unfinished[:5]])
 
 
-def _first_index(shards: ShardSet, entries: list[Entry], at: int) -> int | None:
+def _first_index(shards: ShardSet, entries: list[ListedShard], at: int) -> int | None:
     if any(entry.after_gap for entry in entries[: at + 1]):
         return None
     try:
@@ -123,7 +123,7 @@ def _first_index(shards: ShardSet, entries: list[Entry], at: int) -> int | None:
 
 
 def _read(
-    shards: ShardSet, entries: list[Entry], at: int, start: int, stop: int, *, strict: bool = False
+    shards: ShardSet, entries: list[ListedShard], at: int, start: int, stop: int, *, strict: bool = False
 ) -> list[Sample]:
     entry, first, samples = entries[at], _first_index(shards, entries, at), []
     try:
@@ -143,14 +143,14 @@ def _read(
     return samples
 
 
-def _before(shards: ShardSet, entries: list[Entry], at: int, row: int, count: int) -> list[Sample]:
+def _before(shards: ShardSet, entries: list[ListedShard], at: int, row: int, count: int) -> list[Sample]:
     samples = _read(shards, entries, at, max(row - count, 0), row)
     if count > row and at and entries[at - 1].rows is not None:
         return [*_before(shards, entries, at - 1, entries[at - 1].rows or 0, count - row), *samples]
     return samples
 
 
-def _after(shards: ShardSet, entries: list[Entry], at: int, row: int, count: int) -> list[Sample]:
+def _after(shards: ShardSet, entries: list[ListedShard], at: int, row: int, count: int) -> list[Sample]:
     samples = _read(shards, entries, at, row + 1, row + 1 + count)
     if len(samples) < count and at + 1 < len(entries) and entries[at].rows in (None, row + 1 + len(samples)):
         return [*samples, *_after(shards, entries, at + 1, -1, count - len(samples))]

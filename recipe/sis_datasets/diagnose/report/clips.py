@@ -12,7 +12,7 @@ from ...audio import codec, info
 from ...audio.value import AudioValue
 from ...columns.features import Feature
 from ...errors import BadValue
-from .facts import CLIPPED, MISTIMED, NO_AUDIO, SILENT, UNREADABLE, Facts
+from .facts import CLIPPED, MISTIMED, NO_AUDIO, SILENT, UNREADABLE, RowFacts
 
 QUIET = 0.002  # from the lowest sample to the highest, which is a peak of -60 dB
 FULL, FULL_SHARE = 0.999, 0.001
@@ -26,7 +26,7 @@ class Form(NamedTuple):
     read_rate: int  # what a reader gets, who resamples if the column is cast
 
 
-def measure(facts: Facts, rows: slice, audio: pa.Array, feature: Feature, deep: bool) -> None:
+def measure(facts: RowFacts, rows: slice, audio: pa.Array, feature: Feature, deep: bool) -> None:
     """The durations of a duration column must be in `facts` already. They count, and the clips fill their gaps."""
     digests, forms, lengths, marks = zip(*(_clip(facts, value, feature, deep) for value in audio.to_pylist()))
     facts.audio[rows], facts.form[rows] = digests, forms
@@ -40,7 +40,7 @@ def bytes_of(value: dict[str, Any]) -> bytes:
     return value["bytes"] if value["bytes"] is not None else AudioValue.of(value).data()
 
 
-def _clip(facts: Facts, value: dict[str, Any] | None, feature: Feature, deep: bool) -> tuple[int, int, float, int]:
+def _clip(facts: RowFacts, value: dict[str, Any] | None, feature: Feature, deep: bool) -> tuple[int, int, float, int]:
     if value is None:
         return 0, 0, np.nan, NO_AUDIO
     try:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-# The bits of `Facts.marks`.
+# The bits of `RowFacts.marks`.
 BLANK, UPPER, LOWER, COMPOSED, DECOMPOSED = (1 << bit for bit in range(5))
 NO_AUDIO, UNREADABLE, SILENT, CLIPPED, MISTIMED, REPEAT = (1 << bit for bit in range(5, 11))
 Group = tuple[str, int]  # a split, and a corpus's number
@@ -33,7 +33,7 @@ class Numbering:
         return self._numbers[value]
 
 
-class Facts:
+class RowFacts:
     """An array for each fact, by row number. Values are kept as 64-bit hashes, where 0 stands for none."""
 
     def __init__(self, rows: int) -> None:

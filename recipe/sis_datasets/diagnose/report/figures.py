@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..html import BINS
-from .facts import Facts, Group
+from .facts import Group, RowFacts
 from .parts import Parts
 
 _NAMED_SPEAKERS, _LISTED_WORDS, _RANDOM_ROWS = 10, 200, 3
@@ -62,7 +62,7 @@ class Figures:
     corpora: dict[str, Figures] = field(default_factory=dict)
 
 
-def of_split(parts: Parts, facts: Facts, split: str) -> Figures:
+def of_split(parts: Parts, facts: RowFacts, split: str) -> Figures:
     span = parts.splits[split]
     groups = facts.grouped(span)
     figures = _figures(parts, facts, np.arange(span.start, span.stop), [(split, number) for number in groups])
@@ -72,7 +72,7 @@ def of_split(parts: Parts, facts: Facts, split: str) -> Figures:
     return figures
 
 
-def _figures(parts: Parts, facts: Facts, rows: np.ndarray, groups: list[Group]) -> Figures:
+def _figures(parts: Parts, facts: RowFacts, rows: np.ndarray, groups: list[Group]) -> Figures:
     seconds, characters = facts.seconds[rows], facts.characters[rows]
     timed, spoken = ~np.isnan(seconds), (seconds > 0) & (characters > 0)
     speakers, by_speaker, largest = _speakers(parts, facts, rows, seconds if timed.any() else None)
@@ -95,7 +95,7 @@ def _figures(parts: Parts, facts: Facts, rows: np.ndarray, groups: list[Group]) 
     )
 
 
-def _rows_by(facts: Facts, rows: np.ndarray, key: str) -> dict[str, int]:
+def _rows_by(facts: RowFacts, rows: np.ndarray, key: str) -> dict[str, int]:
     counts: Counter[str] = Counter()
     for form, count in zip(facts.forms.values, np.bincount(facts.form[rows]).tolist()):
         if form and count:
@@ -112,7 +112,7 @@ def _histogram(values: np.ndarray) -> Histogram | None:
 
 
 def _speakers(
-    parts: Parts, facts: Facts, rows: np.ndarray, seconds: np.ndarray | None
+    parts: Parts, facts: RowFacts, rows: np.ndarray, seconds: np.ndarray | None
 ) -> tuple[int | None, list[float], list[Speaker]]:
     order = np.argsort(facts.speaker[rows])
     speakers = facts.speaker[rows[order]]
@@ -133,7 +133,7 @@ def _speakers(
     return len(ranked), amounts[ranked[ranks]].tolist(), largest
 
 
-def _words(facts: Facts, groups: list[Group]) -> Words | None:
+def _words(facts: RowFacts, groups: list[Group]) -> Words | None:
     tallies = [facts.words[group] for group in groups if group in facts.words]
     if not tallies:
         return None

@@ -31,7 +31,7 @@ KINDS = (
 
 
 @dataclass(frozen=True)
-class Step:
+class Remedy:
     """Python for a config."""
 
     code: str
@@ -40,7 +40,7 @@ class Step:
     split: str | None = None  # if it is for one split only
 
     @classmethod
-    def keeping(cls, name: str, *lines: str, where: str = "choose") -> Step:
+    def keeping(cls, name: str, *lines: str, where: str = "choose") -> Remedy:
         return cls(f"Filter({name})", where, "\n    ".join([f"def {name}(row):", *lines]))
 
 
@@ -49,11 +49,11 @@ class Finding:
     kind: str
     count: int  # the rows that the step removes or mends
     detail: str
-    step: Step
+    step: Remedy
     examples: list[int]  # row numbers
 
 
-def of_rows(kind: str, wrong: np.ndarray, detail: str, step: Step) -> list[Finding]:
+def of_rows(kind: str, wrong: np.ndarray, detail: str, step: Remedy) -> list[Finding]:
     """No finding, or one with examples from all over the rows that are true in `wrong`."""
     rows = np.flatnonzero(wrong)
     return [Finding(kind, len(rows), detail, step, spread(rows, EXAMPLES).tolist())] if len(rows) else []

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .facts import REPEAT, Facts
-from .finding import EXAMPLES, Finding, Step, spread
+from .facts import REPEAT, RowFacts
+from .finding import EXAMPLES, Finding, Remedy, spread
 from .parts import Parts
 
 
-def findings(parts: Parts, facts: Facts) -> Iterator[Finding]:
+def findings(parts: Parts, facts: RowFacts) -> Iterator[Finding]:
     for split in parts.splits:
         yield from _repeated(parts, facts, "repeated names", "name", facts.name, split)
         yield from _repeated(parts, facts, "repeated audio", "audio", facts.audio, split)
@@ -22,7 +22,7 @@ def findings(parts: Parts, facts: Facts) -> Iterator[Finding]:
             yield from _shared(parts, "shared texts", "text", facts.text, training, held_out)
 
 
-def _repeated(parts: Parts, facts: Facts, kind: str, role: str, values: np.ndarray, split: str) -> Iterator[Finding]:
+def _repeated(parts: Parts, facts: RowFacts, kind: str, role: str, values: np.ndarray, split: str) -> Iterator[Finding]:
     if role not in parts.columns:
         return
     span = parts.splits[split]
@@ -35,7 +35,7 @@ def _repeated(parts: Parts, facts: Facts, kind: str, role: str, values: np.ndarr
     detail = f"In {split}, these rows have the {role} of an earlier row. Each example follows that row."
     if len(facts.corpora.values) > 2 and role == "name" or facts.marked(REPEAT).any():
         detail += " Take the step before corpora are mixed or rows repeated."
-    step = Step(f"Unique({parts.columns[role]!r})")
+    step = Remedy(f"Unique({parts.columns[role]!r})")
     yield Finding(kind, len(again), detail, step, _in_order(pairs))
 
 
@@ -57,7 +57,7 @@ def _shared(parts: Parts, kind: str, role: str, values: np.ndarray, training: st
         f"These rows of {training} have the same {role} as {counts[in_training > 0].sum():,} of the {len(held):,} rows"
         f" of {held_out}. Each example follows such a row."
     )
-    step = Step(f"Without(dirs, on={parts.columns[role]!r}, split={held_out!r})", split=training)
+    step = Remedy(f"Without(dirs, on={parts.columns[role]!r}, split={held_out!r})", split=training)
     yield Finding(kind, int(in_training.sum()), detail, step, _in_order(pairs))
 
 

@@ -15,7 +15,7 @@ from ...errors import BadValue
 from .. import html
 from ..html import Markup, note, tag
 from .clips import bytes_of
-from .facts import Facts
+from .facts import RowFacts
 from .figures import Figures, Histogram, Words
 from .finding import Finding
 from .funnel import Stage
@@ -30,7 +30,7 @@ _PLAYABLE = {"wav": "wav", "flac": "flac", "vorbis": "ogg", "opus": "ogg", "mp3"
 class Page:
     """Keeps count of the audio that it has embedded, of which the findings get theirs first."""
 
-    def __init__(self, parts: Parts, facts: Facts, deep: bool) -> None:
+    def __init__(self, parts: Parts, facts: RowFacts, deep: bool) -> None:
         self._parts, self._facts, self._deep, self._room = parts, facts, deep, _PAGE_BYTES
 
     def render(self, splits: dict[str, Figures], findings: list[Finding], stages: list[Stage]) -> bytes:

@@ -41,7 +41,7 @@ class ReportedPart:
 
 
 @dataclass
-class Row:
+class ExampleRow:
     """A row that the report shows."""
 
     name: str
@@ -80,7 +80,7 @@ class Parts:
         self.training = [split for split in self.splits if "train" in split.lower()]
         self.held_out = [split for split in self.splits if self.training and split not in self.training]
 
-    def fetch(self, number: int) -> Row:
+    def fetch(self, number: int) -> ExampleRow:
         part = self.filled[bisect_right(self.filled, number, key=lambda part: part.first) - 1]
         start, split = number - part.first, part.stored.name
         batch = part.stored.between(start, start + 1, list(dict.fromkeys(part.columns.values())))
@@ -90,7 +90,7 @@ class Parts:
         corpus = part.stored.bucket.corpus
         if name is None or "name" not in part.columns:
             name = f"{corpus}/" * bool(corpus) + (name or f"{split}, row {index}")
-        return Row(
+        return ExampleRow(
             str(name),
             split,
             index,

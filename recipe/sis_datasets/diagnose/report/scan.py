@@ -13,12 +13,12 @@ from ...engine.workers import granted_cpus
 from ...outputs.split import PartsReader
 from ...threads import in_order
 from . import clips, texts
-from .facts import REPEAT, Facts, hashes
+from .facts import REPEAT, RowFacts, hashes
 from .parts import Parts, ReportedPart
 
 
-def scan(parts: Parts, deep: bool) -> Facts:
-    facts, done = Facts(parts.rows), 0
+def scan(parts: Parts, deep: bool) -> RowFacts:
+    facts, done = RowFacts(parts.rows), 0
 
     def measure(found: tuple[ReportedPart, slice, pa.RecordBatch]) -> tuple[str, int]:
         _measure(facts, parts, *found, deep)
@@ -34,7 +34,7 @@ def scan(parts: Parts, deep: bool) -> Facts:
     return facts
 
 
-def _identified(facts: Facts, parts: list[ReportedPart]) -> Iterator[tuple[ReportedPart, slice, pa.RecordBatch]]:
+def _identified(facts: RowFacts, parts: list[ReportedPart]) -> Iterator[tuple[ReportedPart, slice, pa.RecordBatch]]:
     """The batches, whose names are noted here in the reading thread, since in a view that reads too."""
     reader = PartsReader([part.stored for part in parts])
     for part in parts:
@@ -46,7 +46,7 @@ def _identified(facts: Facts, parts: list[ReportedPart]) -> Iterator[tuple[Repor
             yield part, rows, batch
 
 
-def _measure(facts: Facts, parts: Parts, part: ReportedPart, rows: slice, batch: pa.RecordBatch, deep: bool) -> None:
+def _measure(facts: RowFacts, parts: Parts, part: ReportedPart, rows: slice, batch: pa.RecordBatch, deep: bool) -> None:
     columns = {role: batch[name] for role, name in part.columns.items()}
     if "corpus" in columns:
         facts.corpus[rows] = list(map(facts.corpora, columns["corpus"].to_pylist()))
@@ -69,7 +69,7 @@ def _seconds(column: pa.Array) -> np.ndarray:
     return np.where(np.isfinite(seconds) & (seconds >= 0) & (True if valid is None else valid), seconds, np.nan)
 
 
-def _tally(facts: Facts, parts: Parts, split: str, corpus: np.ndarray, column: pa.Array) -> None:
+def _tally(facts: RowFacts, parts: Parts, split: str, corpus: np.ndarray, column: pa.Array) -> None:
     numbers = np.unique(corpus).tolist()
     for number in numbers:
         own = column if len(numbers) == 1 else column.filter(buffers.numbers(corpus == number))

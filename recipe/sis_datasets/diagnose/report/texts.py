@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...columns import buffers
-from .facts import BLANK, COMPOSED, DECOMPOSED, LOWER, UPPER, Facts, Group, hashes
+from .facts import BLANK, COMPOSED, DECOMPOSED, LOWER, UPPER, Group, RowFacts, hashes
 
 MARKERS = r"<[^<>]*>|\[[^\[\]]*\]"  # such as <unk> and [NOISE], whose letter case says nothing
 _UPPER_CASE, _LOWER_CASE = r"\p{Lu}", r"[^\P{Ll}ß]"  # upper-case German keeps its ß
 
 
-def measure(facts: Facts, rows: slice, texts: pa.Array) -> None:
+def measure(facts: RowFacts, rows: slice, texts: pa.Array) -> None:
     values = texts.to_pylist()
     blank = np.fromiter((not text or text.isspace() for text in values), bool, len(values))
     facts.text[rows] = np.where(blank, 0, hashes(values))
@@ -47,7 +47,7 @@ def _bytes_of(texts: pa.Array) -> bytes:
     return bytes(memoryview(texts.buffers()[2] or b"")[offsets[0] : offsets[-1]])
 
 
-def tally(facts: Facts, group: Group, texts: pa.Array, *, held_out: bool, training: bool) -> None:
+def tally(facts: RowFacts, group: Group, texts: pa.Array, *, held_out: bool, training: bool) -> None:
     """The held-out splits must have been tallied before a training split is."""
     texts = texts.drop_null()
     alphabet = _alphabet(_bytes_of(texts))

@@ -23,7 +23,7 @@ from ...store.reader import ShardReader
 from ...transport.client import Client
 from ...transport.source import is_remote
 from .arrow import ArrowShards, open_saved
-from .base import Entry, ShardSet
+from .base import ListedShard, ShardSet
 from .location import Location
 from .mds import SHARD, open_mds
 from .own import OwnShards
@@ -48,7 +48,7 @@ def _open(lister: Lister, url: str, thorough: bool) -> ShardSet:
         raise NotFound(f"{url}: no such file or folder")
     if url.endswith(".arrow") and not os.path.isdir(url):
         folder, _, name = url.rpartition("/")
-        return ArrowShards("Arrow", [Entry(Location(lister, folder), name)])
+        return ArrowShards("Arrow", [ListedShard(Location(lister, folder), name)])
     location = Location(lister, public_name(url).removesuffix("/index.json"))
     if own := _own(location, thorough):
         return own
@@ -74,7 +74,7 @@ def _tars(lister: Lister, patterns: list[str]) -> ShardSet:
         except NotFound:
             urls.append(public_name(pattern))
     return TarShards(
-        "WebDataset", [Entry(Location(lister, url.rpartition("/")[0]), url.rpartition("/")[2]) for url in urls]
+        "WebDataset", [ListedShard(Location(lister, url.rpartition("/")[0]), url.rpartition("/")[2]) for url in urls]
     )
 
 

@@ -16,7 +16,7 @@ from ...store.reader import Batch, Damage, ShardReader, Slot
 from ...transport.source import SourceFile
 from ..findings import EDITED, MISSING, OVERWRITTEN, STRAY, TRUNCATED, Problem, Sample
 from . import fields
-from .base import KEY_COLUMNS, Entry, ShardSet, undecodable
+from .base import KEY_COLUMNS, ListedShard, ShardSet, undecodable
 from .location import Location
 
 
@@ -52,14 +52,14 @@ def strays(location: Location, prefix: str, listed: list[str], **where: Any) -> 
 class ArrowShards(ShardSet):
     decode = True
 
-    def open(self, entry: Entry, *, mapped: bool = False) -> ShardReader:
+    def open(self, entry: ListedShard, *, mapped: bool = False) -> ShardReader:
         return ShardReader(entry.location.open_arrow(entry.file(), mapped=mapped), getattr(entry.listed, "limit", None))
 
-    def count(self, entry: Entry) -> int:
+    def count(self, entry: ListedShard) -> int:
         with self.open(entry) as reader:
             return sum(slot.rows for slot in reader.slots())
 
-    def inspect(self, entry: Entry, file: SourceFile, deep: bool) -> Iterator[Problem]:
+    def inspect(self, entry: ListedShard, file: SourceFile, deep: bool) -> Iterator[Problem]:
         with self.open(entry) as reader:
             rows = 0
             try:
@@ -73,7 +73,7 @@ class ArrowShards(ShardSet):
                 detail = f"{error}. The rows from {rows} on are lost, and nothing states how many there were"
                 yield entry.problem(getattr(error, "cause", "bad header"), detail, rows, rows)
 
-    def inspect_batch(self, entry: Entry, reader: ShardReader, slot: Slot) -> Iterator[Problem]:
+    def inspect_batch(self, entry: ListedShard, reader: ShardReader, slot: Slot) -> Iterator[Problem]:
         try:
             batch = reader.batch(slot)
         except Damage as error:
@@ -83,10 +83,10 @@ class ArrowShards(ShardSet):
         for row in self.to_decode(entry, slot) if decoded and self.decode else ():
             yield from undecodable(entry, self._sample(entry, reader, batch, slot, row, decoded))
 
-    def to_decode(self, entry: Entry, slot: Slot) -> Iterable[int]:
+    def to_decode(self, entry: ListedShard, slot: Slot) -> Iterable[int]:
         return range(slot.rows)
 
-    def read(self, entry: Entry, start: int, stop: int) -> Iterator[Sample]:
+    def read(self, entry: ListedShard, start: int, stop: int) -> Iterator[Sample]:
         with self.open(entry) as reader:
             for slot in reader.slots():
                 if slot.first_row + slot.rows > start:
@@ -102,18 +102,18 @@ class ArrowShards(ShardSet):
                 if slot.first_row + slot.rows >= stop:
                     return
 
-    def traced(self, sample: Sample, entry: Entry, batch: Batch, row: int) -> Sample:
+    def traced(self, sample: Sample, entry: ListedShard, batch: Batch, row: int) -> Sample:
         """With its source, where the shards tell it. `row` counts in the batch."""
         return sample
 
     def _sample(
-        self, entry: Entry, reader: ShardReader, batch: Batch, slot: Slot, row: int, names: list[str]
+        self, entry: ListedShard, reader: ShardReader, batch: Batch, slot: Slot, row: int, names: list[str]
     ) -> Sample:
         features, data = reader.features, batch.data
         found = {name: fields.of_value(data[name][row].as_py(), features[name]) for name in names}
         return Sample(slot.first_row + row, found, key_of(data, row))
 
-    def find(self, entry: Entry, key: str) -> Iterator[int]:
+    def find(self, entry: ListedShard, key: str) -> Iterator[int]:
         with self.open(entry, mapped=True) as reader:
             yield from rows_with_key(reader, key)
 
@@ -173,6 +173,8 @@ def open_saved(location: Location) -> ShardSet:
             )
         names = names or expected
         features = normal(info["features"]) if info.get("features") else None
-        found.entries += [Entry(location, name, split, None, features, None, prefix + layout.STATE) for name in names]
+        found.entries += [
+            ListedShard(location, name, split, None, features, None, prefix + layout.STATE) for name in names
+        ]
         found.problems += strays(location, prefix, names, split=split)
     return found

@@ -18,7 +18,7 @@ _NEWER_BY_NS = 2 * 10**9
 
 
 @dataclass
-class Entry:
+class ListedShard:
     """One shard."""
 
     location: Location
@@ -48,10 +48,10 @@ class Entry:
 @dataclass
 class ShardSet:
     kind: str
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[ListedShard] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)  # of the indexes
 
-    def check(self, entry: Entry, deep: bool) -> list[Problem]:
+    def check(self, entry: ListedShard, deep: bool) -> list[Problem]:
         if not (file := entry.location.file(entry.name)):
             return [entry.problem(MISSING, "the shard is listed, but not there")]
         problems = list(self.inspect(entry, file, deep))
@@ -62,21 +62,21 @@ class ShardSet:
             )
         return problems
 
-    def inspect(self, entry: Entry, file: SourceFile, deep: bool) -> Iterator[Problem]:
+    def inspect(self, entry: ListedShard, file: SourceFile, deep: bool) -> Iterator[Problem]:
         """Also sets `entry.rows` where no index states it."""
         raise NotImplementedError
 
-    def count(self, entry: Entry) -> int:
+    def count(self, entry: ListedShard) -> int:
         """The rows of a shard whose index does not state them."""
         raise NotImplementedError
 
-    def read(self, entry: Entry, start: int, stop: int) -> Iterator[Sample]:
+    def read(self, entry: ListedShard, start: int, stop: int) -> Iterator[Sample]:
         raise NotImplementedError
 
-    def find(self, entry: Entry, key: str) -> Iterator[int]:
+    def find(self, entry: ListedShard, key: str) -> Iterator[int]:
         raise NotImplementedError
 
-    def search(self, entries: list[Entry], key: str) -> tuple[Entry, int] | None:
+    def search(self, entries: list[ListedShard], key: str) -> tuple[ListedShard, int] | None:
         """The first row with this key."""
         for entry in entries:
             try:
@@ -91,7 +91,7 @@ class ShardSet:
         return None
 
 
-def undecodable(entry: Entry, sample: Sample) -> Iterator[Problem]:
+def undecodable(entry: ListedShard, sample: Sample) -> Iterator[Problem]:
     key = "" if sample.key is None else f"key {sample.key!r}, "
     for name, found in sample.fields.items():
         if found.error:

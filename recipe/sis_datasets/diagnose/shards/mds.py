@@ -16,7 +16,7 @@ from ...transport.source import SourceFile
 from ..findings import CHANGED, EDITED, MISSING, OVERWRITTEN, STRAY, TRUNCATED, Field, Problem, Sample
 from . import fields
 from .arrow import read_index
-from .base import KEY_COLUMNS, Entry, ShardSet, undecodable
+from .base import KEY_COLUMNS, ListedShard, ShardSet, undecodable
 from .location import Location
 
 SHARD = re.compile(r"(.*?(\d*)\.mds)(\.\w+)?")
@@ -61,7 +61,7 @@ def open_mds(location: Location) -> MdsShards:
                 if len(candidates) > 1
                 else candidates[0]
             )
-            found.entries.append(Entry(location, present, "train", entry["samples"], entry, None, name))
+            found.entries.append(ListedShard(location, present, "train", entry["samples"], entry, None, name))
     for name in shards_in(location):
         if name not in listed:
             found.problems.append(Problem(STRAY, location.url(name), "no index.json lists this shard"))
@@ -82,13 +82,13 @@ class MdsShards(ShardSet):
                     Problem(MISSING, location.url(name), "the numbers of the shards before it have a gap")
                 )
             expected[folder] = number + 1
-            self.entries.append(Entry(location, name, after_gap=gap))
+            self.entries.append(ListedShard(location, name, after_gap=gap))
 
-    def count(self, entry: Entry) -> int:
+    def count(self, entry: ListedShard) -> int:
         with entry.location.open(entry.file()) as stream:
             return mds.MdsShard(stream, entry.name).count
 
-    def inspect(self, entry: Entry, file: SourceFile, deep: bool) -> Iterator[Problem]:
+    def inspect(self, entry: ListedShard, file: SourceFile, deep: bool) -> Iterator[Problem]:
         listed, packed = entry.listed, not entry.name.endswith(".mds")
         stored = listed and (listed["zip_data"] if packed else listed["raw_data"])
         if packed and stored and not deep:  # its header lies inside the compressed body
@@ -114,7 +114,7 @@ class MdsShards(ShardSet):
             for row in range(whole) if deep else ():
                 yield from undecodable(entry, _sample(shard, row))
 
-    def _against_index(self, entry: Entry, shard: mds.MdsShard, deep: bool) -> Iterator[Problem]:
+    def _against_index(self, entry: ListedShard, shard: mds.MdsShard, deep: bool) -> Iterator[Problem]:
         raw, stated = entry.listed["raw_data"], entry.listed["samples"]
         hashes = shard.hashes(raw["hashes"]) if deep else raw["hashes"]
         facts = shard.size, shard.count, hashes
@@ -133,14 +133,14 @@ class MdsShards(ShardSet):
         elif hashes != raw["hashes"]:
             yield entry.problem(CHANGED, f"it does not match its {', '.join(hashes)} in index.json")
 
-    def read(self, entry: Entry, start: int, stop: int) -> Iterator[Sample]:
+    def read(self, entry: ListedShard, start: int, stop: int) -> Iterator[Sample]:
         with entry.location.open(entry.file()) as stream:
             shard = mds.MdsShard(stream, entry.name)
             if start >= shard.count and entry.rows and start < entry.rows:
                 raise DataError(f"index.json states {entry.rows} samples, but the shard holds {shard.count}")
             yield from (_sample(shard, row) for row in range(start, min(stop, shard.count)))
 
-    def find(self, entry: Entry, key: str) -> Iterator[int]:
+    def find(self, entry: ListedShard, key: str) -> Iterator[int]:
         with entry.location.open(entry.file()) as stream:
             shard = mds.MdsShard(stream, entry.name)
             yield from (row for row in range(shard.count) if _sample(shard, row, KEY_COLUMNS).key == key)

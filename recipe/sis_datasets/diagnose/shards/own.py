@@ -37,7 +37,7 @@ from ..findings import (
 )
 from . import trail, views
 from .arrow import ArrowShards, expected_names, read_index, shard_names, strays
-from .base import Entry
+from .base import ListedShard
 from .location import Location
 
 
@@ -48,7 +48,7 @@ class OwnBucket:
     state: State | None = None  # from the manifest, or rebuilt from the shards; None if neither works
     rebuilt: bool = False
     unfinished: bool = False
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[ListedShard] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 
     @cached_property
@@ -81,7 +81,9 @@ class OwnShards(ArrowShards):
         after_gap = any(other.unfinished or not other.state for other in self.buckets.values() if other is not bucket)
         for split, track in bucket.state.splits.items() if bucket.state else ():
             index_name = None if bucket.unfinished or bucket.rebuilt else layout.MANIFEST
-            bucket.entries += [Entry(location, s.file, split, s.rows, s, number, index_name) for s in track.shards]
+            bucket.entries += [
+                ListedShard(location, s.file, split, s.rows, s, number, index_name) for s in track.shards
+            ]
         for entry in bucket.entries:
             entry.after_gap = after_gap
         if bucket.state and thorough and not bucket.unfinished:
@@ -146,7 +148,7 @@ class OwnShards(ArrowShards):
             names = expected_names(shard_names(location, prefix), prefix)
             whole = whole and bool(names)
             for index, name in enumerate(names):
-                entry, shard = Entry(location, name, split or "train", bucket=bucket.number), None
+                entry, shard = ListedShard(location, name, split or "train", bucket=bucket.number), None
                 with suppress(DataError), self.open(entry) as reader:
                     shard, trailer = reader.as_shard(name), reader.trailer or {}
                 fits = shard and (trailer["index"], trailer["bucket"]) == (
@@ -237,7 +239,7 @@ class OwnShards(ArrowShards):
             start, end = Cursor(), Cursor(1 << 62)
         return [file.url for file in files if start.file <= file.number < end.file + bool(end.row)]
 
-    def check(self, entry: Entry, deep: bool) -> list[Problem]:
+    def check(self, entry: ListedShard, deep: bool) -> list[Problem]:
         if entry.bucket is not None and self.buckets[entry.bucket].unfinished and entry.listed.state != "closed":
             return []
         problems = super().check(entry, deep)
@@ -254,7 +256,7 @@ class OwnShards(ArrowShards):
                 problem.sources = self.sources(entry.bucket, entry.split, entry.listed)
         return problems
 
-    def inspect(self, entry: Entry, file: SourceFile, deep: bool) -> Iterator[Problem]:
+    def inspect(self, entry: ListedShard, file: SourceFile, deep: bool) -> Iterator[Problem]:
         with self.open(entry) as reader:
             own = reader.as_shard(entry.name)
             if not own or not reader.trailer:
@@ -275,7 +277,7 @@ class OwnShards(ArrowShards):
             for slot in reader.slots() if deep else ():
                 yield from self.inspect_batch(entry, reader, slot)
 
-    def _without_trailer(self, entry: Entry, reader: ShardReader) -> Problem:
+    def _without_trailer(self, entry: ListedShard, reader: ShardReader) -> Problem:
         rows, end, size = 0, 0, entry.listed.size if entry.listed else None
         try:
             for slot in reader.slots():
@@ -291,7 +293,7 @@ class OwnShards(ArrowShards):
             )
         return entry.problem(CHANGED, f"its trailer is damaged, and it has {reader.size} bytes where {size} are listed")
 
-    def traced(self, sample: Sample, entry: Entry, batch: Batch, row: int) -> Sample:
+    def traced(self, sample: Sample, entry: ListedShard, batch: Batch, row: int) -> Sample:
         bucket = self.buckets[entry.bucket or 0]
         notes = (bucket.state or State()).notes
         if bucket.view:
@@ -305,7 +307,7 @@ class OwnShards(ArrowShards):
             sample = replace(sample, key=_full_name(folder, entry.split, index, sample.key))
         return replace(sample, source=source, via=via)
 
-    def find(self, entry: Entry, key: str) -> Iterator[int]:
+    def find(self, entry: ListedShard, key: str) -> Iterator[int]:
         yield from super().find(entry, key)
         if not entry.location.remote and entry.listed and ("/" in key or "~" in key):
             yield from _rows_named(Path(entry.location.base), entry, key)
@@ -326,7 +328,7 @@ class OwnShards(ArrowShards):
                     holder = Location(bucket.location.lister, str(held.table.parents[1])) if held.table else None
                     for shard in held.shards:
                         name = f"{layout.HELD}/{os.path.basename(shard.path)}"
-                        found.add(shard, Entry(holder or bucket.location, name, bucket=bucket.number))
+                        found.add(shard, ListedShard(holder or bucket.location, name, bucket=bucket.number))
                 for entry in (entry for entry in bucket.entries if decoding and self.split in (None, entry.split)):
                     found.refer(view.splits[entry.split], partial(self.open, entry))
         return found if found.entries else None
@@ -341,7 +343,7 @@ def _full_name(folder: Path, split: str, row: int, name: str) -> str:
     return name
 
 
-def _rows_named(folder: Path, entry: Entry, key: str) -> Iterator[int]:
+def _rows_named(folder: Path, entry: ListedShard, key: str) -> Iterator[int]:
     """The rows of a shard in a plain copy of a view whose full name is `key`."""
     with suppress(SisDatasetsError):
         part, start = Bucket(folder).split(entry.split), entry.listed.first_row

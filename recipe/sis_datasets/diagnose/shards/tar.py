@@ -16,14 +16,16 @@ from ...transport.reader import Download
 from ...transport.source import SourceFile
 from ..findings import BAD_HEADER, BAD_SAMPLE, CHANGED, TRUNCATED, UNCHECKED, Field, Problem, Sample
 from . import fields
-from .base import Entry, ShardSet, undecodable
+from .base import ListedShard, ShardSet, undecodable
 
 _CAUSES = {CutOff: TRUNCATED, BadHeader: BAD_HEADER, BadValue: BAD_SAMPLE}
 
 
 class TarShards(ShardSet):
     @contextmanager
-    def _samples(self, entry: Entry, *, whole: bool = False) -> Iterator[tuple[Tar, Iterator[webdataset.Sample]]]:
+    def _samples(
+        self, entry: ListedShard, *, whole: bool = False
+    ) -> Iterator[tuple[Tar, Iterator[webdataset.TarSample]]]:
         file, location = entry.file(), entry.location
         with ExitStack() as stack:
             if location.remote and not whole and file.size and not _is_compressed(entry, file):
@@ -35,11 +37,11 @@ class TarShards(ShardSet):
             with as_damage(file.url):
                 yield tar, webdataset.samples(tar, Reading(file.url, file, {"key_ends": "first_dot"}))
 
-    def count(self, entry: Entry) -> int:
+    def count(self, entry: ListedShard) -> int:
         with self._samples(entry) as (_, samples):
             return sum(1 for _ in samples)
 
-    def inspect(self, entry: Entry, file: SourceFile, deep: bool) -> Iterator[Problem]:
+    def inspect(self, entry: ListedShard, file: SourceFile, deep: bool) -> Iterator[Problem]:
         if not deep and (file.size is None or _is_compressed(entry, file)):
             yield entry.problem(UNCHECKED, "only --deep can check a compressed or piped tar")
             return
@@ -65,7 +67,7 @@ class TarShards(ShardSet):
             cause = _CAUSES.get(type(error), CHANGED)
             yield entry.problem(cause, f"{error}. The samples from {rows} on cannot be read", rows, rows)
 
-    def read(self, entry: Entry, start: int, stop: int) -> Iterator[Sample]:
+    def read(self, entry: ListedShard, start: int, stop: int) -> Iterator[Sample]:
         with self._samples(entry) as (tar, samples):
             for sample in samples:
                 if sample.number >= start:
@@ -73,17 +75,17 @@ class TarShards(ShardSet):
                 if sample.number + 1 >= stop:
                     return
 
-    def find(self, entry: Entry, key: str) -> Iterator[int]:
+    def find(self, entry: ListedShard, key: str) -> Iterator[int]:
         with self._samples(entry) as (_, samples):
             yield from (sample.number for sample in samples if key in (sample.key, sample.key.rpartition("/")[2]))
 
 
-def _is_compressed(entry: Entry, file: SourceFile) -> bool:
+def _is_compressed(entry: ListedShard, file: SourceFile) -> bool:
     with entry.location.open(file) as stream:
         return compression.codec_of(stream.read(16)) is not None
 
 
-def _decoded(tar: Tar, sample: webdataset.Sample) -> Sample:
+def _decoded(tar: Tar, sample: webdataset.TarSample) -> Sample:
     found: dict[str, Field] = {}
     for name, member in sample.fields.items():
         data = tar.read(member)

@@ -23,7 +23,7 @@ from ...transport.source import SourceFile
 from ..findings import CHANGED, MISSING, Problem, Sample
 from . import fields, trail
 from .arrow import ArrowShards, key_of, rows_with_key
-from .base import Entry
+from .base import ListedShard
 
 
 def resolved(sample: Sample, viewed: ViewSplit, prefixes: list[str], batch: Batch, row: int) -> Sample:
@@ -88,9 +88,9 @@ class ShardsBeneath(ArrowShards):
     """The shards under a view. All links to one file are one entry, whose `listed` are those links."""
 
     referred: dict[str, np.ndarray] = field(default_factory=dict)  # by digest: which of its rows the view has
-    _by_file: dict[object, Entry] = field(default_factory=dict)
+    _by_file: dict[object, ListedShard] = field(default_factory=dict)
 
-    def add(self, held: HeldShard, entry: Entry) -> None:
+    def add(self, held: HeldShard, entry: ListedShard) -> None:
         try:
             info = os.stat(held.path)
             file: object = info.st_dev, info.st_ino, held.digest
@@ -114,7 +114,7 @@ class ShardsBeneath(ArrowShards):
                         self.referred[held.digest] = np.zeros(held.rows, bool)
                     self.referred[held.digest][places[edges[number] : edges[number + 1]] & ROW_MASK] = True
 
-    def check(self, entry: Entry, deep: bool) -> list[Problem]:
+    def check(self, entry: ListedShard, deep: bool) -> list[Problem]:
         problems, held = super().check(entry, deep), entry.listed[0]
         for problem in problems:
             if problem.cause == MISSING and os.path.islink(held.path):
@@ -123,7 +123,7 @@ class ShardsBeneath(ArrowShards):
             problem.split = None
         return problems
 
-    def inspect(self, entry: Entry, file: SourceFile, deep: bool) -> Iterator[Problem]:
+    def inspect(self, entry: ListedShard, file: SourceFile, deep: bool) -> Iterator[Problem]:
         held = entry.listed[0]
         with self.open(entry) as reader:
             try:
@@ -136,7 +136,7 @@ class ShardsBeneath(ArrowShards):
             except DataError as error:
                 yield entry.problem(error.cause if isinstance(error, Damage) else CHANGED, str(error))
 
-    def to_decode(self, entry: Entry, slot: Slot) -> list[int]:
+    def to_decode(self, entry: ListedShard, slot: Slot) -> list[int]:
         """A clip that the view has left out is none of its problems."""
         referred = self.referred.get(entry.listed[0].digest, np.zeros(0, bool))
         return np.flatnonzero(referred[slot.first_row : slot.first_row + slot.rows]).tolist()

@@ -20,7 +20,7 @@ from ...spec import Spec
 from ...steps.map import MapStep
 from ...store import layout
 from ...store.model import SOURCE
-from ..task import Pass, Task
+from ..run import BucketRun, Pass
 from ..validity import changed_options, code, refusals
 from .matching import EarlierBuckets, Matcher, judging
 from .units import ReusingFeed
@@ -53,7 +53,7 @@ def _earlier_outputs(spec: Spec) -> Iterator[tuple[Plan, Output]]:
         yield Plan(output.root, output.header), output
 
 
-def check_reusable(spec: Spec, root: Path, current: code.Latest, *, all_buckets: bool) -> None:
+def check_reusable(spec: Spec, root: Path, current: code.CurrentCode, *, all_buckets: bool) -> None:
     """
     Refuse an earlier output of other options or code.
 
@@ -75,7 +75,7 @@ def check_reusable(spec: Spec, root: Path, current: code.Latest, *, all_buckets:
                 )
 
 
-def why_not(task: Task, one: Pass) -> str | None:
+def why_not(task: BucketRun, one: Pass) -> str | None:
     """Why an item's rows may depend on more than the item."""
     maps = [step.options for step in one.steps if isinstance(step, MapStep)]
     reasons = {
@@ -88,7 +88,7 @@ def why_not(task: Task, one: Pass) -> str | None:
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
-def reusing_feed(task: Task, one: Pass) -> ReusingFeed | None:
+def reusing_feed(task: BucketRun, one: Pass) -> ReusingFeed | None:
     """None if there is nothing to take rows from."""
     plan, earlier = task.job.plan, list[EarlierBuckets]()
     for theirs, output in _earlier_outputs(task.spec):

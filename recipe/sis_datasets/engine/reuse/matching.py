@@ -14,9 +14,9 @@ from ...sources.feed import SourceFeed
 from ...store import layout
 from ...store.versions import ANY_ITEM, FileVersion
 from ...transport.source import is_remote
-from ..task import Task
+from ..run import BucketRun
 from ..validity import code
-from ..validity.today import Today
+from ..validity.today import CurrentFiles
 from .earlier import EarlierSplit, Portion
 
 EarlierBuckets = tuple[Plan, dict[int, Path]]
@@ -29,16 +29,16 @@ class Match(NamedTuple):
     todays_code: set[str]  # the digests by which that bucket knows it
 
 
-def judging(current: code.Latest, earlier: Plan) -> code.Latest:
+def judging(current: code.CurrentCode, earlier: Plan) -> code.CurrentCode:
     """Today's code, with what the earlier output knows of its own."""
     theirs = code.latest(earlier.root)
     return replace(current, met=[*(theirs.met if theirs else ()), *current.met])
 
 
 class Matcher:
-    def __init__(self, task: Task, split: str, feed: SourceFeed, outputs: Sequence[EarlierBuckets]) -> None:
+    def __init__(self, task: BucketRun, split: str, feed: SourceFeed, outputs: Sequence[EarlierBuckets]) -> None:
         self._task, self._source, self._tables = task, feed.shape.source, feed.shape.tables
-        self._witness, self._today = task.witnesses[split], Today(client=task.client)
+        self._recorder, self._today = task.recorders[split], CurrentFiles(client=task.client)
         self._opened = cache(self._open)
         self._plans = {plan.root: plan for plan, _ in outputs}
         self._are_shared_files_unchanged = cache(self._take_shared_files)
@@ -74,7 +74,7 @@ class Matcher:
             if portions and (files := self._files_of(item, old, earlier)) is not None:
                 self.restated.discard(item.number)
                 for version in files:
-                    self._witness.note(item.number, version)
+                    self._recorder.note(item.number, version)
                 return Match(old, earlier, portions, todays_code)
         return None
 
@@ -90,7 +90,7 @@ class Matcher:
         """Those that any of the bucket's rows may have needed."""
         found = self._if_unchanged(earlier.files.get(ANY_ITEM, []))
         for version in found or ():
-            self._witness.note_other(version)
+            self._recorder.note_other(version)
         return found is not None
 
     def _if_unchanged(self, files: list[FileVersion], item: Item | None = None) -> list[FileVersion] | None:

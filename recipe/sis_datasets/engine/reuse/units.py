@@ -13,7 +13,7 @@ from itertools import groupby
 import numpy as np
 
 from ...columns.build import strings
-from ...columns.cast import conform_table
+from ...columns.cast import cast_table
 from ...columns.features import STRING, Features, same
 from ...columns.rows import LOST, ROW_BITS, Rows, concat
 from ...errors import DataError
@@ -23,7 +23,7 @@ from ...sources.feed import SourceFeed
 from ...sources.units import Unit
 from ...steps.dropping import Dropped
 from ...store.model import Cursor
-from ..task import Pass, Task
+from ..run import BucketRun, Pass
 from ..unit_records import ItemRecord
 from .earlier import EarlierSplit, Portion
 from .matching import Match, Matcher
@@ -59,7 +59,7 @@ class _MustBeMade(Exception):
 
 
 class ReusingFeed:
-    def __init__(self, task: Task, one: Pass, feed: SourceFeed, matcher: Matcher) -> None:
+    def __init__(self, task: BucketRun, one: Pass, feed: SourceFeed, matcher: Matcher) -> None:
         self._task, self._one, self._feed, self._matcher = task, one, feed, matcher
         self._rows_between = lru_cache(4)(EarlierSplit.rows_between)
         self._afresh: Counter[str] = Counter()
@@ -153,7 +153,7 @@ class ReusingFeed:
         features = unit.result if has_steps else {name: own.features[name] for name in with_names((), own.features)}
         only_padding = [name for name in own.padding if name in features and rows.table[name].null_count == len(rows)]
         features = {name: feature for name, feature in features.items() if name not in only_padding}
-        rows = replace(rows, table=conform_table(rows.table, features), features=features, bad=bad)
+        rows = replace(rows, table=cast_table(rows.table, features), features=features, bad=bad)
         if not self._feed.shape.source.has_members or old.url == item.url:
             return rows
         if unit.reads_url or (moved := _with_url(rows, old.url, item.url)) is None:

@@ -30,12 +30,12 @@ from ...store.versions import ANY_ITEM
 from ...store.watcher import Watcher
 from . import code, reads, refusals, replanning
 from .asked import as_asked
-from .code import Latest
+from .code import CurrentCode
 from .reads import Change
-from .today import Today
+from .today import CurrentFiles
 
 if TYPE_CHECKING:
-    from ..task import Job
+    from ..run import Run
 
 log = logging.getLogger("sis_datasets")
 _LAMBDA = re.compile(r"(<lambda>):[0-9a-f]{16}")
@@ -87,7 +87,10 @@ def why_plan_is_old(
     spec: Spec, plan: Plan, buckets: Sequence[int] | None, *, remote: bool = False, saving: bool = True
 ) -> str | None:
     """:param buckets: look only at what a task of these can afford to"""
-    with Today.reaching(plan.root, spec if remote else None) as today, today.remembering("inputs", saving=saving):
+    with (
+        CurrentFiles.reaching(plan.root, spec if remote else None) as today,
+        today.remembering("inputs", saving=saving),
+    ):
         if changed := replanning.changed_inputs(spec, plan, buckets, today, saving=saving):
             return refusals.have(changed, "changed since the plan was made")
     if buckets is None and replanning.has_other_parents(spec, plan):
@@ -113,7 +116,7 @@ def states_of(plan: Plan, buckets: Iterable[int] | None = None) -> dict[int, Sta
     return {bucket: state for bucket, state in states.items() if not is_of_other_plan(plan, state)}
 
 
-def check_code(root: Path, current: Latest, states: Mapping[int, State]) -> None:
+def check_code(root: Path, current: CurrentCode, states: Mapping[int, State]) -> None:
     if not current.kept and (old := current.old_rows_by_bucket(states)):
         raise refusals.old_code(root, (name for bucket in old for name in current.what_changed(states[bucket])), old)
 
@@ -121,7 +124,7 @@ def check_code(root: Path, current: Latest, states: Mapping[int, State]) -> None
 # One bucket, before it goes on
 
 
-def judge_finished(job: Job, bucket: int, state: State) -> Verdict:
+def judge_finished(job: Run, bucket: int, state: State) -> Verdict:
     if is_of_other_plan(job.plan, state):
         log.warning("bucket %d was made under an earlier plan, so it is made again", bucket)
         return Verdict(from_start=True)
@@ -132,7 +135,7 @@ def judge_finished(job: Job, bucket: int, state: State) -> Verdict:
     return Verdict()
 
 
-def judge(job: Job, bucket: int, items: dict[str, FileList], attempt: Attempt) -> Verdict:
+def judge(job: Run, bucket: int, items: dict[str, FileList], attempt: Attempt) -> Verdict:
     """For a bucket that is not finished."""
     state = attempt.state
     if is_of_other_plan(job.plan, state):
@@ -147,7 +150,7 @@ def judge(job: Job, bucket: int, items: dict[str, FileList], attempt: Attempt) -
     entries = (
         records.read(attempt.folder, FILES) if state.notes.repaired else records.with_splits(attempt.entries(FILES))
     )
-    with (today := Today(job.plan.root)).remembering(attempt.folder.name):
+    with (today := CurrentFiles(job.plan.root)).remembering(attempt.folder.name):
         changes = reads.changes(job.plan, items, state, reads.reads_in(entries), today)
         verdict = _rewound(state, [change for change in changes if not change.gone])
     if state.notes.repaired or not state.notes.code or not job.code.differences(state.notes.code[-1]):
@@ -192,7 +195,7 @@ def _changes(
     plan: Plan, states: Mapping[int, State], remote: Spec | None, *, saving: bool, gone: bool
 ) -> dict[int, list[Change]]:
     found = {}
-    with Today.reaching(plan.root, remote) as today:
+    with CurrentFiles.reaching(plan.root, remote) as today:
         for bucket, items in zip(sorted(states), plan.each_bucket(states)):
             folder = plan.folder(bucket)
             with today.remembering(folder.name, saving=saving):
@@ -240,7 +243,9 @@ def check_parents(plan: Plan, buckets: Sequence[int] | None) -> None:
         check_usable(folder for output in outputs for folder in output.folders.values())
 
 
-def why_out_of_date(output: Output, current: Latest | None = None, seen: frozenset[Path] = frozenset()) -> list[str]:
+def why_out_of_date(
+    output: Output, current: CurrentCode | None = None, seen: frozenset[Path] = frozenset()
+) -> list[str]:
     """
     For a finished output, without its job's arguments. It runs none of the user's code, and asks no server.
 
@@ -255,7 +260,7 @@ def why_out_of_date(output: Output, current: Latest | None = None, seen: frozens
     if current and not current.kept and (old := current.old_rows_by_bucket(states)):
         reasons.append(refusals.of_code((name for b in old for name in current.what_changed(states[b])), old))
     elif latest and not current:
-        today = Today()
+        today = CurrentFiles()
         tables = [table.url for table in latest.tables if today.differs(table, today.version(table.url))]
         if names := [*changed_definitions(latest.definitions), *tables]:
             reasons.append(f"the code has changed ({refusals.some(names)})")

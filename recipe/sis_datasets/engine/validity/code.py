@@ -18,13 +18,13 @@ from ...store.model import MAPPED, OUT, State
 from ...store.notes import Code
 from ...store.versions import FileVersion, look_at
 from ...transport.source import is_remote
-from .today import Today
+from .today import CurrentFiles
 
 TABLES = "tables"  # in `Code.reach`, beside the roles of the functions
 
 
 @dataclass(frozen=True)
-class Latest:
+class CurrentCode:
     """The code of a run, against which the rows are counted. That of an output's latest run is its `functions.json`."""
 
     code: Code
@@ -37,7 +37,7 @@ class Latest:
         return {**vars(self), "code": self.code._asdict(), "met": [version._asdict() for version in self.met]}
 
     @classmethod
-    def from_json(cls, record: dict[str, Any]) -> Latest:
+    def from_json(cls, record: dict[str, Any]) -> CurrentCode:
         if "code" not in record:  # format 2
             return cls(Code(**record))
         met, tables = [Code(**each) for each in record["met"]], [FileVersion(*each) for each in record["tables"]]
@@ -94,7 +94,7 @@ class Latest:
         state.notes.code = versions
 
 
-def of(spec: Spec, root: Path) -> Latest:
+def of(spec: Spec, root: Path) -> CurrentCode:
     """Today's code. Take it before any function can change its own state."""
     reach = {role: each.parts for role, each in spec.reach.items()}
     reach[TABLES] = {}
@@ -103,7 +103,7 @@ def of(spec: Spec, root: Path) -> Latest:
         for file, names in each.definitions.items():
             definitions.setdefault(file, {}).update(names)
     known = {table[:4]: table for table in earlier.tables} if earlier else {}
-    today = Today()
+    today = CurrentFiles()
     for label, listed in _tables(spec, root).items():
         own = [known.get(f[:4]) or f._replace(digest=f.stamp if is_remote(f.url) else today.digest(f)) for f in listed]
         before = (earlier.code.reach or {}).get(TABLES, {}).get(label) if earlier else None
@@ -113,7 +113,7 @@ def of(spec: Spec, root: Path) -> Latest:
     code = Code(spec.code, {}, spec.code_details, reach)
     met = earlier.met if earlier else []
     met = met if any(not _by_bytecode(code, other) for other in met) else [*met, code]
-    current = Latest(code, False, met, definitions, tables)
+    current = CurrentCode(code, False, met, definitions, tables)
     return replace(current, kept=bool(earlier and earlier.kept and not current.differences(earlier.code)))
 
 
@@ -149,9 +149,9 @@ def _by_bytecode(version: Code, other: Code, role: str | None = None) -> list[st
     return names or [f"a default, helper, constant or Lookup table of {', '.join(other.functions) or 'map_func'}"]
 
 
-def latest(root: Path) -> Latest | None:
+def latest(root: Path) -> CurrentCode | None:
     record = files.read_json(root / layout.CODE)
-    return Latest.from_json(record) if record else None
+    return CurrentCode.from_json(record) if record else None
 
 
 def is_to_keep(root: Path) -> bool:
@@ -160,7 +160,7 @@ def is_to_keep(root: Path) -> bool:
     return definitions is not None and not changed_definitions(definitions)
 
 
-def remember(root: Path, current: Latest) -> None:
+def remember(root: Path, current: CurrentCode) -> None:
     if current != latest(root):
         files.replace_json(root / layout.CODE, current.to_json())
 

@@ -17,7 +17,7 @@ from ...store.model import FILES, TRACK_KINDS, Cursor, State
 from ...store.versions import FileVersion
 from ...threads import threaded_where_slow
 from ...transport.source import is_remote
-from .today import Today
+from .today import CurrentFiles
 
 Reads = dict[str, dict[int, list[FileVersion]]]  # by split and item
 
@@ -71,7 +71,9 @@ def is_empty(item: Item) -> bool:
     return item.facts.get("samples") == 0
 
 
-def changes(plan: Plan, items: Mapping[str, FileList], state: State, reads: Reads, today: Today) -> Iterator[Change]:
+def changes(
+    plan: Plan, items: Mapping[str, FileList], state: State, reads: Reads, today: CurrentFiles
+) -> Iterator[Change]:
     """Also the files that are gone, if others that the rows name are still there."""
     noted = [(split, item, then) for split, own in reads.items() for item, files in own.items() for then in files]
     unrecorded: list[tuple[str, int, FileVersion]] = []

@@ -22,7 +22,7 @@ from ...store.versions import FileVersion
 from ...threads import threaded_where_slow
 from ..listing import planning_for
 from .reads import is_empty
-from .today import Today, impatient
+from .today import CurrentFiles, impatient
 
 T = TypeVar("T")
 _FEW_INPUTS = 100  # more are left to the last check, or each task would look at all of them
@@ -35,7 +35,9 @@ class Growth(NamedTuple):
     gone: list[str]
 
 
-def changed_inputs(spec: Spec, plan: Plan, buckets: Sequence[int] | None, today: Today, *, saving: bool) -> list[str]:
+def changed_inputs(
+    spec: Spec, plan: Plan, buckets: Sequence[int] | None, today: CurrentFiles, *, saving: bool
+) -> list[str]:
     """
     The files by which the plan would now be another.
 
@@ -59,7 +61,7 @@ def confirmed(plan: Plan) -> dict[str, list[Any]]:
     return _memo(plan)["same"]
 
 
-def _suspects(plan: Plan, buckets: Sequence[int] | None, today: Today) -> dict[str, list[Any]]:
+def _suspects(plan: Plan, buckets: Sequence[int] | None, today: CurrentFiles) -> dict[str, list[Any]]:
     header, source = plan.header, source_of(plan.header.builder)
     inputs = plan.header.inputs if buckets is None or len(plan.header.inputs) <= _FEW_INPUTS else []
     then = [FileVersion(*each) for each in inputs]
@@ -95,7 +97,7 @@ def _on_record(plan: Plan, suspects: Mapping[str, list[Any]]) -> bool | None:
     memo = _memo(plan)
     if all(memo["same"].get(url) == version for url, version in suspects.items()):
         return True
-    now = Today()
+    now = CurrentFiles()
     unchanged = (suspects.get(url) or list((now.version(url) or ())[1:4]) for url in memo["other"])
     return False if memo["other"] and list(unchanged) == list(memo["other"].values()) else None
 

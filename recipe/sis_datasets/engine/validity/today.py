@@ -30,7 +30,7 @@ def impatient(spec: Spec) -> Spec:
     return replace(spec, access=replace(spec.access, retry=retry))
 
 
-class Today:
+class CurrentFiles:
     """:param client: without it, nothing is known of remote files"""
 
     def __init__(self, root: Path | None = None, client: Client | None = None) -> None:
@@ -41,7 +41,7 @@ class Today:
 
     @classmethod
     @contextmanager
-    def reaching(cls, root: Path, remote: Spec | None) -> Iterator[Today]:
+    def reaching(cls, root: Path, remote: Spec | None) -> Iterator[CurrentFiles]:
         """:param remote: says how to reach remote files, if they are to be looked at"""
         with client_for(impatient(remote)) if remote else nullcontext() as client:
             yield cls(root, client)

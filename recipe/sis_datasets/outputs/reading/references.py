@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...columns import buffers, roles
-from ...columns.cast import conform
+from ...columns.cast import cast_exactly
 from ...columns.features import Features, arrow_type, schema_of
 from ...columns.rows import ROW_BITS, ROW_MASK
 from ..held import HeldShard, HeldShards
@@ -146,21 +146,23 @@ class Window:
         for batch, positions in fragments:
             for name, array in zip(batch.schema.names, batch.columns):
                 found[name].append((array, positions))
-        self._columns = {name: _Column(found.pop(name), rows, name, features) for name in list(found)}
+        self._columns = {name: _WindowColumn(found.pop(name), rows, name, features) for name in list(found)}
 
     def batch(self, start: int, stop: int) -> pa.RecordBatch:
         """In the canonical layout, so that its size does not depend on how the rows were read."""
         outer = {name: column.between(start, stop) for name, column in self._columns.items()}
-        arrays = [conform(roles.values(outer, n, self._features), feature, n) for n, feature in self._wanted.items()]
+        arrays = [
+            cast_exactly(roles.values(outer, n, self._features), feature, n) for n, feature in self._wanted.items()
+        ]
         if not arrays:
             return pa.record_batch([pa.nulls(stop - start)], ["rows"]).select([])
         return pa.RecordBatch.from_arrays(arrays, schema=self._schema)
 
 
-class _Column:
+class _WindowColumn:
     def __init__(self, parts: list[tuple[pa.Array, np.ndarray]], rows: int, name: str, features: Features) -> None:
         self._type = dtype = arrow_type(features[name])
-        arrays = [array if array.type == dtype else conform(array, features[name], name) for array, _ in parts]
+        arrays = [array if array.type == dtype else cast_exactly(array, features[name], name) for array, _ in parts]
         positions = np.concatenate([np.empty(0, np.int64), *(positions for _, positions in parts)])
         self._index = np.full(rows, -1)
         self._index[positions] = np.arange(len(positions))

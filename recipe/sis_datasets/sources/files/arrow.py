@@ -13,10 +13,10 @@ from ...plan.found import weight_of
 from ...store.reader import ShardReader
 from ...store.shard import END_OF_STREAM
 from ..base import Reading
-from .parquet import Selection, seekable
+from .parquet import WantedColumns, seekable
 
 
-class Batch(NamedTuple):
+class ArrowBatch(NamedTuple):
     first_row: int
     data: pa.RecordBatch
     end: int  # about where it ends in the file
@@ -35,7 +35,7 @@ def read(reading: Reading) -> Iterator[Rows]:
             schema, batches = shard.schema, _ours(shard, wanted, reading.start)
         else:
             schema, batches = theirs(stream, wanted, extra.get("first", 0), offset)
-        selection = Selection.of(schema, reading)
+        selection = WantedColumns.of(schema, reading)
         yield Rows.empty(selection.features)
         for first, batch, end in batches:
             stored = (end - offset) * (reading.file.size or 0) // stream.size()  # it may have been compressed
@@ -44,26 +44,26 @@ def read(reading: Reading) -> Iterator[Rows]:
                 yield selection.rows(pa.Table.from_batches([batch]).select(list(selection.features)), first)
 
 
-def _ours(shard: ShardReader, wanted: slice, start: int) -> Iterator[Batch]:
+def _ours(shard: ShardReader, wanted: slice, start: int) -> Iterator[ArrowBatch]:
     for slot in list(shard.slots())[wanted]:
         if slot.first_row + slot.rows > start:
-            yield Batch(slot.first_row, shard.batch(slot).data, slot.offset + slot.size)
+            yield ArrowBatch(slot.first_row, shard.batch(slot).data, slot.offset + slot.size)
 
 
 def theirs(
     stream: Any, wanted: slice = slice(None), first: int = 0, offset: int = 0, *, checked: bool = True
-) -> tuple[pa.Schema, Iterator[Batch]]:
+) -> tuple[pa.Schema, Iterator[ArrowBatch]]:
     """:param first, offset: the row and the byte at which the `wanted` batches begin"""
     stream.seek(0)
     is_file = stream.read(6) == b"ARROW1"
     stream.seek(0)
     reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
 
-    def batches(row: int) -> Iterator[Batch]:
+    def batches(row: int) -> Iterator[ArrowBatch]:
         for batch, end in _of_file(reader, stream, wanted) if is_file else _of_stream(reader, stream, wanted, offset):
             if checked:
                 batch.validate(full=True)
-            yield Batch(row, batch, end)
+            yield ArrowBatch(row, batch, end)
             row += batch.num_rows
 
     return reader.schema, batches(first)

@@ -30,7 +30,7 @@ ENCODING_HINT = "the bytes are not valid in this encoding. Set encoding=, for ex
 
 
 @dataclass(slots=True)
-class Held:
+class HeldBytes:
     """As `Reading.read_at`: a small file that has been read whole."""
 
     data: bytes

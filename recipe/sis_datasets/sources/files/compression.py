@@ -19,7 +19,7 @@ import pyarrow as pa
 from ...columns.sift import grouped
 from ...errors import BadValue, DataError
 from ..base import Reading
-from .base import MAX_RATIO, MAX_UNPACKED_MEMBER, RATIO_FREE_BYTES, Held
+from .base import MAX_RATIO, MAX_UNPACKED_MEMBER, RATIO_FREE_BYTES, HeldBytes
 
 SUFFIXES = ("gz", "gzip", "bz2", "xz", "lzma", "zst", "zstd", "lz4", "zip")
 _MAGIC = re.compile(
@@ -53,7 +53,7 @@ def _bounded(stream: BinaryIO, codec: str, size: int) -> BinaryIO:
 
 def open_stored(reading: Reading) -> BinaryIO:
     """The item's file as it is stored, wherever its bytes are."""
-    if isinstance(reading.read_at, Held):
+    if isinstance(reading.read_at, HeldBytes):
         return io.BytesIO(reading.read_at.data)
     if reading.read_at:
         return cast(BinaryIO, io.BufferedReader(_ByOffset(reading.read_at, reading.file.size), 1 << 16))

@@ -16,7 +16,7 @@ from ...plan.found import Found, Item
 from ...redact import redact
 from ...spec import Spec
 from ...transport.source import SourceFile
-from ..base import Planning, Reading, Source
+from ..base import Builder, Planning, Reading
 from . import probe
 from .builders import WHOLE
 
@@ -24,7 +24,7 @@ _BATCH_ROWS = 100
 
 
 @dataclass
-class DatasetsSource(Source):
+class DatasetsSource(Builder):
     builder: str
 
     def read(self, reading: Reading) -> Iterator[Rows]:

@@ -20,7 +20,7 @@ from ...plan.found import Found
 from ...plan.listing import Lister, join
 from ...plan.patterns import by_split, infer_splits, is_glob
 from ...spec import Spec
-from ...transport.source import Facts, SourceFile, is_remote
+from ...transport.source import ItemFacts, SourceFile, is_remote
 from ..base import Planning
 from . import by_card, options, saved, zips
 from .builders import WHOLE, belongs_to, builder_of, is_builder, is_metadata, likeliest_builder
@@ -209,5 +209,7 @@ def _whole(spec: Spec, base: str, splits: dict[str, list[SourceFile]]) -> Found:
         )
     commit = re.match(r"hf://datasets/[^@]+@(\w+)", base)
     pinned = {"revision": commit[1]} if commit else {}
-    extras = {name: Facts(split=name, files=[f.url for f in splits[name] if not is_remote(f.url)]) for name in splits}
+    extras = {
+        name: ItemFacts(split=name, files=[f.url for f in splits[name] if not is_remote(f.url)]) for name in splits
+    }
     return Found(WHOLE, {name: [SourceFile(base or spec.path, extra=extra)] for name, extra in extras.items()}, pinned)

@@ -12,14 +12,14 @@ import pyarrow as pa
 from ... import formats
 from ...columns import buffers
 from ...columns.build import Built, strings
-from ...columns.cast import conform
+from ...columns.cast import cast_exactly
 from ...columns.features import NULL, Feature, list_of
 from ...columns.rows import BadRow, Rows
 from ...errors import DataError, NotFound, SourceError
 from ...transport.source import SourceFile
 from ..base import Reading
 from . import metadata
-from .base import MAX_MEMBER, Held
+from .base import MAX_MEMBER, HeldBytes
 
 
 def read(reading: Reading) -> Iterator[Rows]:
@@ -81,7 +81,7 @@ def _referred(reading: Reading, files: Any, feature: Feature) -> Built:
     named = [SourceFile(**file) for file in (files if isinstance(files, list) else [files])]
     array, _ = _media([file.name for file in named], [_bytes_of(reading, file) for file in named], feature)
     if isinstance(files, list):
-        return buffers.lists(pa.list_(array.type), [len(files)], conform(array, feature, "")), list_of(feature)
+        return buffers.lists(pa.list_(array.type), [len(files)], cast_exactly(array, feature, "")), list_of(feature)
     return array, feature
 
 
@@ -91,7 +91,7 @@ def _media(names: list[str], contents: Sequence[bytes], feature: Feature) -> Bui
 
 
 def _bytes_of(reading: Reading, file: SourceFile) -> bytes:
-    if file is reading.file and isinstance(reading.read_at, Held):
+    if file is reading.file and isinstance(reading.read_at, HeldBytes):
         return reading.read_at.data
     try:
         if file.size is None:

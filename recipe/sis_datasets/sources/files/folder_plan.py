@@ -13,11 +13,12 @@ from ...errors import Ambiguous, DataError
 from ...plan.found import Found
 from ...plan.patterns import names_a_split
 from ...store.versions import FileVersion
-from ...transport.source import Facts, SourceFile, is_remote
+from ...transport.source import ItemFacts, SourceFile, is_remote
 from ..base import Planning, Reading
-from . import csv_plan, metadata, zips
-from .base import Held
+from . import metadata, zips
+from .base import HeldBytes
 from .builders import belongs_to, is_metadata
+from .csv import plan as csv_plan
 from .planned import reading_for
 
 log = logging.getLogger("sis_datasets")
@@ -35,7 +36,7 @@ def attach(found: Found, options: Mapping[str, Any], planning: Planning) -> None
         s: [f for f in files if not is_metadata(f.url)] if tables[s] else files for s, files in listed.items()
     }
     if any(tables.values()) and not options.get("drop_metadata"):
-        matcher = _Matcher(
+        matcher = _MetadataMatcher(
             found, _typed_alike(found, [t for some in tables.values() for t in some], options, planning), planning
         )
         found.splits = {split: matcher.items(tables[split], files) for split, files in found.splits.items()}
@@ -81,7 +82,7 @@ def _label(found: Found, others: Iterable[str], drop: bool | None) -> None:
         ]
 
 
-def _with(file: SourceFile, extra: Facts) -> SourceFile:
+def _with(file: SourceFile, extra: ItemFacts) -> SourceFile:
     return SourceFile(file.url, file.size, file.stamp, 0, file.extra | extra if file.extra else extra)
 
 
@@ -95,7 +96,7 @@ def _typed_alike(
     return own | csv_plan.agree(csvs, own, planning) if len(csvs) > 1 else own
 
 
-class _Matcher:
+class _MetadataMatcher:
     """Makes an item of each row of the metadata, and keeps the rows for the tasks."""
 
     def __init__(self, found: Found, options: Mapping[str, Any], planning: Planning) -> None:
@@ -141,7 +142,7 @@ class _Matcher:
     def _read(self, table: SourceFile) -> Rows:
         if table.extra:
             reading = Reading("", table._replace(extra=None), self._options, tables=self._planning.tables)
-            reading.read_at = Held(zips.content(table, self._planning))
+            reading.read_at = HeldBytes(zips.content(table, self._planning))
         else:
             reading = reading_for(table, self._options, self._planning)
             reading.columns = None

@@ -15,15 +15,12 @@ from ...plan.found import Found, Item
 from ...store.versions import Spans
 from ...transport.source import SourceFile, is_remote
 from ...transport.spool import Ranges
-from ..base import Planning, Reading, Source
+from ..base import Builder, Planning, Reading
 from ..items import as_damage
 from . import (
     arrow,
-    csv,
-    csv_plan,
     folder,
     folder_plan,
-    jsonl,
     mds,
     metadata,
     options,
@@ -35,6 +32,9 @@ from . import (
     webdataset,
     zips,
 )
+from .csv import plan as csv_plan
+from .csv import reader as csv
+from .json import reader as jsonl
 from .notes import WORTH_NOTES
 from .planned import by_ranges, forget_notes, reading_for
 
@@ -42,7 +42,7 @@ _HEADER_BYTES = 64 << 10  # hold a table's header or an Arrow schema, which ever
 
 
 @dataclass
-class Files(Source):
+class Files(Builder):
     """Each reader takes a small file's bytes from `Reading.read_at`, as a `Held`."""
 
     reader: Callable[[Reading], Iterator[Rows]]
@@ -136,7 +136,7 @@ class Parquet(Files):
         return parquet_ranges.spans_read(reading.path, reading.file, reading.options.get("filters"), reading.columns)
 
 
-class Folder(Files):
+class MediaFolder(Files):
     has_zips = True
 
     def read(self, reading: Reading) -> Iterator[Rows]:
@@ -196,5 +196,5 @@ SOURCES: dict[str, Files] = {
     "csv": Csv(csv.read, "line", options.CSV, pieces.of_csv),
     "text": Files(text.read, "line", (*options.TEXT, "keep_linebreaks", "sample_by"), pieces.of_text),
     "mds": Files(mds.read, "sample"),
-    **dict.fromkeys(folder_plan.MEDIA_FOLDERS, Folder(folder.read, "row", options.FOLDER, zips.pieces)),
+    **dict.fromkeys(folder_plan.MEDIA_FOLDERS, MediaFolder(folder.read, "row", options.FOLDER, zips.pieces)),
 }

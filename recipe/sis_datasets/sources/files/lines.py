@@ -13,7 +13,7 @@ from ...columns.rows import Rows
 from ...threads import in_order
 from ..base import Reading
 from .blocks import Block, as_array, blocks, line_ends, parsers
-from .runs import Run, runs
+from .runs import RowRun, runs
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def read_lines(
 ) -> Iterator[Rows]:
     """:param parse: runs in a thread up to its first rows, which are usually all"""
 
-    def work(run: Run[SizedLines]) -> tuple[int, Rows, Iterator[Rows]]:
+    def work(run: RowRun[SizedLines]) -> tuple[int, Rows, Iterator[Rows]]:
         pieces = parse(_joined(run))
         return run.reached, next(pieces), pieces
 
@@ -96,7 +96,7 @@ def read_lines(
     return chain.from_iterable(map(pieces, in_order(work, cut, parsers(reading))))
 
 
-def _joined(run: Run[SizedLines]) -> Lines:
+def _joined(run: RowRun[SizedLines]) -> Lines:
     views, ends, size = [], [], 0
     for sized, (start, stop) in run.parts:
         span = sized.lines.span(start, stop)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...columns.build import Media
-from .json_values import parse
+from .json.values import parse
 
 _DTYPES = {8: "u1", 9: "i1", 16: "u2", 17: "i2", 18: "f2", 32: "u4", 33: "i4", 34: "f4", 64: "u8", 65: "i8", 66: "f8"}
 _SCALARS = {np.dtype(code).name: np.dtype(f"<{code}") for code in _DTYPES.values()} | {"int": np.dtype("<i8")}

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...errors import BadValue
 from . import compression
-from .json_values import parse
+from .json.values import parse
 
 _LATER = "aac ac3 aif aifc amr ape m4a m4b mka mp2 oga shn sph spx weba webm wma wv"
 LATER_AUDIO = frozenset(_LATER.split())  # plain bytes in format 1

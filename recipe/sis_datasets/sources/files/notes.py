@@ -24,7 +24,7 @@ def key_of(reading: Reading, *question: object) -> str:
     return xxhash.xxh3_128_hexdigest(repr([file.url, version, question]).encode(errors="backslashreplace"))
 
 
-class Notes:
+class ScanNotes:
     """Lines of JSON in the scratch folder. They only save time, so one that cannot be written or read is left out."""
 
     def __init__(self, reading: Reading, *question: object) -> None:

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ...columns.cast import conform_table
+from ...columns.cast import cast_table
 from ...columns.features import Features, features_of
 from ...columns.rows import Rows
 from ...columns.sift import PIECE_BYTES, PIECE_ROWS
 from ...plan.found import weight_of
 from ..base import Reading
 from . import compression
-from .base import Held
+from .base import HeldBytes
 from .parquet_ranges import kept_groups
 
 _PROBE_ROWS = 64
@@ -27,7 +27,7 @@ _OVERFULL = 4 * PIECE_BYTES
 @contextmanager
 def seekable(reading: Reading) -> Iterator[Any]:
     """The file as Arrow can seek in it. A compressed one is unpacked into a temporary one."""
-    held = reading.read_at.data if isinstance(reading.read_at, Held) else None
+    held = reading.read_at.data if isinstance(reading.read_at, HeldBytes) else None
     with pa.OSFile(reading.path) if held is None else pa.BufferReader(held) as stored:
         if not compression.codec_of(stored.read_at(16, 0) if held is None else held):
             stored.seek(0)
@@ -42,7 +42,7 @@ def seekable(reading: Reading) -> Iterator[Any]:
             yield unpacked
 
 
-class Selection(NamedTuple):
+class WantedColumns(NamedTuple):
     """The wanted columns of a schema."""
 
     schema: pa.Schema
@@ -50,7 +50,7 @@ class Selection(NamedTuple):
     has_maps: bool
 
     @classmethod
-    def of(cls, schema: pa.Schema, reading: Reading) -> Selection:
+    def of(cls, schema: pa.Schema, reading: Reading) -> WantedColumns:
         """The files of a corpus mostly have one schema, so the last answer is kept."""
         last = reading.shared.get(cls)
         if last is None or not last.schema.equals(schema, check_metadata=True):
@@ -61,7 +61,7 @@ class Selection(NamedTuple):
 
     def rows(self, table: pa.Table, first: int) -> Rows:
         places = np.arange(first, first + table.num_rows)
-        return Rows(conform_table(table, self.features) if self.has_maps else table, self.features, places)
+        return Rows(cast_table(table, self.features) if self.has_maps else table, self.features, places)
 
 
 def _opened(stream: Any) -> Any:
@@ -83,7 +83,7 @@ def read_small(reading: Reading, contents: Iterable[bytes]) -> tuple[list[pa.Tab
         if metadata.num_row_groups != 1 or not 0 < metadata.num_rows <= _PROBE_ROWS:
             return None
         if not tables:
-            schema, selection = file.schema_arrow, Selection.of(file.schema_arrow, reading)
+            schema, selection = file.schema_arrow, WantedColumns.of(file.schema_arrow, reading)
         table = next(_tables(file, 0, None))
         if table.num_rows != metadata.num_rows or not table.schema.equals(schema, check_metadata=True):
             return None
@@ -94,7 +94,7 @@ def read_small(reading: Reading, contents: Iterable[bytes]) -> tuple[list[pa.Tab
 def read(reading: Reading) -> Iterator[Rows]:
     with seekable(reading) as stream:
         file = _opened(stream)
-        metadata, selection = file.metadata, Selection.of(file.schema_arrow, reading)
+        metadata, selection = file.metadata, WantedColumns.of(file.schema_arrow, reading)
         leaves = None
         if reading.columns is not None:
             leaves = [index for index, path in enumerate(file.column_paths) if path[0] in selection.features]

@@ -12,10 +12,10 @@ from typing import Any
 from ...errors import DataError
 from ...plan.found import Found, Item
 from ...transport.source import is_remote
-from ..base import Planning, Reading, Source
+from ..base import Builder, Planning, Reading
 from ..items import as_damage, read_item
 from . import tar
-from .base import Held
+from .base import HeldBytes
 from .builders import builder_of
 from .compression import Plain
 from .planned import by_ranges, reading_for
@@ -73,13 +73,13 @@ def _head(file: Item, builder: str, planning: Planning) -> bytes:
     try:
         with as_damage(file.url), by_ranges(file, planning) as stream:
             stored = stream.read(_HEAD_BYTES)
-            with Plain(Reading("", file, read_at=Held(stored))) as plain:
+            with Plain(Reading("", file, read_at=HeldBytes(stored))) as plain:
                 return plain.stream.read(1024)
     except DataError:
         return b""
 
 
-def read_first_rows(source: Source, found: Found, options: Mapping[str, Any], planning: Planning) -> None:
+def read_first_rows(source: Builder, found: Found, options: Mapping[str, Any], planning: Planning) -> None:
     """Raises what no `on_error` could skip, such as a missing module or a filter on a column that is not there."""
     first = next((item for items in found.splits.values() for item in items), None)
     if first is None or first.size is None or is_remote(first.url):

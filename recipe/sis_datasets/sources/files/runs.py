@@ -10,7 +10,7 @@ import numpy as np
 from ...columns.sift import PIECE_BYTES, PIECE_ROWS
 from ..base import Reading
 from .blocks import Block, Mark
-from .notes import Notes
+from .notes import ScanNotes
 
 _MARK_BYTES = 8 << 20
 
@@ -32,16 +32,16 @@ class Sized(Protocol):
 S = TypeVar("S", bound=Sized)
 
 
-class Part(NamedTuple):
+class RowRange(NamedTuple):
     start: int
     stop: int
 
 
-class Run(Generic[S]):
+class RowRun(Generic[S]):
     """Consecutive rows of one or more blocks."""
 
     def __init__(self) -> None:
-        self.parts: list[tuple[S, Part]] = []
+        self.parts: list[tuple[S, RowRange]] = []
         self.size = self.rows = 0
 
     def fill(self, sized: S, totals: np.ndarray, start: int) -> int:
@@ -49,7 +49,7 @@ class Run(Generic[S]):
         before = int(totals[start - 1]) if start else 0
         filling = int(totals.searchsorted(before + PIECE_BYTES - self.size)) + 1
         stop = min(filling, start + PIECE_ROWS - self.rows, len(totals))
-        self.parts.append((sized, Part(start, stop)))
+        self.parts.append((sized, RowRange(start, stop)))
         self.size += int(totals[stop - 1]) - before
         self.rows += stop - start
         return stop
@@ -71,19 +71,19 @@ class Run(Generic[S]):
         return self.parts[-1][0].block.reached(self.last_line + 1)
 
 
-def runs(reading: Reading, sized_from: Callable[[Mark | None], Iterable[S]]) -> Iterator[Run[S]]:
+def runs(reading: Reading, sized_from: Callable[[Mark | None], Iterable[S]]) -> Iterator[RowRun[S]]:
     """
     The runs that `sift.grouped` would make, without those before `reading.start`. So they depend neither on the blocks
     nor on where a resume begins.
 
     :param sized_from: the blocks from a mark on, or from the item's start
     """
-    notes = Notes(reading, "runs", reading.options)
+    notes = ScanNotes(reading, "runs", reading.options)
     marks = [note for note in notes.read() if note[0] <= reading.start] if reading.start else []
     first_line, *start = max(marks, default=[0])
     noted = start[0] if start else 0
 
-    def is_wanted(run: Run[S]) -> bool:
+    def is_wanted(run: RowRun[S]) -> bool:
         """Also leaves a mark now and then."""
         nonlocal noted
         sized, part = run.parts[0]
@@ -94,14 +94,14 @@ def runs(reading: Reading, sized_from: Callable[[Mark | None], Iterable[S]]) -> 
             reading.reached = run.reached
         return run.last_line >= reading.start
 
-    run: Run[S] = Run()
+    run: RowRun[S] = RowRun()
     try:
         for sized in sized_from(Mark(*start) if start else None):
             at, totals = int(sized.places.searchsorted(first_line)), np.cumsum(sized.sizes)
             while at < len(totals):
                 at = run.fill(sized, totals, at)
                 if run.is_full:
-                    full, run = run, Run()
+                    full, run = run, RowRun()
                     if is_wanted(full):
                         yield full
     except Exception:  # the rows before the damage come first

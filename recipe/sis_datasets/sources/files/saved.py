@@ -13,7 +13,7 @@ from ...plan.found import Found
 from ...plan.listing import Lister, join
 from ...store import layout
 from ...store.layout import is_bucket
-from ...transport.source import Facts, SourceFile, is_remote
+from ...transport.source import ItemFacts, SourceFile, is_remote
 
 
 def read_index(lister: Lister, url: str) -> Any:
@@ -70,7 +70,7 @@ def _own_output(lister: Lister, base: str) -> Found | None:
         found.is_dict = bucket.is_dict
         for split, track in bucket.state.splits.items():
             files = lister.find_all({"": [str(folder / shard.file) for shard in track.shards]})[""]
-            extras = (Facts(digest=shard.digest, samples=shard.rows) for shard in track.shards)
+            extras = (ItemFacts(digest=shard.digest, samples=shard.rows) for shard in track.shards)
             found.splits.setdefault(split, []).extend(file._replace(extra=extra) for file, extra in zip(files, extras))
     return found
 

@@ -20,7 +20,7 @@ from ...columns.sift import grouped, sifted
 from ...errors import Ambiguous, BadValue
 from ..base import Reading
 from . import members
-from .base import Held
+from .base import HeldBytes
 from .tar import Member, Tar
 
 log = logging.getLogger("sis_datasets")
@@ -30,7 +30,7 @@ _FIELD_PART = re.compile(r"[^\W\d][\w-]*|\d{1,3}")  # as in KEY.left.jpg and KEY
 
 
 @dataclass
-class Sample:
+class TarSample:
     number: int
     key: str
     fields: dict[str, Member] = field(default_factory=dict)
@@ -40,7 +40,7 @@ class Sample:
 
 
 def read(reading: Reading) -> Iterator[Rows]:
-    size = len(reading.read_at.data) if isinstance(reading.read_at, Held) else None
+    size = len(reading.read_at.data) if isinstance(reading.read_at, HeldBytes) else None
     with closing(Tar(reading.path, reading.read_at, size, windowed=True)) as tar:
         for run in grouped(samples(tar, reading), lambda sample: sample.size + 64, reading.piece_bytes):
             reading.reached = tar.stored_offset(run[-1].end)
@@ -82,13 +82,13 @@ def _at_last_dot(name: str) -> tuple[str, str]:
     return stem, ".".join(endings)
 
 
-def samples(tar: Tar, reading: Reading) -> Iterator[Sample]:
+def samples(tar: Tar, reading: Reading) -> Iterator[TarSample]:
     key_ends = reading.options.get("key_ends")
     found = _samples(tar, reading, key_ends == "last_dot")
     return found if key_ends or formats.follows_0_2() else _refusing_dotted_names(found, set(reading.features or ()))
 
 
-def _refusing_dotted_names(found: Iterator[Sample], declared: set[str]) -> Iterator[Sample]:
+def _refusing_dotted_names(found: Iterator[TarSample], declared: set[str]) -> Iterator[TarSample]:
     """
     A key ends at its first dot, so `Dr. Doe.wav` would be the field ` Doe.wav` of the sample `Dr`. A true field with
     a dot is one that other samples have too, or a plain word in a sample that shares its other fields with them.
@@ -109,7 +109,7 @@ def _refusing_dotted_names(found: Iterator[Sample], declared: set[str]) -> Itera
         _check_fields(first, declared)
 
 
-def _check_fields(sample: Sample, others: Set[str]) -> None:
+def _check_fields(sample: TarSample, others: Set[str]) -> None:
     is_apart = bool(others) and others.isdisjoint(sample.fields)
     for name, member in sample.fields.items():
         inner = _at_last_dot(f"key.{name}")[0].split(".")[1:]
@@ -120,7 +120,7 @@ def _check_fields(sample: Sample, others: Set[str]) -> None:
             )
 
 
-def _samples(tar: Tar, reading: Reading, by_last_dot: bool) -> Iterator[Sample]:
+def _samples(tar: Tar, reading: Reading, by_last_dot: bool) -> Iterator[TarSample]:
     seen: set[str] = set()
     sample = None
     for key, suffix, member in _keyed(tar.members(), reading.file.url, by_last_dot):
@@ -134,7 +134,7 @@ def _samples(tar: Tar, reading: Reading, by_last_dot: bool) -> Iterator[Sample]:
                     + ", or set key_ends='last_dot' if dots belong to the names"
                     * ("." in suffix)
                 )
-            sample = Sample(len(seen), key)
+            sample = TarSample(len(seen), key)
             seen.add(key)
         column, sample.end = reading.spelled(suffix), member.offset + member.size
         if column in sample.fields or column in ("__key__", "__url__"):
@@ -148,7 +148,7 @@ def _samples(tar: Tar, reading: Reading, by_last_dot: bool) -> Iterator[Sample]:
         yield sample
 
 
-def rows_of(tar: Tar, run: list[Sample], reading: Reading) -> Rows:
+def rows_of(tar: Tar, run: list[TarSample], reading: Reading) -> Rows:
     def make(start: int, stop: int) -> Rows:
         part = run[start:stop]
         if problem := next((sample.problem for sample in part if sample.problem), None):
@@ -170,7 +170,7 @@ def _printable(bad: BadRow) -> BadRow:
     return replace(bad, key=bad.key and bad.key.encode(errors="backslashreplace").decode())
 
 
-def _column(tar: Tar, part: list[Sample], name: str, reading: Reading) -> Built:
+def _column(tar: Tar, part: list[TarSample], name: str, reading: Reading) -> Built:
     found = [sample.fields.get(name) for sample in part]
     valid = None if all(found) else np.array([member is not None for member in found])
     wanted = (reading.features or {}).get(name)

@@ -19,13 +19,13 @@ from ...columns.rows import BadRow, Rows
 from ...columns.sift import grouped
 from ...errors import DataError, SourceError
 from ...plan.found import Item
-from ...transport.source import Facts, SourceFile
+from ...transport.source import ItemFacts, SourceFile
 from ..base import Planning, Reading
 from ..items import as_damage
 from . import folder, metadata
 from .base import MAX_MEMBER, MAX_RATIO, MAX_UNPACKED_MEMBER
 from .compression import open_stored
-from .pieces import Cut, as_items
+from .pieces import RangeStart, as_items
 from .planned import by_ranges
 
 _HIDDEN = re.compile(r"(^|/)(\.[^./]|\.\.[^/]|__MACOSX/)")
@@ -49,7 +49,7 @@ def members(archive: SourceFile, planning: Planning) -> list[SourceFile]:
     for number, entry in enumerate(entries):
         name = entry.filename.replace("\\", "/").removeprefix("./")
         if not name.endswith("/") and not _HIDDEN.search(name):
-            extra: Facts = {"zip": archive, "member": number}
+            extra: ItemFacts = {"zip": archive, "member": number}
             found.append(SourceFile(f"{archive.url}/{name}", entry.compress_size, extra=extra))
     return sorted(found, key=lambda file: file.url)
 
@@ -99,10 +99,10 @@ def _listing(archive: SourceFile, files: list[Item], planning: Planning) -> Item
 def pieces(reading: Reading, weight: int) -> list[Item]:
     item = reading.file
     sizes = metadata.kept(reading, item.facts["members"] or "").table["size"].to_pylist()
-    cuts, offset, total = [Cut(0, 0, 0)], 0, sum(sizes) + len(sizes)
+    cuts, offset, total = [RangeStart(0, 0, 0)], 0, sum(sizes) + len(sizes)
     for number, size in enumerate(sizes):
         if offset - cuts[-1].offset >= weight:
-            cuts.append(Cut(number, number, offset))
+            cuts.append(RangeStart(number, number, offset))
         offset += (item.size or 0) * (size + 1) // total
     return as_items(item, cuts, len(sizes))
 
@@ -139,7 +139,7 @@ def _rows(reading: Reading, archive: zipfile.ZipFile, run: list[tuple[int, dict[
             bad.append(BadRow(place, str(error), record["name"]))
         else:
             files.append(
-                SourceFile(record["name"], extra=cast(Facts, {k: v for k, v in record.items() if v is not None}))
+                SourceFile(record["name"], extra=cast(ItemFacts, {k: v for k, v in record.items() if v is not None}))
             )
             places.append(place)
     if not files:

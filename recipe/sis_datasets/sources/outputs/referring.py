@@ -22,8 +22,8 @@ from ...outputs.view import View, ViewSplit, share_again
 from ...plan.found import Found, Item
 from ...spec import Spec
 from ...store.manifest import fingerprint_of
-from ...transport.source import Facts
-from ..base import WEIGHT, Lender, Planning, Reading
+from ...transport.source import ItemFacts
+from ..base import WEIGHT, ParentColumns, Planning, Reading
 from .source import OutputSource
 from .spans import Span, spans_of
 
@@ -32,7 +32,7 @@ _WEIGHT_SHARE = 16  # most functions read little of a row, and none of it passes
 
 
 @dataclass
-class _Parent(Lender):
+class _Parent(ParentColumns):
     part: BucketSplit
 
     @property
@@ -79,7 +79,7 @@ class ReferenceSource(OutputSource):
             table = thin.append_column(WEIGHT, buffers.numbers(np.full(thin.num_rows, weight)))
             yield Rows(table, features, np.arange(start, start + thin.num_rows))
 
-    def lender(self, item: Item) -> Lender:
+    def parent_columns(self, item: Item) -> ParentColumns:
         return _Parent(parent_of(item))
 
     def view(self, items: Mapping[str, Iterable[Item]], spec: Spec, folder: Path) -> dict[str, Any]:
@@ -102,7 +102,7 @@ def _held_again(held: HeldShards, bucket: Path, linker: Linker) -> HeldShards:
 
 def _item(split: str, part: BucketSplit) -> Item:
     span = Span.of(part)
-    extra: Facts = {"split": split, "range": [0, part.rows], "samples": part.rows, "spans": [list(span)]}
+    extra: ItemFacts = {"split": split, "range": [0, part.rows], "samples": part.rows, "spans": [list(span)]}
     return Item(span.folder, part.size, fingerprint_of([span.fingerprint]), extra=extra)
 
 

@@ -25,8 +25,8 @@ from ...spec import Spec
 from ...store import layout
 from ...store.layout import is_bucket
 from ...store.manifest import fingerprint_of
-from ...transport.source import Facts, SourceFile
-from ..base import Planning, Reading, Source, Stamp
+from ...transport.source import ItemFacts, SourceFile
+from ..base import Builder, Planning, Reading, Stamp
 from ..files import saved
 from ..files.builders import is_builder
 from .spans import Span, part_at, spans_of
@@ -44,7 +44,7 @@ class RangeCuts(NamedTuple):
     sorted_once: bool  # its rows are small and shuffled, so all tasks share one pass that sorts them
 
 
-class OutputSource(Source):
+class OutputSource(Builder):
     """
     Plain shards are items as they are, which the Arrow reader reads. A view, and anything under ``balance="even"``,
     is cut into one range of rows for each bucket, so that the buckets keep the order.
@@ -215,7 +215,12 @@ def _ranges(name: str, split: Split, spec: Spec) -> tuple[list[Item], list[Any]]
     for start, stop in zip(edges, edges[1:]):
         pieces = split.pieces(start, stop) if start < stop else ()
         spans = [whole[number]._replace(start=begin, stop=end) for number, begin, end in pieces]
-        extra: Facts = {"split": name, "range": [start, stop], "samples": stop - start, "spans": list(map(list, spans))}
+        extra: ItemFacts = {
+            "split": name,
+            "range": [start, stop],
+            "samples": stop - start,
+            "spans": list(map(list, spans)),
+        }
         stamp = fingerprint_of(span.fingerprint for span in spans)
         items.append(Item((spans or whole)[0].folder, weight, stamp, extra=extra))
     is_partial = spec.max_files or "[" in (spec.load_opts.get("split") or "")

@@ -5,7 +5,7 @@ A file per format turns manifests into entries, which planning stores as a `tabl
 its recordings' part of that table, and the workers are `loading` their audio.
 """
 
-from ..base import Source
-from .formats import Bliss, Kaldi, Lhotse, Nemo
+from ..base import Builder
+from .formats import BlissManifests, Kaldi, Lhotse, Nemo
 
-SOURCES: dict[str, Source] = {source.name: source for source in (Kaldi(), Bliss(), Lhotse(), Nemo())}
+SOURCES: dict[str, Builder] = {source.name: source for source in (Kaldi(), BlissManifests(), Lhotse(), Nemo())}

@@ -11,7 +11,7 @@ from xml.parsers import expat
 from ...errors import DataError, NotFound
 from ...transport.source import SourceFile
 from .collect import Collector
-from .entries import Entry, Wrong, channel_number, seconds
+from .entries import ManifestEntry, Wrong, channel_number, seconds
 
 _SLACK = 0.00005  # times are written with four decimals
 _ORTHS = ("orth", "left-context-orth", "right-context-orth")
@@ -195,7 +195,7 @@ class _File:
                 self._into.add(self._entry(segment))
             self._sections.pop()
 
-    def _entry(self, segment: _Section) -> Entry:
+    def _entry(self, segment: _Section) -> ManifestEntry:
         corpus, recording = self._sections[-2:]
         place = self._number, segment.line, f"{corpus.name}/{recording.name}/{segment.name}"
         try:
@@ -205,13 +205,13 @@ class _File:
             end = seconds(segment.attributes.get("end", math.inf), "end")
             channels = [channel_number(segment.attributes["track"].strip())] if "track" in segment.attributes else None
         except Wrong as error:
-            return Entry(*place, problem=str(error))
+            return ManifestEntry(*place, problem=str(error))
         speaker, description = _speaker([segment, *reversed(self._sections)])
         more = {key if key == "gender" else f"speaker_{key}": value for key, value in description.items()}
         more |= {key.replace("-", "_"): text for key, text in segment.orths.items() if key != "orth"}
         tracks, text = [(recording.attributes["audio"], channels)], segment.orths.get("orth")
         stop = None if end == math.inf else end
-        return Entry(*place, recording.name, tracks, start, stop, speaker, text, channels, more, _SLACK)
+        return ManifestEntry(*place, recording.name, tracks, start, stop, speaker, text, channels, more, _SLACK)
 
 
 def _speaker(inside_out: list[_Section]) -> tuple[str | None, dict[str, str]]:

@@ -13,30 +13,30 @@ from ...columns.build import build_table
 from ...columns.features import Features
 from ...columns.widen import widen_all
 from ...errors import DataError
-from .entries import Entry
-from .heap import Heap, digest
+from .entries import ManifestEntry
 from .manifests import Manifests
+from .record_file import RecordFile, digest
 
 _TYPED_AT_ONCE = 4096
 _MAX_SECONDS = 1e7
 
 # For an entry whose id its recording has already, with those that had it: the entry under a new id, the same entry if
 # that is an error, or None if it says nothing new.
-Repeat = Callable[[Entry, list[Entry]], "Entry | None"]
+Repeat = Callable[[ManifestEntry, list[ManifestEntry]], "ManifestEntry | None"]
 
 
 class Collector:
     def __init__(self, manifests: Manifests) -> None:
         self.manifests = manifests
         self._wanted = manifests.planning.spec.load_opts.get("columns")
-        self._heaps: list[Heap] = []
+        self._heaps: list[RecordFile] = []
         self.on_repeat: Repeat = lambda entry, earlier: entry
         self.advice = ""  # for the case that recordings are missing
         self.clear()
 
-    def heap(self) -> Heap:
+    def heap(self) -> RecordFile:
         """One that is closed with this collector."""
-        self._heaps.append(Heap(self.manifests.planning.tables))
+        self._heaps.append(RecordFile(self.manifests.planning.tables))
         return self._heaps[-1]
 
     def close(self) -> None:
@@ -48,16 +48,16 @@ class Collector:
         self.close()
         self._entries, self._groups, self._starts = self.heap(), array("Q"), array("d")
         self._features: Features = {}
-        self._untyped: list[Entry] = []
+        self._untyped: list[ManifestEntry] = []
         self.most_channels = 0
 
     def __len__(self) -> int:
         return len(self._entries)
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: ManifestEntry) -> None:
         problem = entry.problem or _problem(entry)
         if problem:
-            entry = Entry(entry.manifest, entry.line, entry.id, problem=problem)
+            entry = ManifestEntry(entry.manifest, entry.line, entry.id, problem=problem)
         # Bad rows are groups of their own, so that they spread over the buckets and their budgets.
         key = f"\0{len(self)}" if problem else entry.id or ""
         self._groups.append(digest(key if problem else f"{entry.recording}\0{_locations(entry)}"))
@@ -83,36 +83,36 @@ class Collector:
             raise
         return self._features
 
-    def _widen(self, entries: list[Entry]) -> None:
+    def _widen(self, entries: list[ManifestEntry]) -> None:
         try:
             self._features = widen_all(self._features, build_table([entry.more or {} for entry in entries])[1])
         except DataError as error:
             place = self.manifests.place(entries[0].manifest, entries[0].line)
             raise DataError(f"{place}: {error}. Mend it, or leave the column out with columns=[...]") from None
 
-    def by_recording(self) -> tuple[int, Iterator[Iterator[Entry]]]:
+    def by_recording(self) -> tuple[int, Iterator[Iterator[ManifestEntry]]]:
         """How many recordings there are, and their entries: in the manifest's order, and within one by their start."""
         _, firsts, groups = np.unique(np.frombuffer(self._groups, np.uint64), return_index=True, return_inverse=True)
         order = np.lexsort((np.frombuffer(self._starts), firsts[groups]))
         recordings = groupby(self._in_order(order), lambda entry: (entry.recording, _locations(entry)))
         return len(firsts), (entries for _, entries in recordings)
 
-    def _in_order(self, order: np.ndarray) -> Iterator[Entry]:
+    def _in_order(self, order: np.ndarray) -> Iterator[ManifestEntry]:
         firsts = self._entries.firsts()[order]
         repeated = (firsts != order).tobytes()
-        recording, namesakes = None, dict[int, list[Entry]]()
+        recording, namesakes = None, dict[int, list[ManifestEntry]]()
         for at, record in enumerate(self._entries.take(order)):
-            entry: Entry | None = Entry._make(islice(record, 1, None))
+            entry: ManifestEntry | None = ManifestEntry._make(islice(record, 1, None))
             if entry and repeated[at]:
                 if recording != (recording := entry.recording):
                     namesakes.clear()
                 if firsts[at] not in namesakes:
-                    namesakes[firsts[at]] = [Entry._make(self._entries[firsts[at]][1:])]
+                    namesakes[firsts[at]] = [ManifestEntry._make(self._entries[firsts[at]][1:])]
                 entry = self._repeated(entry, namesakes[firsts[at]])
             if entry:
                 yield entry
 
-    def _repeated(self, entry: Entry, earlier: list[Entry]) -> Entry | None:
+    def _repeated(self, entry: ManifestEntry, earlier: list[ManifestEntry]) -> ManifestEntry | None:
         first = earlier[0]
         if first.id != entry.id:  # only their digests are equal
             return entry
@@ -123,14 +123,14 @@ class Collector:
         return settled
 
 
-def _locations(entry: Entry) -> Any:
+def _locations(entry: ManifestEntry) -> Any:
     """Without audio, something that no other entry has."""
     if len(entry.tracks) == 1:
         return entry.tracks[0][0]
     return [location for location, _ in entry.tracks] or (entry.manifest, entry.line)
 
 
-def _problem(entry: Entry) -> str | None:
+def _problem(entry: ManifestEntry) -> str | None:
     if not 0 <= entry.start < _MAX_SECONDS:
         return f"it starts at {entry.start} s"
     if entry.end is None or entry.start < entry.end < _MAX_SECONDS:

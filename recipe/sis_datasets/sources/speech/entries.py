@@ -13,7 +13,7 @@ OWN_COLUMNS = ("id", "recording", "speaker", "text", "start", "duration", "audio
 Track = tuple[str, "Sequence[int] | None"]
 
 
-class Entry(NamedTuple):
+class ManifestEntry(NamedTuple):
     manifest: int  # its number in `Manifests`
     line: int
     id: str | None

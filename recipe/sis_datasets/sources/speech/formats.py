@@ -17,7 +17,7 @@ from ...plan.patterns import by_split
 from ...spec import Spec
 from ...store.versions import FileVersion
 from ...transport.source import SourceFile, is_remote
-from ..base import Loader, Planning, Reading, Source
+from ..base import Builder, Loader, Planning, Reading
 from ..files.compression import open_plain
 from ..items import as_damage
 from . import parts
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _OPTIONS = ("audio_root", "allow_commands")
 
 
-class Manifest(Source):
+class Manifest(Builder):
     """A format writes `parse`. All else is shared."""
 
     unit = "segment"
@@ -170,7 +170,7 @@ class Kaldi(Manifest):
         kaldi.parse(files, into)
 
 
-class Bliss(Manifest):
+class BlissManifests(Manifest):
     name = "bliss"
     rules = Rules(labels_mono=True)
 

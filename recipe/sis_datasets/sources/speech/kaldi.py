@@ -12,7 +12,7 @@ import numpy as np
 from ...errors import SpecError
 from ...transport.source import SourceFile
 from .collect import Collector
-from .entries import COMMAND, Entry, Wrong, channel_number, seconds
+from .entries import COMMAND, ManifestEntry, Wrong, channel_number, seconds
 
 _JOINED_AT_ONCE = 4096
 _ARCHIVE = re.compile(r"\.ark:\d+$")
@@ -20,7 +20,7 @@ _ARCHIVE = re.compile(r"\.ark:\d+$")
 
 def parse(files: list[SourceFile], into: Collector) -> None:
     for file in files:
-        _Folder(file, into).parse()
+        _DataFolder(file, into).parse()
 
 
 class _Keyed:
@@ -42,7 +42,7 @@ class _Keyed:
         return record[1] if record else None
 
 
-class _Folder:
+class _DataFolder:
     def __init__(self, scp: SourceFile, into: Collector) -> None:
         self._into, self._scp = into, scp
         self._audio = _Keyed(scp, into)
@@ -57,11 +57,11 @@ class _Folder:
             self._join(some)
         self._leftovers([self._text, self._speaker, self._gender, self._language, *[self._audio] * bool(segments)])
 
-    def _recordings(self) -> Iterator[Entry]:
+    def _recordings(self) -> Iterator[ManifestEntry]:
         records = self._audio.heap.take(np.arange(len(self._audio.heap)))
-        return (Entry(self._audio.number, line, key, key, [("", None)]) for key, _, line in records)
+        return (ManifestEntry(self._audio.number, line, key, key, [("", None)]) for key, _, line in records)
 
-    def _segments(self, file: SourceFile) -> Iterator[Entry]:
+    def _segments(self, file: SourceFile) -> Iterator[ManifestEntry]:
         number = self._into.manifests.number(file)
         for line, content in self._into.manifests.lines(file):
             key, *fields = content.split()
@@ -71,12 +71,14 @@ class _Folder:
                 start, end = seconds(fields[1].decode(), "start"), seconds(fields[2].decode(), "end")
                 channels = [channel_number(fields[3].decode())] if len(fields) == 4 else None
                 tracks = [("", channels)]
-                yield Entry(number, line, key.decode(), fields[0].decode(), tracks, start, None if end == -1 else end)
+                yield ManifestEntry(
+                    number, line, key.decode(), fields[0].decode(), tracks, start, None if end == -1 else end
+                )
             except (Wrong, UnicodeError) as error:
                 problem = "it is not UTF-8" if isinstance(error, UnicodeError) else str(error)
-                yield Entry(number, line, key.decode(errors="replace"), problem=problem)
+                yield ManifestEntry(number, line, key.decode(errors="replace"), problem=problem)
 
-    def _join(self, entries: list[Entry]) -> None:
+    def _join(self, entries: list[ManifestEntry]) -> None:
         into, ids = self._into, [entry.id or "" for entry in entries]
         audios = self._audio.heap.find([entry.recording or "" for entry in entries])
         texts, speakers, languages = (file.heap.find(ids) for file in (self._text, self._speaker, self._language))
@@ -95,7 +97,7 @@ class _Folder:
             except Wrong as error:
                 into.add(entry._replace(problem=str(error)))
 
-    def _location(self, entry: Entry, record: Any) -> str:
+    def _location(self, entry: ManifestEntry, record: Any) -> str:
         location = self._audio.value(record, self._into)
         if not location:
             raise Wrong(f"it has no audio: {self._scp.name} names none for the recording {entry.recording!r}")
@@ -111,7 +113,9 @@ class _Folder:
         for file in files:
             for (key, value, line), first in file.heap.repeats():
                 if file is self._text or file is self._audio or value != first[1]:
-                    self._into.add(Entry(file.number, line, key, problem=f"its id is repeated from line {first[2]}"))
+                    self._into.add(
+                        ManifestEntry(file.number, line, key, problem=f"its id is repeated from line {first[2]}")
+                    )
         texts = self._text.heap
         for key, _, line in texts.take(np.flatnonzero(~texts.found[texts.firsts()])):
-            self._into.add(Entry(self._text.number, line, key, problem="it is a text without audio"))
+            self._into.add(ManifestEntry(self._text.number, line, key, problem="it is a text without audio"))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ...errors import SpecError
 from ...transport.source import SourceFile
 from .collect import Collector
-from .entries import COMMAND, Entry, Track, Wrong, channel_number, further, name_or_none, seconds
+from .entries import COMMAND, ManifestEntry, Track, Wrong, channel_number, further, name_or_none, seconds
 
 log = logging.getLogger("sis_datasets")
 
@@ -24,7 +24,7 @@ _MALFORMED = (KeyError, TypeError, AttributeError)
 Sources = list[tuple[str, list[int]]]  # a recording's locations, each with its channels
 
 
-class _Place(NamedTuple):
+class _ManifestLine(NamedTuple):
     manifest: int
     line: int
 
@@ -39,7 +39,7 @@ def parse(files: list[SourceFile], into: Collector) -> None:
         raise SpecError(
             f"{files[kinds.index('recordings')].url} holds recordings. Add their supervisions to data_files"
         )
-    reader = _Reader(into)
+    reader = _CutReader(into)
     if "cuts" in kinds:
         into.on_repeat = _shared
     for file in (file for file, kind in zip(files, kinds) if kind == "recordings"):
@@ -50,7 +50,7 @@ def parse(files: list[SourceFile], into: Collector) -> None:
     reader.repeated_recordings()
 
 
-def _shared(entry: Entry, earlier: list[Entry]) -> Entry | None:
+def _shared(entry: ManifestEntry, earlier: list[ManifestEntry]) -> ManifestEntry | None:
     """Cuts that overlap share a supervision, and so do the cuts that `to_mono` makes of one."""
     first = earlier[0]
     is_near = max(abs(entry.start - first.start), abs((entry.end or 0) - (first.end or 0))) < _ROUNDING
@@ -73,27 +73,27 @@ def _kind_of(file: SourceFile, into: Collector) -> str:
     return "cuts" if "type" in first else "supervisions"
 
 
-class _Reader:
+class _CutReader:
     def __init__(self, into: Collector) -> None:
         self._into, self._recordings = into, into.heap()
 
-    def _objects(self, file: SourceFile) -> Iterator[tuple[_Place, dict[str, Any]]]:
+    def _objects(self, file: SourceFile) -> Iterator[tuple[_ManifestLine, dict[str, Any]]]:
         number = self._into.manifests.number(file)
         for line, value in self._into.manifests.objects(file):
             if isinstance(value, Wrong):
-                self._bad(_Place(number, line), None, value)
+                self._bad(_ManifestLine(number, line), None, value)
             else:
-                yield _Place(number, line), value
+                yield _ManifestLine(number, line), value
 
-    def _bad(self, place: _Place, value: Any, error: Exception) -> None:
+    def _bad(self, place: _ManifestLine, value: Any, error: Exception) -> None:
         key = str(value["id"]) if isinstance(value, dict) and "id" in value else None
         problem = f"it lacks the field {error}" if isinstance(error, KeyError) else f"it is malformed: {error}"
-        self._into.add(Entry(*place, key, problem=str(error) if isinstance(error, Wrong) else problem))
+        self._into.add(ManifestEntry(*place, key, problem=str(error) if isinstance(error, Wrong) else problem))
 
-    def _refusal(self, place: _Place, what: str) -> SpecError:
+    def _refusal(self, place: _ManifestLine, what: str) -> SpecError:
         return SpecError(f"{self._into.manifests.place(*place)}: {what} cannot be honoured")
 
-    def _sources(self, place: _Place, recording: dict[str, Any]) -> Sources:
+    def _sources(self, place: _ManifestLine, recording: dict[str, Any]) -> Sources:
         if transforms := recording.get("transforms"):
             names = ", ".join(str(transform.get("name")) for transform in transforms)
             raise self._refusal(place, f"the transform {names} on the recording {recording['id']!r}")
@@ -115,7 +115,7 @@ class _Reader:
     def repeated_recordings(self) -> None:
         for (key, _, *place), (_, _, *first) in self._recordings.repeats():
             problem = f"its id is repeated from {self._into.manifests.place(*first)}"
-            self._bad(_Place(*place), {"id": key}, Wrong(problem))
+            self._bad(_ManifestLine(*place), {"id": key}, Wrong(problem))
 
     def supervisions(self, file: SourceFile) -> None:
         objects = self._objects(file)
@@ -140,7 +140,7 @@ class _Reader:
         if unsupervised:
             log.warning("%s: %d cuts have no supervision, and so give no row", file.url, unsupervised)
 
-    def _cut(self, place: _Place, cut: dict[str, Any]) -> None:
+    def _cut(self, place: _ManifestLine, cut: dict[str, Any]) -> None:
         if cut["type"] not in _CUTS:
             raise self._refusal(place, f"a {cut['type']}")
         if not cut.get("recording"):
@@ -157,7 +157,9 @@ def _channels(value: Any) -> list[int]:
     return list(map(channel_number, value if isinstance(value, list) else [value]))
 
 
-def _entry(place: _Place, supervision: dict[str, Any], recording: str, sources: Sources, cut: dict[str, Any]) -> Entry:
+def _entry(
+    place: _ManifestLine, supervision: dict[str, Any], recording: str, sources: Sources, cut: dict[str, Any]
+) -> ManifestEntry:
     """In a cut, a supervision's start counts from the cut's."""
     start = round(seconds(cut.get("start", 0), "start") + seconds(supervision["start"], "start"), 8)
     end = start + seconds(supervision["duration"], "duration")
@@ -170,7 +172,7 @@ def _entry(place: _Place, supervision: dict[str, Any], recording: str, sources: 
     key, speaker, text = (name_or_none(supervision.get(name), name) for name in ("id", "speaker", "text"))
     if key is None:
         raise KeyError("id")
-    return Entry(*place, key, recording, _tracks(sources, channels), start, end, speaker, text, channels, more)
+    return ManifestEntry(*place, key, recording, _tracks(sources, channels), start, end, speaker, text, channels, more)
 
 
 def _heard(supervision: dict[str, Any], cut: dict[str, Any]) -> list[int]:

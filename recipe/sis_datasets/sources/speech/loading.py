@@ -15,7 +15,7 @@ import numpy as np
 
 from ...audio.clip import Clip
 from ...audio.codec import MAX_BYTES, floats
-from ...audio.segments import Cutter, Samples, Segment
+from ...audio.segments import Cutter, Samples, SegmentValue
 from ...audio.value import AudioValue
 from ...errors import BadValue, DataError, SourceError
 from ...redact import public_name, redact
@@ -188,4 +188,4 @@ class AudioLoader:
         if isinstance(result, Whole):
             audio = AudioValue(result.data, load.file_name or f"{load.id}.{result.format}")
             return {"audio": audio, "duration": result.seconds}
-        return {"audio": Segment(result, load.id), "duration": len(result.array) / result.rate}
+        return {"audio": SegmentValue(result, load.id), "duration": len(result.array) / result.rate}

@@ -18,8 +18,8 @@ from ...store.versions import FileVersion
 from ...transport.reader import Download
 from ...transport.source import SourceFile, is_remote
 from ..base import Planning
-from ..files import json_values
 from ..files.compression import open_plain
+from ..files.json import values as json_values
 from ..items import as_damage
 from .entries import Wrong
 

@@ -12,9 +12,9 @@ import numpy as np
 from ...redact import public_name, redact
 from ...transport.source import SourceFile
 from .collect import Collector
-from .entries import Entry, Wrong, further, name_or_none, seconds
-from .heap import digest
+from .entries import ManifestEntry, Wrong, further, name_or_none, seconds
 from .locate import Locator
+from .record_file import digest
 
 log = logging.getLogger("sis_datasets")
 
@@ -26,7 +26,7 @@ _TARRED = (
 )
 
 
-class _Names:
+class _RecordingNames:
     """Names a recording by its file. Where two files have one name, all names begin with their folders."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class _Names:
 
 
 def parse(files: list[SourceFile], into: Collector) -> None:
-    names, into.on_repeat = _Names(), _numbered
+    names, into.on_repeat = _RecordingNames(), _numbered
     skipped = _parse(files, into, names)
     if names.settle():
         into.clear()
@@ -69,12 +69,12 @@ def parse(files: list[SourceFile], into: Collector) -> None:
         log.info("%s: %d lines have _skipme, and so give no row", files[0].url, skipped)
 
 
-def _numbered(entry: Entry, earlier: list[Entry]) -> Entry:
+def _numbered(entry: ManifestEntry, earlier: list[ManifestEntry]) -> ManifestEntry:
     """A clip may be listed again, as with its translation."""
     return entry if entry.has_own_id else entry._replace(id=f"{entry.id}+{len(earlier) + 1}")
 
 
-def _parse(files: list[SourceFile], into: Collector, names: _Names) -> int:
+def _parse(files: list[SourceFile], into: Collector, names: _RecordingNames) -> int:
     """Returns how many lines ask to be skipped."""
     skipped, locator = 0, Locator(into.manifests)
     for file in files:
@@ -92,11 +92,11 @@ def _parse(files: list[SourceFile], into: Collector, names: _Names) -> int:
                     fields["text"] = into.manifests.text_file(locator.candidates(fields.pop("text_filepath"), number))
                 into.add(_entry(number, line, fields, file, names))
             except Wrong as error:
-                into.add(Entry(number, line, None, problem=str(error)))
+                into.add(ManifestEntry(number, line, None, problem=str(error)))
     return skipped
 
 
-def _entry(number: int, line: int, fields: dict[str, Any], file: SourceFile, names: _Names) -> Entry:
+def _entry(number: int, line: int, fields: dict[str, Any], file: SourceFile, names: _RecordingNames) -> ManifestEntry:
     path = next((fields.pop(name) for name in _AUDIO_FIELDS if name in fields), None)
     if not path or not isinstance(path, str):
         shown = redact(f"{path!r:.60}")
@@ -111,4 +111,6 @@ def _entry(number: int, line: int, fields: dict[str, Any], file: SourceFile, nam
         key = f"{recording}-{start * 1000:08.0f}" if start else recording
     end, slack = start + length if length else None, _SLACK if offset is None else 0.0
     tracks, more = [(path, None)], further(fields)
-    return Entry(number, line, key, recording, tracks, start, end, speaker, text, None, more, slack, None, has_own_id)
+    return ManifestEntry(
+        number, line, key, recording, tracks, start, end, speaker, text, None, more, slack, None, has_own_id
+    )

@@ -32,7 +32,7 @@ _WORD = re.compile(r"""(>+\s*\S+)|'([^']*)'|"([^"]*)"|([^\s"'|<>;&()=]+)""")
 
 def read(reading: Reading, rules: Rules) -> Iterator[Rows]:
     with closing(Recordings(rules, reading.options["cwd"], reading.scratch)) as recordings:
-        reader = _Reader(reading, recordings)
+        reader = _SegmentReader(reading, recordings)
         for base, batch in parts.batches(reading.tables, reading.file):
             if wants_audio(reading.columns) and not reading.path:
                 cuts = map(reader.spelled, parts.cuts_of(batch[max(reading.start - base, 0) :]))
@@ -54,7 +54,7 @@ def _local_files(cuts: list[Cut], cwd: str) -> Iterator[str]:
             yield location
 
 
-class _Reader:
+class _SegmentReader:
     """
     Decodes in this thread what the workers would otherwise each decode again from its start: the output of a command,
     and a long recording in a codec where a seek changes the samples.

@@ -21,10 +21,10 @@ from ...columns.widen import widen_all
 from ...errors import DataError, NotFound
 from ...plan.found import Item
 from ...redact import public_name
-from ...transport.source import Facts, SourceFile
+from ...transport.source import ItemFacts, SourceFile
 from ..base import LOAD, WEIGHT
 from .collect import Collector
-from .entries import COMMAND, Cut, Entry
+from .entries import COMMAND, Cut, ManifestEntry
 from .locate import Locator
 from .manifests import Manifests
 from .secrets import SecretsWriter
@@ -67,24 +67,24 @@ class Faults:
         return "".join(f"\n  {line}" for line in [*self.first, *more])
 
 
-class _Run(NamedTuple):
+class _RecordingRun(NamedTuple):
     """Consecutive entries of one recording, which may have more than memory holds."""
 
     recording: int
-    entries: list[Entry]
+    entries: list[ManifestEntry]
     is_first: bool
 
 
-def _runs(recordings: Iterator[Iterator[Entry]]) -> Iterator[_Run]:
+def _runs(recordings: Iterator[Iterator[ManifestEntry]]) -> Iterator[_RecordingRun]:
     for number, entries in enumerate(recordings):
         is_first = True
         while some := list(islice(entries, _BATCH_ROWS)):
-            yield _Run(number, some, is_first)
+            yield _RecordingRun(number, some, is_first)
             is_first = False
 
 
-class _Row(NamedTuple):
-    entry: Entry
+class _TableRow(NamedTuple):
+    entry: ManifestEntry
     weight: int
     cut: bytes
 
@@ -107,7 +107,7 @@ class TableWriter:
         self._schema, self._locator = schema_of(features), Locator(manifests)
         self._missing, self._bad, self._found = Faults(), Faults(), 0
         self.tried: list[str] = []  # where the missing recordings were looked for
-        self._waiting: list[_Row] = []
+        self._waiting: list[_TableRow] = []
         self._owners: list[tuple[_Listed, int]] = []  # of the waiting rows: each item, and how many are its
         sink.write(self._schema.serialize())
 
@@ -124,10 +124,10 @@ class TableWriter:
                 items[-1].file = items[-1].file._replace(stamp=stamp)
             self._add(items[-1], run, files)
         self._flush()
-        extras = (Facts(weight=i.weight, samples=i.rows, at=i.at, is_file=i.is_file) for i in items)
+        extras = (ItemFacts(weight=i.weight, samples=i.rows, at=i.at, is_file=i.is_file) for i in items)
         return [item.file._replace(extra=extra) for item, extra in zip(items, extras)]
 
-    def _located(self, runs: Iterator[_Run]) -> Iterator[tuple[_Run, list[SourceFile | None]]]:
+    def _located(self, runs: Iterator[_RecordingRun]) -> Iterator[tuple[_RecordingRun, list[SourceFile | None]]]:
         while True:
             some, rows = [], 0
             while rows < _BATCH_ROWS and (run := next(runs, None)):
@@ -140,7 +140,7 @@ class TableWriter:
             found = iter(self._locator.find_all(wanted))
             yield from ((run, [next(found) for _ in run.entries[0].tracks]) for run in some)
 
-    def _item(self, first: Entry, files: list[SourceFile | None], *, alone: bool) -> _Listed:
+    def _item(self, first: ManifestEntry, files: list[SourceFile | None], *, alone: bool) -> _Listed:
         file = files[0] if files else None
         if not alone or not file or file.url.startswith(COMMAND):
             return _Listed(SourceFile(self._manifests.files[first.manifest].url), is_file=False)
@@ -148,7 +148,7 @@ class TableWriter:
         is_file = name == file.url and len(files) == 1
         return _Listed(file if is_file else SourceFile(name), is_file)
 
-    def _add(self, item: _Listed, run: _Run, files: list[SourceFile | None]) -> None:
+    def _add(self, item: _Listed, run: _RecordingRun, files: list[SourceFile | None]) -> None:
         entries, absent = run.entries, self._absent(run, files)
         spelled = [file.url for file in files if file]
         urls = list(map(public_name, spelled))
@@ -166,14 +166,14 @@ class TableWriter:
             cut = Cut(
                 entry.manifest, entry.line, tracks, entry.start, entry.end, entry.slack, problem, all_weights - weight
             )
-            self._waiting.append(_Row(entry, weight, msgpack.packb([*cut[:-1], *secret])))
+            self._waiting.append(_TableRow(entry, weight, msgpack.packb([*cut[:-1], *secret])))
         item.weight += total
         before = self._owners.pop()[1] if self._owners and self._owners[-1][0] is item else 0
         self._owners.append((item, before + len(entries)))
         if len(self._waiting) >= _BATCH_ROWS:
             self._flush()
 
-    def _absent(self, run: _Run, files: list[SourceFile | None]) -> str | None:
+    def _absent(self, run: _RecordingRun, files: list[SourceFile | None]) -> str | None:
         if None not in files:
             self._found += bool(files)
             return None
@@ -213,13 +213,13 @@ def _public(file: SourceFile | None) -> SourceFile | None:
     return file and file._replace(url=public_name(file.url))
 
 
-def _weight(entry: Entry, file_size: int) -> int:
+def _weight(entry: ManifestEntry, file_size: int) -> int:
     return file_size if entry.end is None else int((entry.end - entry.start) * BYTES_A_SECOND) + 1
 
 
-def _batch(rows: list[_Row], features: Features, schema: pa.Schema) -> pa.RecordBatch:
+def _batch(rows: list[_TableRow], features: Features, schema: pa.Schema) -> pa.RecordBatch:
     entries, weights, cuts = zip(*rows)
-    fields = dict(zip(Entry._fields, zip(*entries)))
+    fields = dict(zip(ManifestEntry._fields, zip(*entries)))
     columns: dict[str, Any] = {name: fields[name] for name in ("id", "recording", "speaker", "text", "start")}
     columns |= {"duration": [None] * len(rows), "audio": [None] * len(rows), WEIGHT: weights, LOAD: cuts}
     is_single = features.get("channel") == INT64

@@ -20,7 +20,7 @@ def digest(key: str) -> int:
     return xxh3_64_intdigest(key.encode())
 
 
-class Heap:
+class RecordFile:
     """Tuples of plain values by their number or their key, which is their first value. All are added, then read."""
 
     def __init__(self, folder: Path) -> None:

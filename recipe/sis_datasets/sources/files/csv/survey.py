@@ -12,17 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ... import formats
-from ...columns import buffers
-from ...columns.features import FLOAT64, INT64, NULL, STRING, Feature, arrow_type, kind
-from ...errors import Ambiguous, DataError
-from ..base import Reading
-from ..items import as_damage
-from .blocks import Mark
-from .csv_cells import Cells, each_block
-from .csv_layout import QUOTING_HINT, Layout, QuoteError
-from .csv_numbers import BOOL, PANDAS_NA, PATTERNS, Column
-from .notes import Notes
+from .... import formats
+from ....columns import buffers
+from ....columns.features import FLOAT64, INT64, NULL, STRING, Feature, arrow_type, kind
+from ....errors import Ambiguous, DataError
+from ...base import Reading
+from ...items import as_damage
+from ..blocks import Mark
+from ..notes import ScanNotes
+from .cells import Cells, each_block
+from .layout import QUOTING_HINT, Layout, QuoteError
+from .numbers import BOOL, PANDAS_NA, PATTERNS, Column
 
 log = logging.getLogger("sis_datasets")
 _NOTE_SECONDS = 0.25
@@ -114,7 +114,7 @@ def survey(reading: Reading, layout: Layout, columns: list[Column]) -> Survey:
 
 
 def _scan(reading: Reading, layout: Layout, columns: list[Column], *, while_regular: bool = False) -> Survey:
-    notes = Notes(reading, "survey", layout, columns)
+    notes = ScanNotes(reading, "survey", layout, columns)
     found = next(map(Survey.from_json, notes.read()), None) or Survey([Seen()] * len(columns))
     if found.done or (while_regular and not found.regular):
         return found

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from ..audio.value import noting_files
 from ..bisection import Spoiled, bisect
 from ..errors import FunctionError
-from ..steps.base import Reply, Request, Step, skipped
+from ..steps.base import Reply, Request, WorkerStep, skipped
 from ..steps.failures import RowFailure, bad_row
-from .workers import Pool, WorkerDied
+from .workers import ProcessPool, WorkerDied
 
 
 class Workers(NamedTuple):
@@ -18,15 +18,15 @@ class Workers(NamedTuple):
     threads: int  # of each
 
 
-class Crew:
+class StepPool:
     """Making one forks, so no other thread may run then."""
 
     def __init__(
-        self, steps: Sequence[Step], workers: Workers, skip: bool, duration_columns: Sequence[str], salt: object
+        self, steps: Sequence[WorkerStep], workers: Workers, skip: bool, duration_columns: Sequence[str], salt: object
     ) -> None:
         self.steps, self.skip, self.size = steps, skip, workers.processes if steps else 0
         self._duration_columns = tuple(duration_columns)
-        self._pool = Pool(self._serve, workers.threads, salt) if steps else None
+        self._pool = ProcessPool(self._serve, workers.threads, salt) if steps else None
 
     def _serve(self, message: tuple[int, Request], rank: int) -> Reply:
         step, request = message

@@ -8,16 +8,16 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from ...columns import buffers
-from ...columns.build import MAX_DEPTH
-from ...columns.cast import conform
-from ...columns.features import FLOAT64, Features, feature_of, holds, leaves
-from ...columns.rows import Rows
-from ...columns.widen import MAX_CELLS, MAX_FIELDS
-from ...errors import BadValue
-from ..base import Reading
-from .blocks import is_utf8
-from .lines import Lines
+from ....columns import buffers
+from ....columns.build import MAX_DEPTH
+from ....columns.cast import cast_exactly
+from ....columns.features import FLOAT64, Features, feature_of, holds, leaves
+from ....columns.rows import Rows
+from ....columns.widen import MAX_CELLS, MAX_FIELDS
+from ....errors import BadValue
+from ...base import Reading
+from ..blocks import is_utf8
+from ..lines import Lines
 
 # Arrow recurses for each level, and gives every object in a list a cell for the fields of all.
 _MAX_BRACKETS = 1000
@@ -125,7 +125,7 @@ def _rows(reading: Reading, lines: Lines, table: pa.Table) -> Rows | None:
             return None
         features[name] = wanted or feature_of(array.type)
         try:
-            arrays.append(conform(array, features[name], name, declared=bool(wanted)))
+            arrays.append(cast_exactly(array, features[name], name, declared=bool(wanted)))
         except BadValue:
             return None
     return Rows(pa.Table.from_arrays(arrays, names=list(features)), features, lines.places)

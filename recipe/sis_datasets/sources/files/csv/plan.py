@@ -8,15 +8,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...columns.features import NULL, STRING, Features
-from ...errors import Ambiguous, DataError
-from ...transport.source import SourceFile, is_remote
-from ..base import Planning, Reading
-from ..items import as_damage
-from . import csv
-from .csv_numbers import Column
-from .csv_survey import Seen, judge_strays
-from .planned import forget_notes, reading_for
+from ....columns.features import NULL, STRING, Features
+from ....errors import Ambiguous, DataError
+from ....transport.source import SourceFile, is_remote
+from ...base import Planning, Reading
+from ...items import as_damage
+from ..planned import forget_notes, reading_for
+from . import reader as csv
+from .numbers import Column
+from .survey import Seen, judge_strays
 
 log = logging.getLogger("sis_datasets")
 

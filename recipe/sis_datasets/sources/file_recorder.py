@@ -19,7 +19,7 @@ _EARLY_SECONDS = 2
 _REMEMBERED = 70_000  # files, which is more than a unit has rows
 
 
-class Witness:
+class FileRecorder:
     def __init__(self) -> None:
         self.already_hashed: set[int] = set()  # items that an earlier attempt has begun
         self._new: deque[tuple[int, FileVersion]] = deque()

@@ -10,19 +10,20 @@ from functools import partial
 
 import numpy as np
 
-from ...columns import buffers
-from ...columns.features import Features, leaves
-from ...columns.rows import BadRow, Rows, concat
-from ...columns.sift import grouped
-from ...columns.widen import MAX_CELLS, TooWide, widen_all
-from ...errors import BadValue, TypeConflict
-from ..base import Reading
-from . import json_arrow, json_values
-from .base import ENCODING_HINT, SPARSE_ROWS, bounded_pieces, from_records, widened_alike
-from .blocks import Block
-from .json_values import parse, rows_in
-from .lines import Lines, SizedLines, read_lines
-from .text import open_text
+from ....columns import buffers
+from ....columns.features import Features, leaves
+from ....columns.rows import BadRow, Rows, concat
+from ....columns.sift import grouped
+from ....columns.widen import MAX_CELLS, TooWide, widen_all
+from ....errors import BadValue, TypeConflict
+from ...base import Reading
+from ..base import ENCODING_HINT, SPARSE_ROWS, bounded_pieces, from_records, widened_alike
+from ..blocks import Block
+from ..lines import Lines, SizedLines, read_lines
+from ..text import open_text
+from . import by_arrow as json_arrow
+from . import values as json_values
+from .values import parse, rows_in
 
 # A part's table has a cell for each field in each row, so small parts bound what rows of differing fields cost.
 _PART_BYTES = 64 << 10

@@ -1,4 +1,4 @@
-"""What the parts of the engine are given: the job, one attempt at one bucket, and one pass over one split."""
+"""What the parts of the engine are given: one process's run, one attempt at one bucket, and one pass over one split."""
 
 from __future__ import annotations
 
@@ -16,33 +16,33 @@ from ..plan.filelist import FileList
 from ..plan.planfile import Plan
 from ..sources.chunks import Chunker
 from ..sources.feed import SourceFeed
+from ..sources.file_recorder import FileRecorder
 from ..sources.shaping import Shape
 from ..sources.units import Unit
-from ..sources.witness import Witness
 from ..spec import Spec
-from ..steps.base import Step
+from ..steps.base import WorkerStep
 from ..store.log import Attempt
 from ..store.model import Cursor, Position, State
 from ..transport.client import Client
-from .crew import Crew, Workers
 from .inherited import InheritedIds
 from .reporter import Reporter
 from .staged import StagedFeed
+from .step_pool import StepPool, Workers
 from .validity import replanning
-from .validity.code import Latest, tag
+from .validity.code import CurrentCode, tag
 
 # Commits come soon at first, so that even a short attempt gets somewhere.
 FIRST_COMMIT_SECONDS, COMMIT_SECONDS = 0.5, 15.0
 
 
 @dataclass
-class Job:
+class Run:
     """What all buckets that one process runs have in common."""
 
     spec: Spec
     plan: Plan
     workers: Workers
-    code: Latest
+    code: CurrentCode
     redo_old_code: bool = False
     redo_unfinished: bool = False  # as `resume` asks, which has withdrawn the buckets that it means
     is_new: bool = False  # this process has made the plan
@@ -68,10 +68,10 @@ class Job:
 
 
 @dataclass
-class Task:
+class BucketRun:
     """One attempt at one bucket."""
 
-    job: Job
+    job: Run
     bucket: int
     items: dict[str, FileList]
     attempt: Attempt
@@ -80,7 +80,7 @@ class Task:
     shape: Shape
     interval: float = field(default_factory=lambda: FIRST_COMMIT_SECONDS)  # until the next commit
     reads_early: bool = True  # until a download has had to take bytes back
-    witnesses: dict[str, Witness] = field(default_factory=lambda: defaultdict(Witness))  # by split
+    recorders: dict[str, FileRecorder] = field(default_factory=lambda: defaultdict(FileRecorder))  # by split
     _inherited: dict[str, InheritedIds] = field(default_factory=dict)  # by track
 
     @property
@@ -100,22 +100,22 @@ class Task:
         folder = f"{'spool' if items is None else 'probe'}-{list(self.items).index(split)}"
         chunker = Chunker(self.shape, self.client, self.attempt.store / folder, self.attempt.claimed)
         chunker.versions = dict(self.state.notes.versions.get(split, {}) if items is None else {})
-        chunker.witness = self.witnesses[split] if items is None else None
+        chunker.recorder = self.recorders[split] if items is None else None
         chunker.confirmed = replanning.confirmed(self.job.plan)
         return SourceFeed(chunker, self.items[split] if items is None else items)
 
     @contextmanager
-    def crew(self, steps: Sequence[Step]) -> Iterator[Crew]:
+    def pool(self, steps: Sequence[WorkerStep]) -> Iterator[StepPool]:
         progress = (
             self.bucket,
             [(name, track.at.rows_in, track.at.rows_out) for name, track in self.state.tracks.items()],
         )
         with self.reporter.paused():
-            crew = Crew(steps, self.job.workers, self.spec.skip_bad_rows, self.job.duration_columns, progress)
+            pool = StepPool(steps, self.job.workers, self.spec.skip_bad_rows, self.job.duration_columns, progress)
         try:
-            yield crew
+            yield pool
         finally:
-            crew.close()
+            pool.close()
 
     def inherited_ids(self, one: Pass) -> InheritedIds:
         if one.track not in self._inherited:
@@ -133,12 +133,12 @@ class Pass:
 
     split: str
     feed: SourceFeed | StagedFeed
-    steps: list[Step]
+    steps: list[WorkerStep]
     origin: SourceFeed | None  # whose items its lineage counts in
     start: Position = Position()  # the totals of earlier passes
     promised: Features | None = None  # the columns that a `map_opts` function was shown, if not with all rows
     shown_at: int = 0  # the step whose input `promised` tells of
-    earlier_steps: list[Step] = field(default_factory=list)  # those that its feed has been through
+    earlier_steps: list[WorkerStep] = field(default_factory=list)  # those that its feed has been through
     track: str = ""
     shard_rows: list[int] | None = None  # of each shard, where `num_shards` decides
     share: tuple[float, float] = (0, 0)  # the part of the bucket's progress that it spans
@@ -173,7 +173,7 @@ class Pass:
         return replace(row, file=url, position=where)
 
 
-class Setback(NamedTuple):
+class Restart(NamedTuple):
     """Why a pass has given up, and where the bucket goes on from."""
 
     reason: str

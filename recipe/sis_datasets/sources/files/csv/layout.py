@@ -11,11 +11,11 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
-from ...columns.widen import MAX_FIELDS
-from ...errors import Ambiguous, DataError
-from ..base import Reading
-from .base import MAX_LINE
-from .text import lines, open_text
+from ....columns.widen import MAX_FIELDS
+from ....errors import Ambiguous, DataError
+from ...base import Reading
+from ..base import MAX_LINE
+from ..text import lines, open_text
 
 log = logging.getLogger("sis_datasets")
 Record = tuple[int, list[str]]  # the line on which it starts, and its cells

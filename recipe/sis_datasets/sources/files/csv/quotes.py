@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .base import MAX_LINE
-from .blocks import CR, LF, Block, line_ends
-from .csv_layout import Layout
+from ..base import MAX_LINE
+from ..blocks import CR, LF, Block, line_ends
+from .layout import Layout
 
 _NONE = np.empty(0, np.int64)
 

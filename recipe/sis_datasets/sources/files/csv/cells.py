@@ -11,15 +11,15 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ...columns import buffers
-from ...columns.sift import grouped
-from ...errors import BadValue
-from ...threads import in_order
-from ..base import Reading
-from .blocks import BLOCK_BYTES, Block, Mark, blocks, is_utf8, parsers, range_of
-from .csv_layout import Layout, QuoteError, Record, records
-from .csv_quotes import Quoted, whole_rows
-from .text import text_array
+from ....columns import buffers
+from ....columns.sift import grouped
+from ....errors import BadValue
+from ....threads import in_order
+from ...base import Reading
+from ..blocks import BLOCK_BYTES, Block, Mark, blocks, is_utf8, parsers, range_of
+from ..text import text_array
+from .layout import Layout, QuoteError, Record, records
+from .quotes import Quoted, whole_rows
 
 R = TypeVar("R")
 _BYTES_PER_COLUMN = 2048  # in a block, so that the work for each column stays small beside that for its cells

@@ -9,8 +9,8 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from ...errors import CutOff, DataError
-from .base import ENCODING_HINT, MAX_JSON_VALUE
+from ....errors import CutOff, DataError
+from ..base import ENCODING_HINT, MAX_JSON_VALUE
 
 _STEP = 1 << 20
 _TRIED_BLINDLY = 4 << 20  # parsed text takes ten times its size, so the end of a longer value is looked for first

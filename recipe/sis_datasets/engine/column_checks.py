@@ -11,18 +11,18 @@ from ..sources.survey import survey
 from ..steps.base import Observed
 from ..steps.map import DECLARED, REMOVED
 from ..store.model import State
-from .flow import SOURCE_COLUMNS, Flow, Passage
-from .task import Pass, Task
+from .flow import SOURCE_COLUMNS, Flow, PendingUnit
+from .run import BucketRun, Pass
 
 log = logging.getLogger("sis_datasets")
 _FIRST_ROWS = 256
 _OPTIONS = {SOURCE_COLUMNS: "load_dataset_opts", REMOVED: "remove_columns", DECLARED: "map_opts['features']"}
 
 
-class Names:
+class ColumnChecks:
     """Keeps `Notes.unseen` up to date during a pass."""
 
-    def __init__(self, task: Task, one: Pass) -> None:
+    def __init__(self, task: BucketRun, one: Pass) -> None:
         self._task, self._notes = task, task.state.notes
         wanted = {option: names for step in one.steps for option, names in step.wanted_columns().items() if names}
         if one.source:
@@ -32,11 +32,11 @@ class Names:
         self._options = [option for option in wanted if option != DECLARED and self._notes.unseen[option]]
         self.gate = _FIRST_ROWS if self._options and one.steps else None
 
-    def check(self, flow: Flow, passage: Passage | None) -> None:
+    def check(self, flow: Flow, pending: PendingUnit | None) -> None:
         observed = flow.observed
         seen = observed.columns
-        if passage and passage.unit.reused:  # the earlier run has looked for the same columns
-            theirs = passage.unit.reused.unseen
+        if pending and pending.unit.reused:  # the earlier run has looked for the same columns
+            theirs = pending.unit.reused.unseen
             seen |= {
                 (option, name)
                 for option in theirs
@@ -48,7 +48,7 @@ class Names:
             for option, names in self._notes.unseen.items()
         }
         self._warn_of_silence(observed)
-        if self._options and (flow.at_gate or (passage and len(passage.unit.rows))):
+        if self._options and (flow.at_gate or (pending and len(pending.unit.rows))):
             # A step that no row has reached yet has seen no column, and can tell nothing.
             reached = [
                 option for option in self._options if option == SOURCE_COLUMNS or any(o == option for o, _ in seen)

@@ -12,23 +12,23 @@ from ..store.writer import TrackWriter
 from . import outcome
 from .flow import Flow
 from .loop import writer_for
-from .task import Pass, Setback, Task
+from .run import BucketRun, Pass, Restart
 
 log = logging.getLogger("sis_datasets")
 
 
-def mend(task: Task, one: Pass) -> Setback | None:
+def mend(task: BucketRun, one: Pass) -> Restart | None:
     for index, shard in enumerate(task.state.tracks[one.track].shards):
         if shard.state == "void":
             task.reporter.phase = f"repairing {shard.file}"
             was_cut_otherwise = any(task.state.notes.reused.get(one.split, ()))
             if was_cut_otherwise or not _made_again(task, one, writer_for(task, one), index):
-                return Setback(f"{shard.file} cannot be made again from the same rows")
+                return Restart(f"{shard.file} cannot be made again from the same rows")
             task.commit()
     return None
 
 
-def _made_again(task: Task, one: Pass, writer: TrackWriter, index: int) -> bool:
+def _made_again(task: BucketRun, one: Pass, writer: TrackWriter, index: int) -> bool:
     old = writer.track.shards[index]
     at, skip, left = old.start, old.skip, old.batches
     shard = writer.new_shard()
@@ -36,13 +36,13 @@ def _made_again(task: Task, one: Pass, writer: TrackWriter, index: int) -> bool:
         one.source.chunker.early = False
     try:
         with (
-            task.crew(one.steps) as crew,
-            Flow(one.units(at.cursor, old.end.cursor), crew, at.rows_mapped, {}) as flow,
+            task.pool(one.steps) as pool,
+            Flow(one.units(at.cursor, old.end.cursor), pool, at.rows_mapped, {}) as flow,
         ):
-            for passage in filter(None, flow if left else ()):
-                if passage.failure:
-                    raise outcome.error_of(task, one, passage, at)
-                result = outcome.result_of(task, one, passage, at, writer.track.features)
+            for pending in filter(None, flow if left else ()):
+                if pending.failure:
+                    raise outcome.error_of(task, one, pending, at)
+                result = outcome.result_of(task, one, pending, at, writer.track.features)
                 for first_row, batch in _batches(task, writer, result.rows, at):
                     if not skip and left:
                         shard.append(len(batch), writer.encode(batch, first_row))
@@ -66,7 +66,7 @@ def _made_again(task: Task, one: Pass, writer: TrackWriter, index: int) -> bool:
     return accepted
 
 
-def _batches(task: Task, writer: TrackWriter, rows: Rows, before: Position) -> Iterator[tuple[int, Rows]]:
+def _batches(task: BucketRun, writer: TrackWriter, rows: Rows, before: Position) -> Iterator[tuple[int, Rows]]:
     first_row = before.rows_out
     for part in embed.loaded(rows, task.client):
         for batch in writer.batches(part, first_row):

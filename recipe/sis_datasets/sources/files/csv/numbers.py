@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ... import formats
-from ...columns import buffers
-from ...columns.build import strings
-from ...columns.features import FLOAT64, INT64, NULL, STRING, Feature, value
-from .csv_cells import lengths
+from .... import formats
+from ....columns import buffers
+from ....columns.build import strings
+from ....columns.features import FLOAT64, INT64, NULL, STRING, Feature, value
+from .cells import lengths
 
 BOOL = value("bool")
 # Only what is written as a program writes numbers: 007, +49 and 12E3 are text, and so is what a float would round.

@@ -10,20 +10,20 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from ...columns import buffers
-from ...columns.cast import conform
-from ...columns.features import Features
-from ...columns.rows import BadRow, Rows
-from ...errors import DataError
-from ..base import Reading
-from .base import ENCODING_HINT
-from .blocks import Block
-from .csv_cells import Cells, each_block
-from .csv_layout import Layout, find_layout
-from .csv_numbers import Column
-from .csv_survey import Survey, feature_of, judge_strays, survey
-from .notes import key_of
-from .runs import Run, runs
+from ....columns import buffers
+from ....columns.cast import cast_exactly
+from ....columns.features import Features
+from ....columns.rows import BadRow, Rows
+from ....errors import DataError
+from ...base import Reading
+from ..base import ENCODING_HINT
+from ..blocks import Block
+from ..notes import key_of
+from ..runs import RowRun, runs
+from .cells import Cells, each_block
+from .layout import Layout, find_layout
+from .numbers import Column
+from .survey import Survey, feature_of, judge_strays, survey
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def _typed(table: Table, cells: Cells) -> Typed:
     return Typed(cells.block, cells.places, cells.sizes(), arrays, garbled | cells.misfits)
 
 
-def _rows(run: Run[Typed], features: Features) -> Rows:
+def _rows(run: RowRun[Typed], features: Features) -> Rows:
     places = run.places()
     bad = {line: e for typed, _ in run.parts for line, e in typed.bad.items() if places[0] <= line <= places[-1]}
     good = ~np.isin(places, list(bad)) if bad else None
@@ -119,7 +119,7 @@ def _rows(run: Run[Typed], features: Features) -> Rows:
         slices = [typed.arrays[index].slice(start, stop - start) for typed, (start, stop) in run.parts]
         array = slices[0] if len(slices) == 1 else pa.concat_arrays(slices)
         # In one layout, so that the size of the rows does not tell where the blocks were cut.
-        arrays.append(conform(array if good is None else array.filter(buffers.numbers(good)), feature, name))
+        arrays.append(cast_exactly(array if good is None else array.filter(buffers.numbers(good)), feature, name))
     table = pa.Table.from_arrays(arrays, names=list(features))
     left_out = tuple(BadRow(line, bad[line]) for line in sorted(bad))
     return Rows(table, features, places if good is None else places[good], bad=left_out)
