@@ -82,15 +82,15 @@ def _fill(task: BucketRun) -> None:
     budget.check(task, final=False)
     while True:
         sealing.begin(task)
-        restart = fill(task)
-        if not restart:
+        rewind = fill(task)
+        if not rewind:
             break
         task.attempt.roll_back()
-        where = "its first item" if restart.from_start else "its last commit"
-        log.warning("bucket %d starts again from %s: %s", task.bucket, where, restart.reason)
+        where = "its first item" if rewind.from_start else "its last commit"
+        log.warning("bucket %d starts again from %s: %s", task.bucket, where, rewind.reason)
         notes = task.state.notes
-        notes.staged, notes.replaced = notes.staged or restart.staged, [*notes.replaced, *restart.replaced]
-        if restart.from_start:
+        notes.staged, notes.replaced = notes.staged or rewind.staged, [*notes.replaced, *rewind.replaced]
+        if rewind.from_start:
             rewinding.to_start(task.state)
     budget.check(task, final=True)
 

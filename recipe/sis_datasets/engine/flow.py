@@ -117,7 +117,7 @@ class Flow:
             thread.join(0.1 if error else None)  # the reader may be waiting for a download
 
     def __iter__(self) -> Iterator[PendingUnit | None]:
-        """The finished or failed pending units in order, and None now and then while waiting."""
+        """The finished or failed units in order, and None now and then while waiting."""
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._head_ready() or self.at_gate, 0.25)

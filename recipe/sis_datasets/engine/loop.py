@@ -20,10 +20,10 @@ from .column_checks import ColumnChecks
 from .flow import Flow, PendingUnit
 from .readers import readers
 from .reuse import reusing_feed
-from .run import BucketRun, Pass, Restart
+from .run import BucketRun, Pass, Rewind
 
 
-def run_pass(task: BucketRun, one: Pass) -> Restart | None:
+def run_pass(task: BucketRun, one: Pass) -> Rewind | None:
     """Fill the pass's track, from wherever it has got to."""
     track = task.state.tracks[one.track]
     try:
@@ -39,15 +39,15 @@ def run_pass(task: BucketRun, one: Pass) -> Restart | None:
                 task.pool(one.steps) as pool,
                 Flow(units, pool, track.at.rows_mapped, checkpoints.saved, names.gate) as flow,
             ):
-                restart = _loop(task, one, flow, writer, checkpoints, names)
-            if restart:
-                return restart
+                rewind = _loop(task, one, flow, writer, checkpoints, names)
+            if rewind:
+                return rewind
             writer.finish(probing.final_features(task, one, track))
             _report(task, one, writer, 1)
             checkpoints.finish()
     except Withdrawn as error:
         task.reads_early = False
-        return Restart(str(error), from_start=False)
+        return Rewind(str(error), from_start=False)
     finally:
         if one.source:
             one.source.chunker.spool.close()
@@ -56,13 +56,13 @@ def run_pass(task: BucketRun, one: Pass) -> Restart | None:
 
 def _loop(
     task: BucketRun, one: Pass, flow: Flow, writer: TrackWriter, checkpoints: Checkpoints, names: ColumnChecks
-) -> Restart | None:
+) -> Rewind | None:
     track, whole, pending = writer.track, True, None
     try:
         for pending in flow:
-            restart = pending and _restart_needed(one, pending, track)
-            if restart:
-                return restart
+            rewind = pending and _rewind_needed(one, pending, track)
+            if rewind:
+                return rewind
             if pending and pending.failure:
                 raise outcome.error_of(task, one, pending, track.at)
             names.check(flow, pending)
@@ -102,11 +102,11 @@ def writer_for(task: BucketRun, one: Pass) -> TrackWriter:
     return TrackWriter(task.attempt, track, label, one.url_of, task.spec.shard_bytes, one.shard_rows, ids.metadata)
 
 
-def _restart_needed(one: Pass, pending: PendingUnit, track: Track) -> Restart | None:
+def _rewind_needed(one: Pass, pending: PendingUnit, track: Track) -> Rewind | None:
     if one.promised is not None and pending.inputs and not _fits(pending.inputs, one):
-        return Restart("later rows have wider types than the map_opts function was shown", staged=True)
+        return Rewind("later rows have wider types than the map_opts function was shown", staged=True)
     late = one.steps[-1].replaced_late(pending.rows, track.features) if one.steps and not pending.failure else ()
-    return Restart(f"the function replaces {late} only in later rows", replaced=late) if late else None
+    return Rewind(f"the function replaces {late} only in later rows", replaced=late) if late else None
 
 
 def _fits(inputs: list[Features], one: Pass) -> bool:

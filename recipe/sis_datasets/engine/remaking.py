@@ -12,18 +12,18 @@ from ..store.writer import TrackWriter
 from . import outcome
 from .flow import Flow
 from .loop import writer_for
-from .run import BucketRun, Pass, Restart
+from .run import BucketRun, Pass, Rewind
 
 log = logging.getLogger("sis_datasets")
 
 
-def mend(task: BucketRun, one: Pass) -> Restart | None:
+def mend(task: BucketRun, one: Pass) -> Rewind | None:
     for index, shard in enumerate(task.state.tracks[one.track].shards):
         if shard.state == "void":
             task.reporter.phase = f"repairing {shard.file}"
             was_cut_otherwise = any(task.state.notes.reused.get(one.split, ()))
             if was_cut_otherwise or not _made_again(task, one, writer_for(task, one), index):
-                return Restart(f"{shard.file} cannot be made again from the same rows")
+                return Rewind(f"{shard.file} cannot be made again from the same rows")
             task.commit()
     return None
 

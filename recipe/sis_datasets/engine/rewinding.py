@@ -1,4 +1,4 @@
-"""Discards what `validity` or a restart has ruled out."""
+"""Discards what `validity` or a `Rewind` has ruled out."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from ..store.model import MAPPED, OUT, SOURCE, Position, Track
 from . import probing
 from .loop import run_pass
 from .remaking import mend
-from .run import BucketRun, Pass, Restart
+from .run import BucketRun, Pass, Rewind
 from .staged import StagedFeed, track_feed
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _STAGING_SHARE = 0.5
 
 
-def fill(task: BucketRun) -> Restart | None:
+def fill(task: BucketRun) -> Rewind | None:
     """Bring all of the bucket's tracks to their end."""
     spec, state = task.spec, task.state
     passes = {split: _source_pass(task, split) for split in task.items}
@@ -39,12 +39,12 @@ def fill(task: BucketRun) -> Restart | None:
     staged = options is None or options.exact_batches
     if staged:
         if any(track.at.cursor.is_in_source for track in state.tracks.values()) and not _began_staged(task):
-            return Restart("its options now need the source staged", staged=True)
+            return Rewind("its options now need the source staged", staged=True)
         _spread(passes, 0, _STAGING_SHARE)
         for split, one in passes.items():
-            restart = _run(task, replace(one, track=SOURCE + split), f"staging {split}")
-            if restart:
-                return restart
+            rewind = _run(task, replace(one, track=SOURCE + split), f"staging {split}")
+            if rewind:
+                return rewind
         passes, is_dict, dataset = _after_staging(task, passes)
         options = _call_map_opts(task, dataset)
 
@@ -57,13 +57,13 @@ def fill(task: BucketRun) -> Restart | None:
     counts = {split: _shard_count(task, split) for split in passes}
     _spread(passes, _STAGING_SHARE if staged else 0, 1)
     for split, one in passes.items():
-        restart = _write_split(task, one, counts[split])
-        if restart:
-            return restart
+        rewind = _write_split(task, one, counts[split])
+        if rewind:
+            return rewind
     return None
 
 
-def _run(task: BucketRun, one: Pass, phase: str) -> Restart | None:
+def _run(task: BucketRun, one: Pass, phase: str) -> Rewind | None:
     task.reporter.phase = phase
     track = task.state.tracks.setdefault(one.track, Track(at=one.start))
     return (None if track.done else run_pass(task, one)) or mend(task, one)
@@ -213,13 +213,13 @@ def _shard_count(task: BucketRun, split: str) -> int | None:
     return counts.get(split)
 
 
-def _write_split(task: BucketRun, one: Pass, shards: int | None) -> Restart | None:
+def _write_split(task: BucketRun, one: Pass, shards: int | None) -> Rewind | None:
     phase, shard_rows = f"writing {one.split}", [1 << 62] if shards == 1 else None
     if shards and shards > 1 and (one.steps or one.source):  # the rows must be counted before they are cut
         start, stop = one.share
-        restart = _run(task, replace(one, track=MAPPED + one.split, share=(start, (start + stop) / 2)), phase)
-        if restart:
-            return restart
+        rewind = _run(task, replace(one, track=MAPPED + one.split, share=(start, (start + stop) / 2)), phase)
+        if rewind:
+            return rewind
         one = _pass_over(task, one, task.state.tracks[MAPPED + one.split])
         one.share, out = ((start + stop) / 2, stop), task.state.tracks[OUT + one.split]
         out.at = out.at if out.shards else one.start

@@ -173,7 +173,7 @@ class Pass:
         return replace(row, file=url, position=where)
 
 
-class Restart(NamedTuple):
+class Rewind(NamedTuple):
     """Why a pass has given up, and where the bucket goes on from."""
 
     reason: str
