@@ -153,6 +153,15 @@ def test_views_open_and_are_made_alike(tmp_path):
     assert {name: open_dataset(f"finished/{name}", "train").with_format("arrow")[:] for name in stored} == stored
 
 
+def test_the_selection_that_made_a_releases_view_finds_it_finished(unpacked):
+    Path("finished").unlink()
+    shutil.copytree(unpacked / "finished", "finished")
+    shards = digests("finished/view")
+    choose = "--choose", "Shuffle(1)", "Take(rows=10)"
+    command("select", "finished/kaldi", *choose, "--concurrent", 2, "--out", "finished/view")
+    assert digests("finished/view") == shards != {} and not Path("finished/view/.held").exists()
+
+
 def test_all_code_of_a_releases_output_is_watched_from_its_first_rerun_on(tmp_path, monkeypatch):
     out = shutil.copytree("finished/helpers", tmp_path / "out")
     LATER_CASES["helpers"].run(out)

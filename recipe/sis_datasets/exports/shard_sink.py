@@ -10,8 +10,9 @@ from __future__ import annotations
 import json
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -152,12 +153,13 @@ class ShardSink(Sink):
     def _mark(self, run: ShardRun, number: int) -> str:
         return f"{WORK}/{run.published}-{run.bucket}-{number}.json"
 
-    def _finished(self, run: ShardRun, sizes: dict[str, int]) -> list[ShardMark]:
+    def _finished(self, run: ShardRun, sizes: Callable[[], dict[str, int]]) -> list[ShardMark]:
+        """:param sizes: of all shards. It is only called for a run that has marks, since it lists the whole folder"""
         shards: list[ShardMark] = []
-        while sizes and sum(shard.rows for shard in shards) < run.rows:
+        while sum(shard.rows for shard in shards) < run.rows:
             mark = self.place.read(self._mark(run, len(shards)))
             shard = ShardMark(*json.loads(mark)) if mark else None
-            if not shard or sizes.get(shard.name) != shard.size:
+            if not shard or sizes().get(shard.name) != shard.size:
                 break
             shards.append(shard)
         return shards
@@ -165,13 +167,13 @@ class ShardSink(Sink):
     def pending(self, shares: list[Share]) -> list[Share]:
         if len(shares) < 2 or not (plan := self._unfinished(shares)):
             return shares
-        sizes = self._shards_there(plan)
+        sizes = cache(partial(self._shards_there, plan))
         return [share for run, share in self._runs(plan, shares) if not self._finished(run, sizes)]
 
     def write(self, shares: list[Share], reader: PartsReader) -> None:
         if not shares or not (plan := self._unfinished(shares)):
             return
-        sizes = self._shards_there(plan)
+        sizes = cache(partial(self._shards_there, plan))
         done, total = 0, sum(share.source.rows for share in shares)
         with Meter("export") as meter:
             for run, share in self._runs(plan, shares):
@@ -223,7 +225,7 @@ class ShardSink(Sink):
     def _write_card(self, plan: ShardPlan, shares: list[Share]) -> None:
         sizes, splits = self._shards_there(plan), dict[str, list[ShardMark]]()
         for run, share in self._runs(plan, shares):
-            shards = self._finished(run, sizes)
+            shards = self._finished(run, lambda: sizes)
             if sum(shard.rows for shard in shards) < run.rows:
                 if self._is_complete(plan, sizes):
                     return self._tidy(plan)

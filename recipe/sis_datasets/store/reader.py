@@ -17,7 +17,7 @@ import xxhash
 from .. import formats
 from ..columns.features import Features, features_of, schema_of
 from ..errors import DataError
-from . import lineage
+from . import arrow_header, lineage
 from .model import Position, Shard
 from .shard import END_OF_STREAM, FOOTER, MAGIC, Message, digest_of, message_of, types_of
 
@@ -156,8 +156,8 @@ class ShardReader:
         try:
             if mark != -1 or length > 1 << 28:
                 raise ValueError
-            body, rows = _sizes(self.read(offset + 8, length).to_pybytes())
-        except (ValueError, struct.error):
+            body, rows = arrow_header.parse(self.read(offset + 8, length).to_pybytes())[:2]
+        except ValueError:
             raise Damage("changed bytes" if offset else "bad header", f"no Arrow message at byte {offset}") from None
         if offset + 8 + length + body > self.size:
             raise Damage("truncated", f"the file ends at byte {self.size}, inside the batch at byte {offset}")
@@ -209,20 +209,3 @@ class _Joined:
         index = 0 if self._views[0] else 1
         part, self._views[index] = self._views[index][:size], self._views[index][size:]
         return part
-
-
-def _sizes(flatbuffer: bytes) -> tuple[int, int]:
-    """Body length and row count from an IPC message header. pyarrow gives them only after reading the body."""
-
-    def field(table: int, number: int, code: str) -> tuple[int, int]:
-        vtable = table - struct.unpack_from("<i", flatbuffer, table)[0]
-        present = vtable >= 0 and 4 + 2 * number < struct.unpack_from("<H", flatbuffer, vtable)[0]
-        at = struct.unpack_from("<H", flatbuffer, vtable + 4 + 2 * number)[0] if present else 0
-        return (struct.unpack_from(code, flatbuffer, table + at)[0] if at else 0), table + at
-
-    message = struct.unpack_from("<I", flatbuffer)[0]
-    kind, body = field(message, 1, "<B")[0], field(message, 3, "<q")[0]
-    rows = field(sum(field(message, 2, "<I")), 0, "<q")[0] if kind == 3 else 0
-    if kind not in (1, 2, 3) or body < 0 or rows < 0:
-        raise ValueError
-    return body, rows

@@ -18,6 +18,7 @@ from ..errors import OutputError, SpecError
 from ..files.folders import finish_draft, move_into_place, sync_all
 from ..outputs import Bucket
 from ..outputs.bucket import Learned
+from ..outputs.held import HeldShard
 from ..store import blocks, layout, manifest, totals
 from ..store.layout import SELECTION, is_bucket
 from ..store.model import State
@@ -94,17 +95,25 @@ def _lacks_files(bucket: Bucket) -> bool:
 
 
 def _identity(selection: Selection, concurrent: int | None) -> str:
-    """Equal for two runs with the same rows in the same places."""
+    """Equal for two runs with the same rows in the same places, also where release 0.2.0 has made the first."""
     digest = xxhash.xxh3_64(json.dumps([concurrent, selection.is_dict, selection.steps]).encode())
     for name, rows in selection.splits.items():
         pool = pool_of(rows)
-        held = [(shard.content, shard.stamp, shard.columns, shard.constants) for shard in pool.resolver.shards]
-        digest.update(json.dumps([name, pool.features, pool.split.corpora, held]).encode())
+        held = [(shard.content, shard.stamp, shard.columns, _label(shard)) for shard in pool.resolver.shards]
+        digest.update(json.dumps([name, pool.features, held]).encode())
+        has_ids = any(part.bucket.state.notes.corpora for part in pool.split.parts)
+        if has_ids:
+            digest.update(json.dumps(pool.split.corpora).encode())
         for first in range(0, len(rows), BATCH_ROWS):
             numbers = rows.numbers[first : first + BATCH_ROWS]
-            for array in (pool.references[:, numbers], pool.corpus_numbers(numbers), pool.repeats(numbers)):
-                digest.update(array.tobytes())
+            digest.update(pool.references[:, numbers].tobytes())
+            if has_ids:
+                digest.update(pool.corpus_numbers(numbers).tobytes() + pool.repeats(numbers).tobytes())
     return digest.hexdigest()
+
+
+def _label(shard: HeldShard) -> str:
+    return "".join(f"{value}/" for _, value in shard.constants)
 
 
 def _refuse_other(root: Path, record: dict[str, Any]) -> None:
