@@ -96,6 +96,14 @@ def _upgraded_split(split: dict[str, Any], values: list[Any], durations: list[st
     return {**record, "held": {"shards": split["held"], "values": upgraded}, "corpora_by_columns": corpora}
 
 
+def upgraded_observed(pairs: frozenset[tuple[str, str]]) -> dict[str, Any]:
+    """The fields of `Observed`. With their finished calls, earlier releases have saved one set of (kind, name)."""
+    fields = {"returned None": "silent", "returned a dict": "answering"}
+    found: dict[str, Any] = {field: frozenset(n for k, n in pairs if k == kind) for kind, field in fields.items()}
+    columns = frozenset(pair for pair in pairs if pair[0] not in (*fields, "mixed", "picked"))
+    return {**found, "columns": columns}
+
+
 def rows_in_journal(record: dict[str, Any], steps: list[Any]) -> int:
     """The rows that an export's journal stands for. Release 0.1.0 did not count them, but listed them."""
     if "rows" in record:

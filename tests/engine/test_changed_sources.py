@@ -18,6 +18,7 @@ from sis_datasets.sources.speech import table as speech_table
 from sis_datasets.spec import make_spec
 from sis_datasets.views.combine import combine
 from support import data, functions
+from support.views import rows_of
 
 
 def bytes_read():
@@ -133,9 +134,8 @@ def test_a_replaced_recording_is_found_and_made_again_where_an_item_has_several(
     data.write(tmp_path / "in", {"3.wav": data.clip(seed=9)})
     with pytest.raises(SourceError, match="3.wav has changed"):
         run(tmp_path / "in", out=out, map_func=functions.logged)
-    assert data.shards_of(run(tmp_path / "in", reuse=out, map_func=functions.logged)) == data.shards_of(
-        run(tmp_path / "in", map_func=functions.logged)
-    )
+    again = partial(run, tmp_path / "in", map_func=functions.logged)
+    assert rows_of(again(reuse=out), "train") == rows_of(again(), "train")
 
 
 def with_path(row, folder):
@@ -197,7 +197,7 @@ def test_reuse_goes_by_hashes_and_passes_them_on(tmp_path, run, monkeypatch):
     monkeypatch.setenv("CALLS", str(tmp_path / "calls"))
     second = run("json", files, map_func=steps, reuse=first)
     assert data.lines_in(tmp_path / "calls") == ["1"]
-    assert data.shards_of(second) == data.shards_of(run("json", files, map_func=steps))
+    assert rows_of(second, "train") == rows_of(run("json", files, map_func=steps), "train")
     data.write(tmp_path, {"2.wav": data.clip(seed=8)})
     assert "2.wav has changed" in status(second)["out_of_date"][0]
 

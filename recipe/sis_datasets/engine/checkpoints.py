@@ -7,7 +7,7 @@ import pickle
 import time
 from typing import Any
 
-from .. import files
+from .. import files, formats
 from ..steps.base import Observed
 from ..store import records
 from ..store.model import FILES
@@ -90,12 +90,19 @@ class Checkpoints:
             return {}
         try:
             track, steps, saved = pickle.loads((self._task.attempt.folder / file).read_bytes())
-            saved = {key: [{at: Slice(*done) for at, done in s.items()} for s in each] for key, each in saved.items()}
+            saved = {
+                key: [{at: _upgraded(Slice(*done)) for at, done in s.items()} for s in each]
+                for key, each in saved.items()
+            }
         except Exception as error:  # only a shortcut, and another release may have written it
             log.info("%s cannot be read (%r), so its rows are worked on again", file, error)
             return {}
-        results = (done for each in saved.values() for slices in each for done in slices.values())
-        is_ours = all(isinstance(done.observed, Observed) for done in results)
-        if not is_ours or (track, steps) != (self._one.track, len(self._one.steps)):
+        if (track, steps) != (self._one.track, len(self._one.steps)):
             return {}
         return {key: slices for key, slices in saved.items() if key[0] > self._track.at.cursor[:3]}
+
+
+def _upgraded(done: Slice) -> Slice:
+    observed: Any = done.observed
+    is_current = isinstance(observed, Observed)
+    return done if is_current else done._replace(observed=Observed(**formats.upgraded_observed(observed)))
