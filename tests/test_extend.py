@@ -2,14 +2,26 @@
 
 import csv
 import importlib
+import io
 import json
 import shutil
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from sis_datasets import DataError, FunctionError, SourceError, SpecError, add_columns, export, prepare
+from sis_datasets import (
+    DataError,
+    FunctionError,
+    SisDatasetsError,
+    SourceError,
+    SpecError,
+    add_columns,
+    export,
+    prepare,
+)
+from sis_datasets.diagnose.status import status
 from sis_datasets.extend import Exporter, Source, Step
 from sis_datasets.store import progress
 from support import data, functions
@@ -158,3 +170,99 @@ def test_wrong_uses_are_named(tmp_path, run):
         run(out, map_func=Twice)
     with pytest.raises(SpecError, match="gives no file"):
         prepare(Numbers(str(tmp_path)), out=tmp_path / "y")
+
+
+@dataclass
+class Lines(Source):
+    """It fills one dict again and again, and takes a speaker from a file that may be there."""
+
+    pattern: str
+
+    def files(self):
+        return [self.pattern]
+
+    def read(self, path):
+        meta, speaker = {}, Path(path).with_suffix(".speaker")
+        for meta["line"] in Path(path).read_text().split():
+            yield {"meta": meta, "speaker": speaker.read_text() if speaker.exists() else None}
+
+
+class Counting(Step):
+    def __call__(self, row):
+        counts = []
+        for count in range(2):
+            counts.append(count)
+            yield {"counts": counts}
+
+
+def test_a_container_that_is_filled_anew_keeps_each_rows_own_values(tmp_path):
+    data.write(tmp_path, {"a.lines": "x y"})
+    prepare(Lines(f"{tmp_path}/*.lines"), out=tmp_path / "out", map_func=Counting(), num_proc=1)
+    found = [(row["meta"]["line"], row["counts"]) for row in rows_of(tmp_path / "out", "train")]
+    assert found == [("x", [0]), ("x", [0, 1]), ("y", [0]), ("y", [0, 1])]
+
+
+@pytest.mark.parametrize("new", ["a.speaker", "b.lines"])
+def test_a_file_that_a_source_has_missed_or_would_list_now_is_noticed(tmp_path, new):
+    data.write(tmp_path, {"a.lines": "x"})
+    again = partial(prepare, Lines(f"{tmp_path}/*.lines"), num_proc=1)
+    again(out=tmp_path / "out")
+    assert not status(tmp_path / "out")["out_of_date"]
+    data.write(tmp_path, {new: "ann"})
+    assert new in status(tmp_path / "out")["out_of_date"][0]
+    with pytest.raises(SisDatasetsError, match=new):
+        again(out=tmp_path / "out")
+    again(out=tmp_path / "reused", reuse=tmp_path / "out")
+    again(out=tmp_path / "fresh")
+    assert rows_of(tmp_path / "reused", "train") == rows_of(tmp_path / "fresh", "train")
+
+
+@dataclass
+class Tagged(Step):
+    lexicon: str
+
+    def setup(self, rank):
+        self.tag = Path(self.lexicon).read_text()
+
+    def __call__(self, row):
+        yield {"tag": self.tag}
+
+
+def tagged(row, lexicon):
+    return {"tag": Path(lexicon).read_text()}
+
+
+@pytest.mark.parametrize("make", [Tagged, lambda lexicon: partial(tagged, lexicon=lexicon)])
+def test_a_data_file_that_is_given_as_an_argument_counts_as_code(tmp_path, make):
+    rows, lexicon = data.write(tmp_path, {"a.jsonl": '{"id": 1}', "lexicon.txt": "old"})
+    prepare(rows, out=tmp_path / "out", map_func=make(lexicon), num_proc=1)
+    data.write(tmp_path, {"lexicon.txt": "new"})
+    with pytest.raises(SisDatasetsError, match="lexicon.txt"):
+        prepare(rows, out=tmp_path / "out", map_func=make(lexicon), num_proc=1)
+
+
+@dataclass
+class TaggedLines(Exporter):
+    lexicon: str
+
+    def write(self, rows, file):
+        io.TextIOWrapper(file).writelines(Path(self.lexicon).read_text() for _ in rows)
+
+    def join(self, parts, file):
+        with io.TextIOWrapper(file) as text:
+            text.writelines(part.read_text() for part in parts)
+
+
+def test_an_exporter_may_wrap_its_file_and_takes_no_part_of_an_old_data_file(tmp_path):
+    *_, lexicon = data.write(tmp_path, {"a.jsonl": '{"id": 1}', "b.jsonl": '{"id": 2}', "lexicon.txt": "old\n"})
+    prepare(f"{tmp_path}/*.jsonl", out=tmp_path / "out", concurrent=2, num_proc=1)
+    export(tmp_path / "out", TaggedLines(lexicon), out=tmp_path / "x", only_buckets=[0])
+    data.write(tmp_path, {"lexicon.txt": "new\n"})
+    assert data.lines_in(export(tmp_path / "out", TaggedLines(lexicon), out=tmp_path / "x")) == ["new", "new"]
+
+
+def test_reuse_says_why_it_takes_nothing_of_moved_files(tmp_path, caplog):
+    prepare(*data.write(tmp_path / "a", {"r.jsonl": '{"id": 1}'}), out=tmp_path / "first", num_proc=1)
+    moved = shutil.copy2(tmp_path / "a/r.jsonl", tmp_path)
+    prepare(str(moved), out=tmp_path / "second", reuse=tmp_path / "first", num_proc=1)
+    assert "known by its path" in caplog.text and "a/r.jsonl, not" in caplog.text

@@ -37,6 +37,7 @@ class Description:
         self.callables: list[Any] = []
         self.met: list[Any] = []  # all functions, classes and modules
         self.strings: set[str] = set()
+        self.arguments: set[str] = set()  # those of the strings that a `partial` or a user's object holds
         self._helpers: set[types.CodeType] = set()
         self._open: list[int] = []
 
@@ -70,7 +71,7 @@ class Description:
         if isinstance(value, set | frozenset):
             return sorted(json.dumps(self._plain(item)) for item in value)
         if isinstance(value, functools.partial):
-            return self._plain([value.func, value.args, value.keywords])
+            return [self._plain(value.func), *self._arguments([value.args, value.keywords])]
         if isinstance(value, types.MethodType):
             return self._plain([value.__func__, value.__self__])
         if isinstance(value, types.FunctionType):
@@ -146,7 +147,14 @@ class Description:
             state = getattr(value, "__dict__", None) or (None if " at 0x" in repr(value) else repr(value))
         if self._steady:
             state = self._steady(value, [value.pattern, value.flags] if isinstance(value, re.Pattern) else state)
-        return [name_of(kind), self._plain(state)]
+        return [name_of(kind), self._plain(state) if is_ours(kind) else self._arguments(state)]
+
+    def _arguments(self, value: Any) -> Any:
+        before, self.strings = self.strings, set()
+        plain = self._plain(value)
+        self.arguments |= self.strings
+        self.strings |= before
+        return plain
 
 
 def _masked(value: Any, key: str = "") -> Any:

@@ -229,6 +229,8 @@ class Spec:
         removed = set() if callable(self.map_opts) else set(self.map_options().remove_columns)
         for role, description in self._roles.items():
             found[role].add(description.met)
+            if role != "source":  # what that opens is noted as it reads
+                found[role].add_arguments(description)
             found[role].versioned += description.versioned
             found[role].strings |= description.strings - removed if found[role].parts else set()
         return found

@@ -29,22 +29,26 @@ PINNED = [
     "ExportParquetJob.vSjKhzv5fHqA",
     "ExportWebDatasetJob.vSjKhzv5fHqA",
     "ExtractTextFromHuggingFaceDatasetJob.PnbLpta3EKFN",
+    "ExportJob.gNvVr69632Dl",
     "Lm91hpmOWU5R",
 ]
 
 
 def test_ids_are_pinned_and_a_dataset_depends_on_its_job(tmp_path):
     code = """
+from dialogues import Table
+from sis_datasets.jobs import ExportJob
 dirs = TransformAndMapHuggingFaceDatasetJob("lab/corpus", concurrent=2).out_dirs
 hdf, zips = ExportHdfJob(dirs, targets={"classes": "bpe"}), ExportOggZipJob(dirs, corpus_name="c")
 jobs = [hdf, zips, ExportBlissJob(dirs), ExportTranscriptsJob(dirs, format="stm"), ExportParquetJob(dirs),
-        ExportWebDatasetJob(dirs), ExtractTextFromHuggingFaceDatasetJob(dirs)]
+        ExportWebDatasetJob(dirs), ExtractTextFromHuggingFaceDatasetJob(dirs), ExportJob(dirs, Table())]
 assert all({path.creator for path in extract_paths(job.returnn_dataset())} == {job} for job in (hdf, zips))
 assert not {"numpy", "pyarrow"} & set(sys.modules)
 ids = [job.job_id().removeprefix("sis_datasets/jobs/") for job in jobs]
 print(json.dumps([*ids, short_hash(hdf.returnn_dataset())]))
 pickle.loads(pickle.dumps(jobs))  # last, since it makes the jobs' paths absolute
 """
+    shutil.copy(data.ROOT / "examples/sisyphus/recipe/speech/dialogues.py", tmp_path)
     assert json.loads(Setup(tmp_path).python(HEAD + code).splitlines()[0]) == PINNED
 
 

@@ -3,7 +3,9 @@
 import ast
 import json
 import shutil
+from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 import webdataset
 
@@ -12,6 +14,7 @@ from sis_datasets.audio import Transcode
 from sis_datasets.choose import HoldOut, Mix, Shuffle, Take, Unique
 from sis_datasets.diagnose.peek import peek
 from sis_datasets.diagnose.repair import repair
+from sis_datasets.extend import Step
 from sis_datasets.outputs import Output
 from sis_datasets.views.combine import combine
 from support import data
@@ -121,12 +124,13 @@ def test_splits_of_different_names_stay_apart_unless_both_are_named(tmp_path, ot
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_a_group_beyond_twice_the_amount_is_passed_over_while_others_can_fill_it(tmp_path, seed):
+def test_a_group_beyond_twice_the_amount_is_passed_over_while_others_can_fill_it(tmp_path, seed, caplog):
     sizes = {"huge": 90, "large": 9, **{f"s{n}": 1 for n in range(5)}}
     rows = [{"id": f"{who}{n}", "speaker": who, "duration": 3600} for who, size in sizes.items() for n in range(size)]
     dataset = open_dataset(lines(tmp_path / "all", rows))
     parts = HoldOut({"dev": 3, "test": 3}, by="speaker", seed=seed)(dataset)
     assert len(parts["dev"]) == 3 and set(parts["test"]["speaker"]) == {"large"} and len(parts["train"]) == 92
+    assert "gets 3.0 times its amount" in caplog.text
     assert len(Take(hours=4, by="speaker", seed=seed)(dataset)) == 4
 
 
@@ -144,3 +148,51 @@ def test_a_view_and_its_added_columns_hold_each_shard_once_and_move_as_a_whole(t
     with pytest.raises(OutputError, match="whole folder"):
         Output.open(alone).split()
     assert not verify(alone).ok
+
+
+@pytest.mark.parametrize("format", ["parquet", "webdataset"])
+def test_a_published_mix_reads_back_with_each_corpus_names_texts_speakers_and_hours(tmp_path, mix, format):
+    export(mix, format, out=tmp_path / "published")
+    prepare(str(tmp_path / "published"), out=tmp_path / "back", num_proc=1)
+    for kind in ("text_dict", "lengths"):
+        assert exported(tmp_path / "back", kind) == exported(mix, kind)
+    select(tmp_path / "back", Unique("speaker"), out=tmp_path / "speakers")
+    assert len(rows_of(tmp_path / "speakers", "train")) == 4
+
+
+def test_a_published_mix_has_each_clip_once_and_keeps_a_duration_of_another_unit(tmp_path):
+    clip = data.clip()
+    stored(tmp_path / "a", speech(range(2), duration=lambda i: 900), map_func=Transcode(duration_column="seconds"))
+    prepare(data.write(tmp_path, {"b.tar": data.tar_bytes([("k.wav", clip)])}), out=tmp_path / "b", num_proc=1)
+    stored(tmp_path / "c", speech(range(1), duration=lambda i: 0.1))
+    select({name: tmp_path / name for name in "abc"}, [], out=tmp_path / "mix")
+    rows = pq.read_table(Path(export(tmp_path / "mix", "parquet", out=tmp_path / "hub"), "data")).to_pylist()
+    assert [row["id"][0] for row in rows] == list("aabc") and rows[2]["audio"]["bytes"] == clip
+    assert all(row["audio"] and not row["wav"] for row in rows)
+    assert [row["duration"] for row in rows] == pytest.approx([0.1, 0.2, None, 0.1])
+    assert [row["original_duration"] for row in rows] == [900, 900, None, 0.1]
+
+
+class Halves(Step):
+    def __call__(self, row):
+        return [{"id": f"{row['id']}-{half}"} for half in "ab"]
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_rows_that_a_step_has_made_of_one_are_no_repeats(tmp_path, factor):
+    select({"c": lines(tmp_path / "raw", [{"id": "u"}])}, Mix({"c": factor}), out=tmp_path / "mix")
+    add_columns(tmp_path / "mix", out=tmp_path / "added", map_func=Halves(), num_proc=1)
+    select(tmp_path / "added", [], out=tmp_path / "chosen")
+    assert names_of(tmp_path / "chosen") == ["c/u-a", "c/u-b", "c/u-a~2", "c/u-b~2"][: 2 * factor]
+
+
+def test_a_views_lost_bucket_is_told_with_the_way_on(tmp_path, mix):
+    wanted = names_of(mix)
+    shutil.rmtree(mix / "dataset_shard_2")
+    for use in (open_dataset, report, lambda view: export(view, "segments", out=tmp_path / "names")):
+        with pytest.raises(OutputError, match="run its select again"):
+            use(mix)
+    assert "run its select again" in verify(mix).problems[0].detail and repair(mix).rerun
+    dirs = {name: tmp_path / name for name in ("own", "voice")}
+    select(dirs, [Mix({"own": 2}), Shuffle(1)], out=mix, concurrent=3)
+    assert names_of(mix) == wanted and verify(mix).ok

@@ -108,7 +108,9 @@ def _fitting(weights: np.ndarray, amount: int, *, has_nulls: bool) -> np.ndarray
     too_large = np.flatnonzero(~is_taken)
     if has_nulls and len(too_large) > 1 and too_large[-1] == len(weights) - 1:
         too_large = too_large[:-1]
-    return np.arange(len(weights)) == too_large[weights[too_large].argmin()]
+    smallest = too_large[weights[too_large].argmin()]
+    log.warning("A part gets %.1f times its amount, since no smaller groups fill it", weights[smallest] / amount)
+    return np.arange(len(weights)) == smallest
 
 
 def _durations(rows: Candidates, column: str | None) -> np.ndarray:

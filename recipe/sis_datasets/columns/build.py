@@ -179,3 +179,12 @@ def _scalars(values: Sequence[Any], of: type, place: str) -> pa.Array:
         return pa.array(values)
     except (pa.ArrowException, OverflowError) as error:
         raise BadValue(f"column {place!r} holds a {of.__name__}, which cannot be stored: {error}") from None
+
+
+def detached(value: Any) -> Any:
+    """A copy of the containers in a value, since a generator may fill them anew before their row is stored."""
+    if type(value) is dict:
+        return {key: detached(item) for key, item in value.items()}
+    if type(value) is list:
+        return list(value) if value and type(value[0]) in (str, int, float) else list(map(detached, value))
+    return value.copy() if type(value) in (np.ndarray, bytearray) else value

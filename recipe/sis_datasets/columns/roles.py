@@ -72,6 +72,12 @@ def values(table: Any, name: str, features: Features) -> Any:
     return found
 
 
+def moved_aside(name: str, features: Features) -> str:
+    """What a source's own column is called once we need its name."""
+    other = f"original_{name}"
+    return moved_aside(other, features) if other in features else other
+
+
 def is_number(feature: Feature) -> bool:
     return kind(feature) == "Value" and feature["dtype"].startswith(("float", "int", "uint"))
 

@@ -90,9 +90,11 @@ class Export:
             self.check(ready, clear=chosen if self.restart else ())
             result = self._guarded(lambda: self._write_and_join(ready, is_all=len(chosen) == len(buckets)))
         if waiting:
+            first = buckets[waiting[0]]
             raise OutputError(
-                f"{buckets[waiting[0]].path.parent}: the buckets {waiting} are not finished."
-                f"{' The others are exported.' * bool(ready)} Run this again later"
+                f"{first.path.parent}: the buckets {waiting} are not finished"
+                + ". The others are exported" * bool(ready)
+                + (first.lost_advice or ". Run this again later")
             )
         return result
 

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from ..describe import Description, name_of
 from ..errors import FunctionError, SisDatasetsError, SpecError
@@ -32,7 +32,7 @@ class OwnFormat(FileFormat):
         description, reach = Description(SteadyState()), Reach()
         options = description.text(exporter)
         reach.add(description.met)
-        reach.strings |= description.strings
+        reach.add_arguments(description)
         data_files = sorted(path for path in reach.data_files if not Path(path).is_relative_to(out.resolve()))
         # Parts that other options, code or data files have written are not used.
         self.version = [options, reach.parts, [hashed(look_at(path)).digest for path in data_files]]
@@ -42,7 +42,7 @@ class OwnFormat(FileFormat):
 
     def join(self, out: Path, parts: list[Path], lacking: list[int], file: BinaryIO) -> None:
         with _as_users_code(f"{name_of(self.exporter)}.join"):
-            self.exporter.join(parts, file)
+            self.exporter.join(parts, _lent(file))
 
 
 class _OwnWriter(BucketWriter):
@@ -65,7 +65,24 @@ class _OwnWriter(BucketWriter):
         rows = [dict(zip(["name", *self._keys], values)) for values in zip(*columns)]
         where = f"{self.source.folder}, rows {chunk.first} to {chunk.first + chunk.rows - 1}"
         with _as_users_code(f"{where}: {name_of(self._exporter)}.write"):
-            self._exporter.write(rows, file)
+            self._exporter.write(rows, _lent(file))
+
+
+class _KeptOpen:
+    """Stands for a file that the user's code may close, as `io.TextIOWrapper` does unasked."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+    def close(self) -> None:
+        self._file.flush()
+
+
+def _lent(file: BinaryIO) -> BinaryIO:
+    return cast(BinaryIO, _KeptOpen(file))
 
 
 @contextmanager

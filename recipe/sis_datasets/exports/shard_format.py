@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from ..columns.features import Features
 from ..outputs import BucketSplit
+from ..outputs.corpus import ROLES
 from .file_format import NamedBatch
 from .names import Naming
 
@@ -29,6 +30,7 @@ class ShardPlan(NamedTuple):
     identity: str
     features: Features  # of all runs
     runs: list[ShardRun]
+    joined: Sequence[str] = ()  # the roles that get one column for all corpora
 
 
 class ShardMark(NamedTuple):
@@ -82,9 +84,9 @@ class ShardFormat(Protocol):
     def naming(self, source: BucketSplit) -> Naming | None:
         """The names, if they must be unique. Raises `SpecError` if a column is missing."""
 
-    def columns(self, source: BucketSplit) -> list[str]:
-        """Those that `write` gets."""
-        return list(source.features)
+    def roles(self) -> Sequence[str]:
+        """Those for which no option names a column."""
+        return ROLES
 
     def name(self, plan: ShardPlan, run: ShardRun, number: int) -> str:
         """Of this run's shard with that number."""

@@ -16,22 +16,18 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
-from ..columns.build import strings
-from ..columns.features import STRING, Features
 from ..columns.widen import Origins
 from ..console import Meter
 from ..describe import digest
 from ..errors import DataError, OutputError, SpecError
 from ..outputs import BucketSplit
 from ..outputs.split import PartsReader
-from ..redact import public_name
 from ..threads import read_ahead
 from .driver import Export, Share, Sink, changed_meanwhile, has_changed, other_export
 from .file_format import NamedBatch, named
 from .names import Naming
 from .places import Destination
+from .published import Published, roles_to_join
 from .shard_format import ShardFeed, ShardFormat, ShardMark, ShardPlan, ShardRun
 
 log = logging.getLogger("sis_datasets")
@@ -56,21 +52,29 @@ class ShardSink(Sink):
 
     def prepare(self, export: Export, shares: list[Share], clear: Sequence[int]) -> None:
         """Also claims the place."""
-        plan = self._planned(shares)
         if clear:
-            self._clear(plan)
-        self._claim(plan)
+            self._clear(self._planned(shares))
+        self._claim(self._planned(shares))
 
     def has_all(self, export: Export) -> bool:
         return True
 
     def _planned(self, shares: list[Share]) -> ShardPlan:
-        runs, types = [], Origins()
-        for bucket, split, source in (share for share in shares if share.source.rows):
-            runs.append(ShardRun(bucket, split, _published(split), source.rows, source.size, source.fingerprint))
-            types.add(_features_of(source), lambda _: str(source.folder))  # noqa: B023
+        filled = [share for share in shares if share.source.rows]
+        runs = [ShardRun(n, split, _published(split), s.rows, s.size, s.fingerprint) for n, split, s in filled]
         _check_splits(runs, {share.split for share in shares if not share.source.rows})
-        return ShardPlan(digest(json.dumps([self.format.identity, runs]).encode()), types.features, runs)
+        identity = digest(json.dumps([self.format.identity, runs]).encode())
+        joined = roles_to_join([share.source for share in filled], self.format.roles())
+        if joined and identity in self._identities_there():  # release 0.2.0 has begun it, and joined no role
+            joined = []
+        types = Origins()
+        for source in (share.source for share in filled):
+            types.add(Published(source, joined).features, lambda _: str(source.folder))  # noqa: B023
+        return ShardPlan(digest(f"{identity} {joined}".encode()) if joined else identity, types.features, runs, joined)
+
+    def _identities_there(self) -> list[str]:
+        claimed, stamp = self._claimed(), _STAMP.search(self.place.read(CARD) or b"")
+        return [*([claimed.identity] if claimed else ()), *([stamp[1].decode()] if stamp else ())]
 
     def _folders(self, plan: ShardPlan) -> list[str]:
         return list(dict.fromkeys(self.format.folder(run.published) for run in plan.runs))
@@ -82,8 +86,8 @@ class ShardSink(Sink):
     def _claimed(self) -> ShardPlan | None:
         if not (data := self.place.read(_PLAN)):
             return None
-        identity, features, runs = json.loads(data)
-        return ShardPlan(identity, features, [ShardRun(*run) for run in runs])
+        identity, features, runs, *joined = json.loads(data)
+        return ShardPlan(identity, features, [ShardRun(*run) for run in runs], *joined)
 
     def _carded(self, plan: ShardPlan) -> re.Match[bytes] | None:
         """The stamp of our card, if it is there. Refuses any other card."""
@@ -188,7 +192,7 @@ class ShardSink(Sink):
         row, number = sum(shard.rows for shard in shards), len(shards)
         if row == run.rows:
             return
-        with closing(read_ahead(self._chunks(source, reader, shards[-1].chunk if shards else 0))) as chunks:
+        with closing(read_ahead(self._chunks(plan, source, reader, shards[-1].chunk if shards else 0))) as chunks:
             feed = ShardFeed(chunks, row)
             while row < run.rows:
                 name, feed.data_size = self.format.name(plan, run, number), 0
@@ -202,16 +206,11 @@ class ShardSink(Sink):
                 row, number = feed.row, number + 1
                 yield row
 
-    def _chunks(self, source: BucketSplit, reader: PartsReader, start: int) -> Iterator[NamedBatch]:
-        naming, renamed = self.format.naming(source), _renamed(source)
-        name = source.find("name") if renamed else None
-        columns = [*self.format.columns(source), *(naming.columns if naming else ()), *filter(None, [name])]
+    def _chunks(self, plan: ShardPlan, source: BucketSplit, reader: PartsReader, start: int) -> Iterator[NamedBatch]:
+        naming, published = self.format.naming(source), Published(source, plan.joined)
+        columns = [*published.columns, *(naming.columns if naming else ())]
         for chunk in named(reader.batches(source, start, columns), source, naming):
-            batch = chunk.batch.select(self.format.columns(source))
-            if renamed and name:
-                unique = strings(source.names(chunk.first, chunk.batch, name), renamed)
-                batch = batch.set_column(batch.schema.get_field_index(renamed), renamed, unique)
-            yield chunk._replace(batch=_without_secrets(batch) if source.features.get("__url__") == STRING else batch)
+            yield chunk._replace(batch=published.batch(chunk.first, chunk.batch))
 
     def join(self, export: Export, expected: Sequence[int] = ()) -> str:
         """Returns the place."""
@@ -231,7 +230,7 @@ class ShardSink(Sink):
                     return self._tidy(plan)
                 raise OutputError(f"{self.place}: the shards of bucket {run.bucket} are missing. Run this again")
             if any(shard.fields is None for shard in shards):
-                chunks = self._chunks(share.source, PartsReader([]), 0)
+                chunks = self._chunks(plan, share.source, PartsReader([]), 0)
                 shards[0] = shards[0]._replace(fields=self.format.fields(chunks, share.source, plan, run))
             splits.setdefault(run.published, []).extend(shards)
         header, others = self.format.join(plan, splits)
@@ -263,26 +262,6 @@ def _check_splits(runs: list[ShardRun], empty: set[str]) -> None:
         log.warning("The split %s has no rows and is left out, since load_dataset would fail on it", split)
     for split in (split for split, published in names.items() if split != published):
         log.warning("The split %s is called %s, since the Hub does not allow its name", split, names[split])
-
-
-def _without_secrets(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Earlier releases have kept more of a command in its name."""
-    names = {url: public_name(url) for url in batch["__url__"].unique().to_pylist() if url}
-    if all(url == name for url, name in names.items()):
-        return batch
-    urls = [names.get(url, "") for url in batch["__url__"].to_pylist()]
-    return batch.set_column(batch.schema.get_field_index("__url__"), "__url__", strings(urls, "__url__"))
-
-
-def _renamed(source: BucketSplit) -> str | None:
-    """The column that gets the names which keep corpora and repeats apart."""
-    columns = source.roles.columns("name") if source.renames else []
-    return next((column for column in columns if column in source.features), None)
-
-
-def _features_of(source: BucketSplit) -> Features:
-    renamed = _renamed(source)
-    return {**source.features, renamed: STRING} if renamed else source.features
 
 
 def _card(header: dict[str, Any], plan: ShardPlan, splits: dict[str, list[ShardMark]]) -> bytes:

@@ -16,7 +16,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from ..audio.value import AudioValue
@@ -25,7 +24,7 @@ from ..columns.features import AUDIO, BINARY, LISTS, MEDIA, STRING, Feature, Fea
 from ..columns.widen import widen_all
 from ..errors import DataError
 from ..outputs import BucketSplit
-from ..outputs.role_columns import role_of
+from ..outputs.corpus import ROLES
 from ..sources.files.compression import SUFFIXES
 from ..sources.files.members import MEDIA_KINDS, is_raw, type_of
 from .card import card_fields
@@ -34,6 +33,7 @@ from .file_format import NamedBatch
 from .names import Naming
 from .options import WebDatasetOptions
 from .places import place_of
+from .published import Published
 from .shard_format import ShardFeed, ShardFormat, ShardMark, ShardPlan, ShardRun
 from .shard_sink import ShardSink
 
@@ -60,22 +60,21 @@ class WebDataset(WebDatasetOptions, ShardFormat):
         columns = f"audio_column={self.audio_column!r}, text_column={self.text_column!r}"
         return f"WebDataset(shard_bytes={self.shard_bytes}, {columns}, name_column={self.name_column!r})"
 
-    def columns(self, source: BucketSplit) -> list[str]:
-        """In a mix, each row's own text and clip become KEY.txt and KEY.flac. The texts also stay in the JSON."""
-        joined = [column for column in self._roles(source) if column and role_of(column)]
-        return [*source.features, *joined]
+    def roles(self) -> list[str]:
+        return [role for role in ROLES if not getattr(self, f"{role}_column", None)]
 
     def folder(self, split: str) -> str:
         return split
 
     def naming(self, source: BucketSplit) -> Naming | None:
-        self._roles(source)
+        self._members(Published(source, ()))
         return Naming.of(source, self.name_column) if self.name_column or source.find("name") else None
 
-    def _roles(self, source: BucketSplit) -> list[str | None]:
+    def _members(self, published: Published) -> list[str | None]:
+        """The columns of KEY.flac and KEY.txt."""
         chosen = {"audio": self.audio_column, "text": self.text_column}
         return [
-            source.column(role, f"{role}_column", given) if given else source.find(role)
+            published.source.column(role, f"{role}_column", given) if given else published.find(role)
             for role, given in chosen.items()
         ]
 
@@ -85,11 +84,11 @@ class WebDataset(WebDatasetOptions, ShardFormat):
     def write(
         self, path: Path, feed: ShardFeed, source: BucketSplit, plan: ShardPlan, run: ShardRun, number: int
     ) -> Features:
-        size, fields = 0, _Fields(plan.features)
+        size, fields, published = 0, _Fields(plan.features), Published(source, plan.joined)
         with open(path, "wb", buffering=1 << 16) as file:
             while chunk := feed.peek():
                 taken = 0
-                for blocks in self._samples(chunk, source, run.bucket, fields):
+                for blocks in self._samples(chunk, published, run.bucket, fields):
                     length = sum(map(len, blocks))
                     if size and size + length + len(_END) > self.shard_bytes:
                         break
@@ -101,24 +100,24 @@ class WebDataset(WebDatasetOptions, ShardFormat):
             file.write(_END)
         return fields.features()
 
-    def _samples(self, chunk: NamedBatch, source: BucketSplit, bucket: int, fields: _Fields) -> Iterator[list[Data]]:
+    def _samples(self, chunk: NamedBatch, published: Published, bucket: int, fields: _Fields) -> Iterator[list[Data]]:
         # In slices, since a small tar may take only the first rows of a large chunk.
         for at in range(0, chunk.rows, 1024):
             batch = chunk.batch.slice(at, 1024)
-            columns, rest = _columns(batch, source, *self._roles(source))
+            columns, rest = _columns(batch, published.features, *self._members(published))
             for index, (values, *members) in enumerate(zip(rest, *columns), at):
                 row = chunk.first + index
                 name = chunk.names[index] if chunk.names else f"{bucket:05d}-{row:09d}"
                 try:
                     yield _sample(name, [member for member in members if member], values, fields)
                 except DataError:
-                    with source.at(row, name):
+                    with published.source.at(row, name):
                         raise
 
     def fields(self, chunks: Iterator[NamedBatch], source: BucketSplit, plan: ShardPlan, run: ShardRun) -> Features:
-        fields = _Fields(plan.features)
+        fields, published = _Fields(plan.features), Published(source, plan.joined)
         for chunk in chunks:
-            deque(self._samples(chunk, source, run.bucket, fields), maxlen=0)
+            deque(self._samples(chunk, published, run.bucket, fields), maxlen=0)
         return fields.features()
 
     def indexes(self, split: str) -> list[str]:
@@ -174,17 +173,15 @@ def _escaped(text: str) -> str:
 
 
 def _columns(
-    batch: pa.RecordBatch, source: BucketSplit, audio: str | None, text: str | None
+    batch: pa.RecordBatch, features: Features, audio: str | None, text: str | None
 ) -> tuple[list[list[Member | None]], list[dict[str, Any]]]:
     """For each column that becomes members, each row's. And for each row, the values of the other columns."""
     columns, others = [], []
     for name, array in zip(batch.schema.names, batch.columns):
-        if audio and role_of(audio) and name in source.roles.columns("audio"):
-            array = _where_other(array, batch[audio])
         field = ".".join(map(_escaped, name.split("."))).replace("/", "%2F")
         is_text = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
-        if kind(source.feature(name)) in MEDIA or (name == audio and _is_file(array.type)):
-            media = kind(source.feature(name))
+        if kind(features[name]) in MEDIA or (name == audio and _is_file(array.type)):
+            media = kind(features[name])
             columns.append(
                 _media(array, None if name == audio else field, {"_type": media} if media in MEDIA else AUDIO)
             )
@@ -196,12 +193,6 @@ def _columns(
         elif name != "__url__":
             others.append(name)
     return columns, batch.select(others).to_pylist() if others else [{} for _ in range(batch.num_rows)]
-
-
-def _where_other(clips: pa.Array, chosen: pa.Array) -> pa.Array:
-    """Null for the rows whose clip is the chosen one, so that it is written only once."""
-    is_other = np.array([not ours.equals(theirs) for ours, theirs in zip(clips, chosen)], bool)
-    return clips.take(buffers.numbers(np.arange(len(clips)), is_other))
 
 
 def _is_file(dtype: pa.DataType) -> bool:

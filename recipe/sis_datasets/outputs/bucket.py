@@ -114,7 +114,12 @@ class Bucket:
 
     def require_finished(self) -> None:
         if not self._snapshot[1]:
-            raise OutputError(f"{self.path} is not finished")
+            raise OutputError(f"{self.path} is not finished{self.lost_advice}")
+
+    @property
+    def lost_advice(self) -> str:
+        """`select` publishes all buckets at once, so one that is not there will not come by waiting."""
+        return ". It is lost, so run its select again" if (self.path.parent / layout.SELECTION).exists() else ""
 
     def answers_to(self, split: str) -> bool:
         """Whether its one split has no name that `datasets` could state, and so also goes by this one."""

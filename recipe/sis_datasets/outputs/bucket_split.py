@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from ..columns import buffers
 from ..columns.features import STRING, Feature
+from ..columns.roles import moved_aside
 from ..columns.rows import ROW_BITS, ROW_MASK
 from ..errors import DataError, SpecError
 from ..store.manifest import fingerprint_of
@@ -109,10 +110,7 @@ class BucketSplit:
     @property
     def _own_corpus_column(self) -> str:
         """The name under which a column ``corpus`` shows once the user has named the corpus."""
-        name = f"original_{CORPUS}"
-        while name in self._unlabelled:
-            name = f"original_{name}"
-        return name
+        return moved_aside(CORPUS, self._unlabelled)
 
     def find(self, role: str) -> str | None:
         """The column that plays a role, if any does. In a mix it may be a joined one."""

@@ -88,7 +88,7 @@ class Output:
         self.require_one_version()
         if waiting := [bucket for bucket in self.buckets.values() if not bucket.is_finished]:
             numbers = ", ".join(str(bucket.number) for bucket in waiting[:20]) + (", ..." if len(waiting) > 20 else "")
-            first = waiting[0].folder
+            first, advice = waiting[0].folder, waiting[0].lost_advice or advice
             raise OutputError(f"{first.parent}: these buckets are not finished: {numbers} ({first.name}){advice}")
 
     def require_one_version(self) -> None:

@@ -16,7 +16,12 @@ from ..columns.widen import widen_all
 from ..errors import SpecError, TypeConflict
 from .corpus import ROLES, Corpus
 
-_JOINED = {f"<{role}>": role for role in ROLES}
+
+def joined_column(role: str) -> str:
+    return f"<{role}>"
+
+
+_JOINED = {joined_column(role): role for role in ROLES}
 
 
 def role_of(column: str) -> str | None:
@@ -43,7 +48,7 @@ class RoleColumns:
             return None
         # A corpus without the role has no column of a usual name, but may use any other name for something else.
         is_everyones = all(corpus.columns(role) for corpus in self._corpora) or names[0] in roles.USUAL_NAMES[role]
-        return names[0] if len(names) == 1 and is_everyones else f"<{role}>"
+        return names[0] if len(names) == 1 and is_everyones else joined_column(role)
 
     def resolve(self, column: str) -> str:
         """What a user means by a column's name. ``speaker`` is that role, whatever each corpus calls it."""

@@ -9,7 +9,7 @@ from ..columns.features import Features
 from ..store.versions import FileVersion
 from ..transport.source import SourceFile
 
-# What the plan gives to a bucket. A range of a file keeps the file's size and stamp, and has ``extra["range"]``.
+# What the plan gives to a bucket. A range of a file keeps the file's size and stamp, and has a range among its facts.
 Item = SourceFile
 
 
@@ -27,6 +27,7 @@ class Found:
     duration_column: str | None = None  # where the source knows it, and the usual names may not tell
     of_outputs: bool = False  # the items are shards or ranges of earlier outputs, whose rows have roles and ids
     inherited: dict[str, Any] = field(default_factory=dict)  # by split, as in `Header`
+    patterns: dict[str, list[str]] | None = None  # of a user's source, if they may match other files later
 
 
 def weight_of(item: Item) -> int | None:

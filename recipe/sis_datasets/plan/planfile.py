@@ -90,15 +90,16 @@ def encode(spec: Spec, found: Found, retries: int) -> list[bytes]:
         measured=spec.duration_columns,
         inherited=found.inherited,
     )
-    return [header.encode(), *lines, json.dumps({"asked": _asked(spec), "named": found.named}).encode() + b"\n"]
+    return [header.encode(), *lines, json.dumps({"asked": _asked(spec, found), "named": found.named}).encode() + b"\n"]
 
 
-def _asked(spec: Spec) -> dict[str, Any] | None:
+def _asked(spec: Spec, found: Found) -> dict[str, Any] | None:
     """None if that is no plain JSON, or may hold a secret."""
-    if spec.source is not None:
+    if spec.source is not None and not found.patterns:
         return None
     options = {key: value for key, value in spec.load_opts.items() if key != "filters"}
-    arguments = {"path": spec.paths, "load_dataset_opts": options, "on_error": "skip" if spec.skip_bad_rows else "fail"}
+    arguments: dict[str, Any] = {"patterns": found.patterns} if found.patterns else {"path": spec.paths}
+    arguments |= {"load_dataset_opts": options, "on_error": "skip" if spec.skip_bad_rows else "fail"}
     arguments |= {name: getattr(spec, name) for name in ("name", "concurrent", "balance", "max_files")}
     if "features" in options:
         options["features"] = None if callable(options["features"]) else declared(options["features"])

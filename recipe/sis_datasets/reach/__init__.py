@@ -17,7 +17,8 @@ from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
-from ..describe import code_text, digest, is_ours, name_of
+from ..describe import Description, code_text, digest, is_ours, name_of
+from ..extend import Exporter, Step
 from ..traits import Versioned
 from . import accidents
 from .definitions import Definitions
@@ -56,6 +57,15 @@ class Reach(Definitions):
             subclasses: list[type] = type.__subclasses__(kind)
             for subclass in sorted(subclasses, key=name_of):
                 self._class(subclass)
+
+    def add_arguments(self, description: Description) -> None:
+        """
+        A file that the functions are given by its name is a data file, if they seem only to read. A `Step` and an
+        `Exporter` have promised that nothing else decides their results, so all that they are given counts.
+        """
+        is_extension = any(isinstance(kind, type) and issubclass(kind, Step | Exporter) for kind in description.met)
+        if is_extension or (self._read and not self._may_write):
+            self._read.append((description.arguments, None))
 
     # Code
 

@@ -18,6 +18,7 @@ class Definitions:
         self.definitions: dict[str, dict[str, str]] = {}  # by file and name, for a look that runs no code
         self._read: list[tuple[set[str], str | None]] = []  # the strings of code that reads files, and its module
         self._written_to: set[str] = set()
+        self._may_write = False
         self._code: dict[str, list[str]] = {}
         self._done: set[Any] = set()
 
@@ -37,6 +38,7 @@ class Definitions:
         self.strings |= uses.strings
         if paths.writes(uses):
             self._written_to |= uses.strings
+            self._may_write = True
         elif paths.reads(uses):
             self._read.append((uses.strings, module))
 

@@ -3,26 +3,39 @@
 from __future__ import annotations
 
 import os
-import sys
-import threading
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
+from ..columns.build import detached
 from ..columns.rows import Rows
 from ..columns.sift import grouped
 from ..errors import FunctionError, SisDatasetsError, SpecError
+from ..extend import Source
 from ..plan.found import Found
 from ..plan.listing import join
+from ..plan.patterns import is_glob
 from ..redact import redact
 from .base import Builder, Planning, Reading
 from .files.base import bounded_pieces
+from .opened_files import noting_opened_files
 
 BUILDER = "own"
 
-_watching = threading.local()
+
+@dataclass
+class Patterns(Source):
+    """Lists a source's files again where its class is not at hand."""
+
+    by_split: dict[str, list[str]]
+
+    def files(self) -> dict[str, list[str]]:
+        return self.by_split
+
+    def read(self, path: str) -> NoReturn:
+        raise SpecError("only the source's own class can read its files")
 
 
 class OwnBuilder(Builder):
@@ -42,7 +55,8 @@ class OwnBuilder(Builder):
                 f"{spec.path}.files() gives no file for {[n for n in patterns if not patterns[n]] or 'any split'}"
             )
         pinned = {name: list(map(lister.pinned, own)) for name, own in patterns.items()}
-        return Found(BUILDER, lister.find_all(pinned))
+        has_globs = any(is_glob(pattern) for own in patterns.values() for pattern in own)
+        return Found(BUILDER, lister.find_all(pinned), patterns=patterns if has_globs else None)
 
     def read(self, reading: Reading) -> Iterator[Rows]:
         for run in grouped(enumerate(_rows(reading)), lambda pair: _size(pair[1])):
@@ -66,14 +80,14 @@ def _rows(reading: Reading) -> Iterator[dict[str, Any]]:
 
     rows = None
     while True:
-        with _as_users_code(what), _noting_opened_files(note):
+        with _as_users_code(what), noting_opened_files(note):
             rows = rows or iter(source.read(reading.path))
             row = next(rows, _END)
         if row is _END:
             return
         if not isinstance(row, Mapping):
             raise SpecError(f"{what} must yield dicts, not {type(row).__name__}")
-        yield dict(row)
+        yield detached(dict(row))
 
 
 _END: Any = object()
@@ -97,33 +111,3 @@ def _as_users_code(what: str) -> Iterator[None]:
             raise
         trace = redact(traceback.format_exc())
         raise FunctionError(f"{what} failed: {type(error).__name__}: {redact(str(error))}\n{trace}") from error
-
-
-@contextmanager
-def _noting_opened_files(note: Callable[[str], None]) -> Iterator[None]:
-    """The rows also depend on the other files that `read` opens, so a rerun must know of them."""
-    _watch_opens()
-    _watching.note = note
-    try:
-        yield
-    finally:
-        _watching.note = None
-
-
-@cache
-def _watch_opens() -> None:
-    not_data = tuple({f"{sys.prefix}/lib", f"{sys.base_prefix}/lib", "/proc/", "/sys/", "/dev/", "/etc/"})
-
-    def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        note = getattr(_watching, "note", None) if event == "open" else None
-        if not note or isinstance(arguments[0], int) or arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            return
-        path = os.path.abspath(os.fsdecode(arguments[0]))
-        if not path.startswith(not_data) and not path.endswith((".py", ".pyc")):
-            _watching.note = None  # since noting opens the file too
-            try:
-                note(path)
-            finally:
-                _watching.note = note
-
-    sys.addaudithook(hook)

@@ -14,6 +14,7 @@ import pyarrow as pa
 from .. import extend
 from ..bisection import Spoiled, bisect
 from ..columns import buffers
+from ..columns.build import detached
 from ..columns.features import Features, declared
 from ..columns.rows import BadRow, Rows, concat
 from ..describe import name_of
@@ -174,7 +175,7 @@ class MapStep(WorkerStep):
         results = self._functions[0](row)
         if results is None or isinstance(results, Mapping):
             raise SpecError(f"a Step yields its rows, or returns a list of them, not {type(results).__name__}")
-        made = [row.copy().merged(each.copy() if isinstance(each, Lazy) else each, ()) for each in results]
+        made = [row.copy().merged(each.copy() if isinstance(each, Lazy) else detached(each), ()) for each in results]
         return (made, None) if made else ([row], name_of(self._functions[0]))
 
     def _note_columns(self, keep: Filter, row: Lazy) -> None:

@@ -93,13 +93,17 @@ class _DealtSplit:
     def _note_repeats(self, corpus: np.ndarray) -> None:
         pool, numbers = self._pool, self._numbers
         prefixes = np.array([first_origin(each.prefix) for each in pool.split.corpora])
-        stored = pool.stored_rows(numbers)
-        repeats = numbered_repeats(stored, pool.origins(numbers), prefixes[corpus], pool.repeats(numbers))
+        stored, origins, before = pool.stored_rows(numbers), pool.origins(numbers), pool.repeats(numbers)
+        repeats = numbered_repeats(stored, origins, prefixes[corpus], before)
+        if repeats is not before and pool.split.layers > 1:
+            # A function may have made several rows of one, which are no repeats if it has named each.
+            names = Candidates(pool, numbers).name_hashes().view(np.int64)
+            repeats = numbered_repeats(stored, origins, prefixes[corpus] + names, before)
         has_origins = ORIGIN in pool.split.hidden_ids
         if repeats.any() or has_origins:
             self._hidden[REPEAT] = repeats.astype(np.int32)
         if has_origins:
-            self._hidden[ORIGIN] = pool.origins(numbers)
+            self._hidden[ORIGIN] = origins
 
     def hold(self, draft: Path, concurrent: int | None, linker: Linker) -> ViewSplit:
         """Link the shards, once for all buckets."""

@@ -29,6 +29,8 @@ def plan_own(plan: Repair, shards: OwnShards) -> None:
         own = [problem for problem in problems if problem.bucket == bucket.number]
         if bucket.state and bucket.state.notes.view and not bucket.view:
             plan.left.append(f"{folder} has lost the list of its shards. Make the view again, with restart")
+        elif bucket.unfinished and is_selection(folder) and not folder.exists():
+            redone += [bucket] if plan_selection(plan, folder) else []
         elif own and (folder / ".combined").exists():
             plan.left.append(f"{folder} is made of links. Repair its buckets, then combine them again")
         elif own and (folder / layout.STORE).is_dir() and bucket.unfinished:

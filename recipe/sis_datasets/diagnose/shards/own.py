@@ -123,6 +123,7 @@ class OwnShards(ArrowShards):
             detail = (
                 f"the bucket lacks the rows of {len(lacking)} source files" if lacking else "the bucket is not sealed"
             )
+            detail += "" if location.remote else Bucket(Path(location.base)).lost_advice
             bucket.problems.append(Problem(UNFINISHED, location.base, detail, bucket=bucket.number, sources=lacking))
 
     def _rebuild(self, bucket: OwnBucket) -> None:

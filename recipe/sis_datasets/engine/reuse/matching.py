@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -44,13 +45,19 @@ class Matcher:
         self._are_shared_files_unchanged = cache(self._take_shared_files)
         self.restated: set[int] = set()  # items whose files are the same, and whose metadata or types are not
         self._candidates: dict[object, list[tuple[Plan, Path, str, Item]]] = {}
+        self.moved: tuple[str, str] | None = None  # a file's earlier path and today's
         wanted = set(map(self._key, feed.items))
+        namesakes = {(os.path.basename(item.url), item.size): item.url for item in feed.items}
         for plan, folders in outputs:
             for number, splits in zip(sorted(folders), plan.each_bucket(folders)):
                 for name, items in splits.items():
                     for item in items:
                         if item.stamp and (key := self._key(item)) in wanted:
                             self._candidates.setdefault(key, []).append((plan, folders[number], name, item))
+                        elif (now := namesakes.get((os.path.basename(item.url), item.size), item.url)) != item.url:
+                            self.moved = item.url, now
+        if self._candidates:
+            self.moved = None
 
     def _key(self, item: Item) -> object:
         if self._source.file_of(item) and not is_remote(item.url):  # whatever its time, since its hash decides

@@ -18,6 +18,7 @@ from ...columns.features import STRING, Features, same
 from ...columns.rows import LOST, ROW_BITS, Rows, concat
 from ...errors import DataError
 from ...plan.found import Item
+from ...redact import public_name
 from ...sources.cutting import with_names
 from ...sources.feed import SourceFeed
 from ...sources.units import Unit
@@ -165,6 +166,11 @@ class ReusingFeed:
         if count := len(self._matcher.restated):
             message = "bucket %d: %d unchanged files were read afresh, since their metadata, types or ranges differ"
             log.warning(message, bucket, count)
+        if self._matcher.moved and self._task.job.is_news("moved"):
+            message = (
+                "bucket %d: nothing was reused, since a file is known by its path. The earlier run read %s, not %s"
+            )
+            log.warning(message, bucket, *map(public_name, self._matcher.moved))
         for reason, rows in self._afresh.items():
             log.warning("bucket %d: %d rows of unchanged items were made afresh, since %s", bucket, rows, reason)
 

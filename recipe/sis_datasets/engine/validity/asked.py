@@ -11,6 +11,7 @@ from typing import Any
 
 from ... import formats
 from ...plan.planfile import Plan
+from ...sources.own import Patterns
 from ...spec import Spec, make_spec
 from ...transport.source import is_remote
 
@@ -26,7 +27,10 @@ def as_asked(plan: Plan) -> Iterator[Spec | None]:
     if asked and not any(map(is_remote, firsts)):
         with suppress(OSError):  # the setup may have been renamed
             os.chdir(asked["folder"])
-        spec = replace(make_spec(**asked["arguments"]), adds_columns=asked["adds_columns"])
+        arguments = dict(asked["arguments"])
+        if "patterns" in arguments:
+            arguments["path"] = Patterns(arguments.pop("patterns"))
+        spec = replace(make_spec(**arguments), adds_columns=asked["adds_columns"])
     try:
         yield spec
     finally:
