@@ -90,7 +90,8 @@ def test_a_server_without_ranges_sends_the_file_once(hub, spool_of):
 def test_a_server_whose_ranges_cannot_be_tied_to_a_version_gives_one_reply(hub, spool_of, etag):
     hub.etag = etag
     assert bytes_of(spool_of().fetch(plain(hub))) == CONTENT
-    assert hub.asked[-1][1].startswith("bytes=0-")
+    # A range that was given up may reach the server last.
+    assert f"bytes=0-{len(CONTENT) - 1}" in [wanted for _, wanted in hub.asked]
 
 
 def test_an_empty_file_arrives(tmp_path, serve, spool_of):

@@ -95,8 +95,8 @@ class Sndfile(Decoder):
                 file.seek(0)  # without it, a stream whose positions do not start at 0 keeps its pre-skip
             return file
         except soundfile.LibsndfileError as error:
-            problem = BadValue(f"the audio cannot be decoded: {error.error_string} ({self._data.size} bytes)")
-            raise self._data.failure or problem from None
+            cause = f"the audio cannot be decoded: {error.error_string} ({self._data.size} bytes)"
+            raise self._data.failure or BadValue(cause) from None  # in a variable, it would keep its callers' rows
 
     def _approach(self, frame: int) -> None:
         if 0 < frame - self._at < _NEAR and self.format == "FLAC":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..garbage import without_collection
 from ..store import blocks, manifest, records
 from ..store.log import Attempt
 from ..store.model import DROPPED, ENTRY_KINDS, UNITS
@@ -63,7 +64,8 @@ def _reused(task: BucketRun) -> dict[str, list[int]]:
 
 def publish(attempt: Attempt) -> None:
     for kind in () if attempt.state.notes.repaired else ENTRY_KINDS:
-        records.write(attempt.folder, kind, records.with_splits(attempt.entries(kind)))
+        with without_collection():
+            records.write(attempt.folder, kind, records.with_splits(attempt.entries(kind)))
     blocks.keep_only(
         attempt.folder, {shard.digest for track in attempt.state.splits.values() for shard in track.shards}
     )

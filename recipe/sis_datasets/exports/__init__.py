@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import SpecError
 from ..extend import Exporter
-from .options import OPTIONS, TRANSCRIPTS
 
 if TYPE_CHECKING:
     from .driver import Sink
@@ -48,6 +47,8 @@ def export(
 
 
 def sink_for(format: str | Exporter, out: str | os.PathLike[str], **options: Any) -> Sink:
+    from .options import OPTIONS, TRANSCRIPTS
+
     if isinstance(format, Exporter):
         from .own import sink
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ..engine.bucket import disk_errors
-from ..engine.validity import check_usable
+from ..engine.usable import check_usable
 from ..errors import OutputError, SpecError
 from ..outputs import Bucket, BucketSplit, Output
 from ..outputs.audio_forms import warn_if_mixed

@@ -191,12 +191,14 @@ class Chunker:
             return []
         names, table, features = with_names(at.names, rows.features), rows.table, rows.features
         places = np.array([item.number for item in items]) << ROW_BITS
+        whole = Rows(table, features, places)
         return [
             Chunk(
                 Rows(table.slice(index, 1), features, places[index : index + 1]),
                 size,
                 Cursor(item.number, 0, 0, names if index else at.names),
                 Cursor(item.number + 1, 0, 0, names),
+                (whole, index),
             )
             for index, (item, size) in enumerate(zip(items, buffers.row_bytes(table).tolist()))
         ]

@@ -19,7 +19,7 @@ from ..transport.source import Arriving, is_remote
 from .base import WEIGHT
 from .chunks import Chunker
 from .named_files import NamedFiles
-from .units import Chunk, Unit, UnitCutter, items_in
+from .units import Chunk, Unit, UnitCutter, items_in, rows_in
 
 _HOLD_BYTES, _HOLD_FILES = 64 << 20, 512
 
@@ -78,7 +78,7 @@ class SourceFeed:
 
     def _joined(self, chunks: list[Chunk]) -> Rows:
         try:
-            rows = concat([chunk.rows for chunk in chunks])
+            rows = concat(list(rows_in(chunks)))
         except (BadValue, TypeConflict) as error:
             names = " and ".join(dict.fromkeys(self.url_of(chunk.start.file) for chunk in (chunks[0], chunks[-1])))
             raise DataError(f"{names}: {error}. No type holds all its rows; declare `features`") from None

@@ -60,7 +60,7 @@ class Packed(NamedTuple):
         chunks, start, names = [], 0, at.names
         for item, count, size in zip(items, self.counts, self.sizes):
             cursors = Cursor(item.number, 0, 0, names), Cursor(item.number + 1, 0, 0, self.names)
-            chunks.append(Chunk(self.rows.slice(start, start + count), size, *cursors))
+            chunks.append(Chunk(self.rows.slice(start, start + count), size, *cursors, (self.rows, start)))
             start, names = start + count, self.names
         return chunks
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ class Chunk(NamedTuple):
     size: int
     start: Cursor  # reading from here gives these rows first
     end: Cursor
+    sliced: tuple[Rows, int] | None = None  # the rows of many small items, and where these begin among them
 
     @classmethod
     def of(cls, rows: Rows, start: Cursor, end: Cursor, *, by_values: bool = False) -> Chunk:
@@ -80,6 +82,17 @@ def items_in(chunks: list[Chunk]) -> list[ItemRows]:
             features = None
         found[number] = ItemRows(number, good + len(rows), bad + len(rows.bad), features)
     return list(found.values())
+
+
+def rows_in(chunks: list[Chunk]) -> Iterator[Rows]:
+    """Neighbouring slices come as one, which saves copying them together."""
+    for _, run in groupby(chunks, lambda chunk: id(chunk.sliced[0] if chunk.sliced else chunk)):
+        first, *others = run
+        if first.sliced and others:
+            whole, start = first.sliced
+            yield whole.slice(start, start + sum(len(chunk.rows) for chunk in (first, *others)))
+        else:
+            yield first.rows
 
 
 def _weights(rows: Rows) -> Any:

@@ -18,7 +18,6 @@ from .. import files
 from .layout import BLOCK_HASHES
 
 BLOCK = 16 << 10
-_AT_ONCE = 64  # blocks
 
 
 class BlockHasher:
@@ -36,28 +35,31 @@ class BlockHasher:
             self._hashes.extend(_hashes_of(view[first:end]))
             self._rest += view[end:]
 
+    def hashes(self) -> bytes:
+        return (self._hashes + _hashes_of(memoryview(self._rest))).tobytes()
+
     def save(self, folder: Path, digest: str) -> None:
         (folder / BLOCK_HASHES).mkdir(exist_ok=True)
-        data = self._hashes + _hashes_of(memoryview(self._rest))
-        files.replace(folder / BLOCK_HASHES / digest, data.tobytes(), durable=False)
+        files.replace(folder / BLOCK_HASHES / digest, self.hashes(), durable=False)
 
 
 def _hashes_of(view: memoryview) -> array:
     return array("Q", [xxhash.xxh3_64_intdigest(view[at : at + BLOCK]) for at in range(0, len(view), BLOCK)])
 
 
-def are_sound(file: int, hashes: int, first: int, stop: int, size: int) -> bool:
+def read_checked(memory: memoryview, file: int, hashes: int, offset: int, size: int) -> bool:
     """
-    Whether the blocks from `first` up to `stop` match. If not, it may be the hashes that are damaged.
+    Fill `memory` from `offset`, and tell whether its blocks match. If not, it may be the hashes that are damaged.
 
     :param size: of the shard's messages, where the last block ends
     """
-    for start in range(first, stop, _AT_ONCE):
-        end = min(start + _AT_ONCE, stop)
-        data = os.pread(file, max(min(end * BLOCK, size) - start * BLOCK, 0), start * BLOCK)
-        if not data or _hashes_of(memoryview(data)).tobytes() != os.pread(hashes, 8 * (end - start), 8 * start):
-            return False
-    return True
+    end = offset + len(memory)
+    parts: list[Any] = [bytearray(offset % BLOCK), memory, bytearray(max(min(-end % BLOCK, size - end), 0))]
+    if os.preadv(file, parts, offset - offset % BLOCK) < sum(map(len, parts)):
+        return False
+    (hasher := BlockHasher()).update(parts)
+    found = hasher.hashes()
+    return found == os.pread(hashes, len(found), 8 * (offset // BLOCK))
 
 
 def share(source: str | None, folder: Path, digest: str) -> None:

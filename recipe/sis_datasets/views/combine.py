@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from .. import files
 from ..console import size_text
-from ..engine.validity import check_usable
+from ..engine.usable import check_usable
 from ..errors import OutputError, SpecError
 from ..files.folders import draft_in, finish_draft, move_into_place, sync_all
 from ..outputs import BucketSplit, Output, Split, row_ids
@@ -82,8 +82,9 @@ def _check_place(out: Path, folders: list[Path]) -> None:
     """Only an earlier combined folder is replaced."""
     if any(out.is_relative_to(folder) or folder.is_relative_to(out) and (out / _MARK).exists() for folder in folders):
         raise SpecError(f"{out} lies inside a bucket, or holds one. Choose another folder")
-    if out.exists() and not (out / _MARK).exists() and any(out.iterdir()):
-        raise OutputError(f"{out} is not empty. Choose another folder")
+    with suppress(FileNotFoundError):  # another `combine` may move the folder away at any moment
+        if (names := os.listdir(out)) and _MARK not in names and _MARK not in os.listdir(out):
+            raise OutputError(f"{out} is not empty. Choose another folder")
 
 
 def _notes(splits: dict[str, Split], output: Output) -> Notes:

@@ -39,7 +39,7 @@ def select(
         raise SpecError(f"split must name one split, not {split!r}")
 
     with without_collection():
-        from ..engine.validity import check_usable
+        from ..engine.usable import check_usable
         from ..files.folders import draft_in
         from ..outputs import Output
         from . import publishing

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ... import formats
 from ...errors import DataError, OutputError, SisDatasetsError, SpecError
+from ...garbage import without_collection
 from ...outputs import Output
 from ...plan.filelist import FileList
 from ...plan.planfile import Plan, difference, read_plan
@@ -28,6 +29,7 @@ from ...store.manifest import read_manifest
 from ...store.model import BAD, FILES, OUT, SOURCE, Cursor, State
 from ...store.versions import ANY_ITEM
 from ...store.watcher import Watcher
+from ..usable import check_usable
 from . import code, reads, refusals, replanning
 from .asked import as_asked
 from .code import CurrentCode
@@ -198,7 +200,7 @@ def _changes(
     with CurrentFiles.reaching(plan.root, remote) as today:
         for bucket, items in zip(sorted(states), plan.each_bucket(states)):
             folder = plan.folder(bucket)
-            with today.remembering(folder.name, saving=saving):
+            with today.remembering(folder.name, saving=saving), without_collection():
                 changes = reads.changes(plan, items, states[bucket], reads.reads_of(folder), today)
                 found[bucket] = [change for change in changes if gone or not change.gone]
     return {bucket: changes for bucket, changes in found.items() if changes}
@@ -216,24 +218,15 @@ def check_files(
         raise refusals.out_of_date(plan.root, refusals.of_changes(changes), () if plan.header.parents else found)
 
 
-def check_usable(folders: Iterable[Path]) -> None:
-    """
-    Before views, exports and later runs take the rows of these buckets. An output that has passed its last check is
-    of one piece, whatever has changed since. Any other may hold old rows beside new ones.
-    """
-    by_root: dict[Path, set[Path]] = {}
-    for folder in folders:
-        bucket = folder if layout.BUCKET_NAME.fullmatch(folder.name) else folder.parent
-        by_root.setdefault(bucket.parent, set()).add(bucket)
-    for root, buckets in by_root.items():
-        if (root / layout.STATS).exists() or not (plan := read_plan(root)):
-            continue
-        numbers = [n for n in range(plan.header.concurrent or 1) if plan.folder(n) in buckets]
-        finished = [number for number in numbers if layout.is_finished(plan.folder(number))]
-        states = states_of(plan, finished)
-        if current := code.latest(root):
-            check_code(root, current, states)
-        check_files(plan, states, saving=False)
+def check_buckets(root: Path, buckets: Collection[Path]) -> None:
+    """Refuse these buckets if their code or their files have changed."""
+    if not (plan := read_plan(root)):
+        return
+    numbers = [n for n in range(plan.header.concurrent or 1) if plan.folder(n) in buckets]
+    states = states_of(plan, [number for number in numbers if layout.is_finished(plan.folder(number))])
+    if current := code.latest(root):
+        check_code(root, current, states)
+    check_files(plan, states, saving=False)
 
 
 def check_parents(plan: Plan, buckets: Sequence[int] | None) -> None:

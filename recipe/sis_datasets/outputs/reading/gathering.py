@@ -83,20 +83,20 @@ def locate(files: Sequence[int], number: int, offset: int) -> Located | None:
 
 class Gatherer:
     """
-    :param files: the open shards, whose batches all have `schema`
+    :param shards: how many there are. Their batches all have `schema`
     :param limit: raise `TooLarge` for a column of more bytes or list items
-    :param check: is told of a file's number and the starts and ends of its ranges, before they are read
+    :param read: fills pieces of memory from the shard of a number, each from its offset there
     """
 
     def __init__(
         self,
-        files: Sequence[int],
+        shards: int,
         schema: pa.Schema,
         batches: Sequence[Located],
         limit: float,
-        check: Callable[[int, np.ndarray, np.ndarray], None],
+        read: Callable[[int, np.ndarray, list[memoryview]], None],
     ) -> None:
-        self._files, self._schema, self._limit, self._check = files, schema, limit, check
+        self._shards, self._schema, self._limit, self._read_from = shards, schema, limit, read
         self._firsts = np.cumsum([(0, 0), *map(shape_of, schema.types)], axis=0).tolist()
         nodes, count = self._firsts[-1]
         if any((len(batch.nodes), len(batch.buffers)) != (16 * nodes, 16 * count) for batch in batches):
@@ -189,13 +189,12 @@ class Gatherer:
 
     def _read(self, memory: memoryview, addresses: np.ndarray, lengths: np.ndarray, targets: np.ndarray) -> None:
         numbers, offsets = np.divmod(addresses, 1 << _FILE_BITS)
-        if len(numbers) and not 0 <= numbers[0] <= numbers[-1] < len(self._files):
+        if len(numbers) and not 0 <= numbers[0] <= numbers[-1] < self._shards:
             raise Damage("changed bytes", "a buffer lies outside its file")
         edges = [*np.flatnonzero(np.diff(numbers, prepend=-1)).tolist(), len(numbers)]
+        pieces = [memory[start:stop] for start, stop in zip(targets.tolist(), (targets + lengths).tolist())]
         for part in map(slice, edges, edges[1:]):
-            self._check(int(numbers[part.start]), offsets[part], offsets[part] + lengths[part])
-        for number, offset, start, stop in zip(*(a.tolist() for a in (numbers, offsets, targets, targets + lengths))):
-            read_into(memory[start:stop], self._files[number], offset)
+            self._read_from(int(numbers[part.start]), offsets[part], pieces[part])
 
 
 def offset_of(address: int) -> int:

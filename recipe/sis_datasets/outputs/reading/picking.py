@@ -60,29 +60,39 @@ class Picker:
         share = np.where(self.sizes < _TINY_ROW_BYTES * counts, _TINY_SHARE, 2)
         return (share * wanted >= counts) | (not self._gathers)
 
-    def check(self, file: int, starts: np.ndarray, ends: np.ndarray, sound: set[int]) -> None:
+    def read_pieces(self, file: int, starts: np.ndarray, pieces: list[memoryview], sound: set[int]) -> None:
         """
-        Before these ascending ranges of bytes are gathered. Only without block hashes are their batches read whole.
+        Fill each piece from its place in the file, which ascend. Only without block hashes are batches read whole.
 
         :param sound: the blocks that have been checked
         """
-        batches = np.maximum(np.searchsorted(self.offsets, starts, "right") - 1, 0)
-        if not self._unchecked[batches].any():
-            return
+        batches, filled = np.maximum(np.searchsorted(self.offsets, starts, "right") - 1, 0), set[int]()
+        if self._unchecked[batches].any() and not self._check_blocks(file, starts.tolist(), pieces, sound, filled):
+            filled.clear()
+            # A range may join short values of neighbouring batches.
+            lasts = np.searchsorted(self.offsets, starts + list(map(len, pieces)))
+            for index in sorted({index for pair in zip(batches.tolist(), lasts.tolist()) for index in range(*pair)}):
+                if self._unchecked[index]:
+                    self.read(file, index)
+        for number, (start, piece) in enumerate(zip(starts.tolist(), pieces)):
+            if number not in filled:
+                read_into(piece, file, start)
+
+    def _check_blocks(
+        self, file: int, starts: list[int], pieces: list[memoryview], sound: set[int], filled: set[int]
+    ) -> bool:
+        """A piece with blocks that are still to be checked is read by the way, and noted as `filled`."""
         with suppress(OSError), open(self._block_hashes or "", "rb", buffering=0) as hashes:
             size = int(self.offsets[-1] + self.sizes[-1])
-            for first, stop in zip((starts // blocks.BLOCK).tolist(), (-(-ends // blocks.BLOCK)).tolist()):
-                while first in sound and first < stop:
-                    first += 1
-                if not blocks.are_sound(file, hashes.fileno(), first, stop, size):
-                    break
-                sound.update(range(first, stop))
-            else:
-                return
-        lasts = np.searchsorted(self.offsets, ends)  # a range may join short values of neighbouring batches
-        for index in sorted({index for pair in zip(batches.tolist(), lasts.tolist()) for index in range(*pair)}):
-            if self._unchecked[index]:
-                self.read(file, index)
+            for number, (start, piece) in enumerate(zip(starts, pieces)):
+                own = range(start // blocks.BLOCK, -(-(start + len(piece)) // blocks.BLOCK))
+                if not sound.issuperset(own):
+                    if not blocks.read_checked(piece, file, hashes.fileno(), start, size):
+                        return False
+                    sound.update(own)
+                    filled.add(number)
+            return True
+        return False
 
     @cached_property
     def _block_hashes(self) -> str | None:
@@ -142,9 +152,9 @@ def pick(shards: Sequence[Wanted], columns: Sequence[str], limit: float) -> Iter
     heads: list[list[tuple[int, int]]] = [[] for _ in shards]
     sound: list[set[int]] = [set() for _ in shards]
 
-    def check(number: int, starts: np.ndarray, ends: np.ndarray) -> None:
+    def read(number: int, starts: np.ndarray, pieces: list[memoryview]) -> None:
         with _naming([shards[number].picker.path]):
-            shards[number].picker.check(files[number], starts, ends, sound[number])
+            shards[number].picker.read_pieces(files[number], starts, pieces, sound[number])
 
     with ExitStack() as stack:
         files = [stack.enter_context(open(shard.picker.path, "rb", buffering=0)).fileno() for shard in shards]
@@ -165,12 +175,13 @@ def pick(shards: Sequence[Wanted], columns: Sequence[str], limit: float) -> Iter
                     numbers[index] = len(located)
                     located.append(found)
             if heads[number]:
-                check(number, *np.array(heads[number]).T)
+                starts, ends = np.array(heads[number]).T  # read again only to be checked
+                read(number, starts, [memoryview(bytearray(size)) for size in (ends - starts).tolist()])
             batches = np.repeat(numbers, counts)
             scattered.append((batches[batches >= 0], rows[batches >= 0], positions[batches >= 0]))
         if located:
             batches, rows, positions = map(np.concatenate, zip(*scattered))
             order = np.argsort(positions)
             with _naming([shard.picker.path for shard in shards]):
-                gatherer = Gatherer(files, shards[0].picker.schema, located, limit, check)
+                gatherer = Gatherer(len(files), shards[0].picker.schema, located, limit, read)
                 yield Fragment(gatherer.batch(batches[order], rows[order], columns), positions[order])
