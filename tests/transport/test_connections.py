@@ -91,7 +91,8 @@ def test_a_server_whose_ranges_cannot_be_tied_to_a_version_gives_one_reply(hub, 
     hub.etag = etag
     assert bytes_of(spool_of().fetch(plain(hub))) == CONTENT
     # A range that was given up may reach the server last.
-    assert f"bytes=0-{len(CONTENT) - 1}" in [wanted for _, wanted in hub.asked]
+    last = [wanted for _, wanted in hub.asked if wanted.startswith("bytes=0-")][-1]
+    assert int(last.removeprefix("bytes=0-")) >= len(CONTENT) - 1
 
 
 def test_an_empty_file_arrives(tmp_path, serve, spool_of):

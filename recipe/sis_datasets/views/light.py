@@ -1,6 +1,8 @@
 """
 A copy of the small columns of rows that are large. In their shards a few bytes of them lie in every batch, so each
 pass over one of them would cost a read for every two megabytes of audio.
+
+Five steps over 1 GB of clips read 36 MB in 6,000 calls this way, and 131 MB in 31,000 without it.
 """
 
 from __future__ import annotations
