@@ -18,6 +18,7 @@ from .. import files
 from .layout import BLOCK_HASHES
 
 BLOCK = 16 << 10
+_AT_ONCE = 64 * BLOCK
 
 
 class BlockHasher:
@@ -35,12 +36,10 @@ class BlockHasher:
             self._hashes.extend(_hashes_of(view[first:end]))
             self._rest += view[end:]
 
-    def hashes(self) -> bytes:
-        return (self._hashes + _hashes_of(memoryview(self._rest))).tobytes()
-
     def save(self, folder: Path, digest: str) -> None:
         (folder / BLOCK_HASHES).mkdir(exist_ok=True)
-        files.replace(folder / BLOCK_HASHES / digest, self.hashes(), durable=False)
+        data = self._hashes + _hashes_of(memoryview(self._rest))
+        files.replace(folder / BLOCK_HASHES / digest, data.tobytes(), durable=False)
 
 
 def _hashes_of(view: memoryview) -> array:
@@ -53,13 +52,15 @@ def read_checked(memory: memoryview, file: int, hashes: int, offset: int, size: 
 
     :param size: of the shard's messages, where the last block ends
     """
-    end = offset + len(memory)
-    parts: list[Any] = [bytearray(offset % BLOCK), memory, bytearray(max(min(-end % BLOCK, size - end), 0))]
-    if os.preadv(file, parts, offset - offset % BLOCK) < sum(map(len, parts)):
-        return False
-    (hasher := BlockHasher()).update(parts)
-    found = hasher.hashes()
-    return found == os.pread(hashes, len(found), 8 * (offset // BLOCK))
+    stop = offset + len(memory)
+    end = min(stop + -stop % BLOCK, size)
+    for start in range(offset - offset % BLOCK, stop, _AT_ONCE):
+        data = memoryview(os.pread(file, max(min(_AT_ONCE, end - start), 0), start))
+        found, first, last = _hashes_of(data).tobytes(), max(start, offset), min(start + _AT_ONCE, stop)
+        if start + len(data) < last or found != os.pread(hashes, len(found), 8 * (start // BLOCK)):
+            return False
+        memory.cast("B")[first - offset : last - offset] = data[first - start : last - start]
+    return True
 
 
 def share(source: str | None, folder: Path, digest: str) -> None:
