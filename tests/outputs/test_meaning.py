@@ -9,7 +9,18 @@ import pyarrow.parquet as pq
 import pytest
 import webdataset
 
-from sis_datasets import OutputError, SpecError, add_columns, export, open_dataset, prepare, report, select, verify
+from sis_datasets import (
+    Filter,
+    OutputError,
+    SpecError,
+    add_columns,
+    export,
+    open_dataset,
+    prepare,
+    report,
+    select,
+    verify,
+)
 from sis_datasets.audio import Transcode
 from sis_datasets.choose import HoldOut, Mix, Shuffle, Take, Unique
 from sis_datasets.diagnose.peek import peek
@@ -196,3 +207,26 @@ def test_a_views_lost_bucket_is_told_with_the_way_on(tmp_path, mix):
     dirs = {name: tmp_path / name for name in ("own", "voice")}
     select(dirs, [Mix({"own": 2}), Shuffle(1)], out=mix, concurrent=3)
     assert names_of(mix) == wanted and verify(mix).ok
+
+
+def test_a_copy_of_outputs_with_different_columns_has_them_all_in_each_bucket(tmp_path):
+    dirs = [lines(tmp_path / "a", [{"id": "a", "txt": "x", "n": 1}]), lines(tmp_path / "b", [{"id": "b", "n": 0.5}])]
+    prepare(dirs, out=tmp_path / "copy", concurrent=2, num_proc=1)
+    assert rows_of(tmp_path / "copy") == [{"id": "a", "txt": "x", "n": 1.0}, {"id": "b", "txt": None, "n": 0.5}]
+
+
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_a_role_stays_a_corpus_own_column_once_the_other_corpora_are_left_out(tmp_path, mix, is_copied):
+    select(mix, Mix({"own": 0}), out=(left := tmp_path / "left"))
+    if is_copied:
+        prepare(tmp_path / "left", out=(left := tmp_path / "copy"), map_func=lambda row: {"n": 1}, num_proc=1)
+    steps = [Filter([("duration", "<=", 2), ("text", "!=", "voice 0")]), Unique("speaker")]
+    select(left, steps, out=tmp_path / "chosen")
+    assert sorted(row["client_id"] for row in rows_of(tmp_path / "chosen")) == ["c0", "c1"]
+
+
+def test_a_corpus_own_column_duration_is_meant_also_where_another_holds_the_seconds(tmp_path):
+    rows = speech(range(2), duration=lambda i: 100 * (i + 1))
+    stored(tmp_path / "a", rows, map_func=Transcode(duration_column="seconds"))
+    select(tmp_path / "a", Filter([("duration", "<=", 150)]), out=tmp_path / "short")
+    assert [row["duration"] for row in rows_of(tmp_path / "short")] == [100]

@@ -27,17 +27,18 @@ class Corpus(NamedTuple):
     recording: tuple[str, ...] = ()
     start: tuple[str, ...] = ()
     channel: tuple[str, ...] = ()
+    namesakes: tuple[str, ...] = ()  # its own columns that are called as a role which they do not play
 
     @classmethod
     def by_usual_names(cls, features: Features, durations: Iterable[str] = (), prefix: str = "") -> Corpus:
         """:param durations: the columns that are known to hold seconds"""
         found = {role: roles.find(role, features, nested=True) for role in ROLES}
         found["duration"] = roles.duration_column(features, durations)
-        return cls(prefix, **{role: (column,) for role, column in found.items() if column})
+        return cls(prefix, **{role: (column,) for role, column in found.items() if column})._with_namesakes(features)
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Corpus:
-        return cls(record.get("prefix", ""), **{role: tuple(record[role]) for role in ROLES if role in record})
+        return cls(record.get("prefix", ""), **{key: tuple(record[key]) for key in record.keys() - {"prefix"}})
 
     def to_json(self) -> dict[str, Any]:
         return {key: value if key == "prefix" else list(value) for key, value in self._asdict().items() if value}
@@ -58,7 +59,11 @@ class Corpus(NamedTuple):
         found = {role: self._columns_after(role, before, after, written) for role in ROLES}
         if seconds := [name for name in measured if name in after]:
             found["duration"] = (seconds[0],)
-        return Corpus(self.prefix, **found)
+        own = {*self.namesakes, *(name for role in ROLES for name in self.columns(role))}
+        return Corpus(self.prefix, **found)._with_namesakes([n for n in after if n in own or n not in before])
+
+    def _with_namesakes(self, own: Collection[str]) -> Corpus:
+        return self._replace(namesakes=tuple(role for role in ROLES if role in own and role not in self.columns(role)))
 
     def _columns_after(
         self, role: str, before: Collection[str], after: Features, written: Collection[str]

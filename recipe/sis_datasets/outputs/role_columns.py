@@ -55,7 +55,10 @@ class RoleColumns:
         found = self.find(column) if column in ROLES else None
         if found and column not in self._features:
             return found
-        return found if found and role_of(found) and column in roles.USUAL_NAMES[column] else column
+        if not found or column not in roles.USUAL_NAMES[column]:
+            return column
+        # A column that only other corpora had stays behind as nulls, where `select` has left their rows out.
+        return column if not role_of(found) and any(column in each.namesakes for each in self._corpora) else found
 
     def has(self, column: str) -> bool:
         return bool(role_of(column) or roles.path_of(column, self._features))

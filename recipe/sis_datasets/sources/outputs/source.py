@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from contextlib import suppress
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,8 @@ import pyarrow as pa
 from ... import formats
 from ...columns.features import Features
 from ...columns.rows import Rows
-from ...errors import NotFound, OutputError, SpecError
+from ...columns.widen import widen_all
+from ...errors import NotFound, OutputError, SpecError, TypeConflict
 from ...outputs import BucketSplit, Output, Split
 from ...outputs.bucket import DEFAULT_SPLIT
 from ...outputs.reading import sorting, windows
@@ -46,8 +48,9 @@ class RangeCuts(NamedTuple):
 
 class OutputSource(Builder):
     """
-    Plain shards are items as they are, which the Arrow reader reads. A view, and anything under ``balance="even"``,
-    is cut into one range of rows for each bucket, so that the buckets keep the order.
+    Plain shards are items as they are, which the Arrow reader reads. A view, outputs with different columns, and
+    anything under ``balance="even"`` are cut into one range of rows for each bucket. The buckets then keep the order,
+    and all have the same columns.
     """
 
     same_columns = True
@@ -162,15 +165,24 @@ def _finished(output: Output) -> Output:
     return output
 
 
+def _can_be_widened(parts: list[BucketSplit]) -> bool:
+    """Whether their columns differ, and one set holds them all. A conflict is left for a function to remove."""
+    each = [part.features for part in parts if part.rows]
+    with suppress(TypeConflict):
+        return any(features != each[0] for features in each) and bool(reduce(widen_all, each))
+    return False
+
+
 def _find_in(output: Output, planning: Planning) -> Found:
     spec = planning.spec
     names = _names_of_splits(output, spec)
     is_dict = len(set(names.values())) > 1 or any(bucket.is_dict for bucket in output.buckets.values())
-    if _has_views(output) or spec.balance == "even":
-        splits: dict[str, list[BucketSplit]] = {}
-        for bucket in output.buckets.values():
-            for split in bucket.splits:
-                splits.setdefault(names[split], []).append(bucket.split(split))
+    splits: dict[str, list[BucketSplit]] = {}
+    for bucket in output.buckets.values():
+        for split in bucket.splits:
+            splits.setdefault(names[split], []).append(bucket.split(split))
+    must_widen = not spec.max_files and not formats.follows_0_2() and any(map(_can_be_widened, splits.values()))
+    if _has_views(output) or spec.balance == "even" or must_widen:
         return _in_ranges(splits, spec, is_dict)
     found = Found("arrow", {}, is_dict=is_dict, of_outputs=True)
     for path in (os.path.join(os.getcwd(), path) for path in spec.paths):
