@@ -230,3 +230,17 @@ def test_a_corpus_own_column_duration_is_meant_also_where_another_holds_the_seco
     stored(tmp_path / "a", rows, map_func=Transcode(duration_column="seconds"))
     select(tmp_path / "a", Filter([("duration", "<=", 150)]), out=tmp_path / "short")
     assert [row["duration"] for row in rows_of(tmp_path / "short")] == [100]
+
+
+def test_shards_of_the_same_rows_from_different_outputs_share_a_link(tmp_path):
+    files = data.write(tmp_path, {"rows.jsonl": '{"id": "u"}'})
+    for name, concurrent in (("a", None), ("b", 2)):
+        prepare(*files, out=tmp_path / name, concurrent=concurrent, num_proc=1)
+        select({name: tmp_path / name}, [], out=tmp_path / f"view-{name}", concurrent=1)
+    twins = [min(tmp_path.glob(f"{name}/*/train/*.arrow")) for name in "ab"]
+    assert twins[0].stat().st_size != twins[1].stat().st_size
+    select({name: tmp_path / name for name in "ab"}, [], out=tmp_path / "mix", concurrent=2)
+    add_columns([tmp_path / "view-a", tmp_path / "view-b"], out=tmp_path / "added", map_func=dict, num_proc=1)
+    for out in (tmp_path / "mix", tmp_path / "added"):
+        assert len(list(out.glob(".held/*.arrow"))) == 1 and names_of(out, "train") == ["a/u", "b/u"]
+        assert ids_of(out, "train") == ["u", "u"] and verify(out).ok and verify(out, deep=True).ok

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -171,12 +172,11 @@ def digest_of_bytes(path: str) -> str:
 
 def check(held: HeldShard, reader: ShardReader, *, deep: bool = False) -> None:
     """Raises `Damage` unless the file is the one that was recorded. With `deep`, all its bytes are read."""
-    if reader.size != held.size:
+    if reader.size != held.size and not _has_digest(reader, held):
         cause = "truncated" if reader.size < held.size else "changed bytes"
         raise Damage(cause, f"it has {reader.size:,} bytes, and had {held.size:,}")
     if held.stamp is None:
-        found = reader.as_shard("")
-        same = found is not None and found.digest == held.digest
+        same = _has_digest(reader, held)
     else:
         # `save_to_disk` writes over a file in place, and so over every link to it.
         same = not (deep and held.digest) and str(os.stat(held.path).st_mtime_ns) == held.stamp
@@ -187,6 +187,13 @@ def check(held: HeldShard, reader: ShardReader, *, deep: bool = False) -> None:
         reader.check_ends()
         for slot in reader.slots():
             reader.batch(slot)
+
+
+def _has_digest(reader: ShardReader, held: HeldShard) -> bool:
+    """Shards of the same rows share a digest and so a link, though their trailers may differ in length."""
+    with suppress(Damage):
+        return held.stamp is None and (found := reader.as_shard("")) is not None and found.digest == held.digest
+    return False
 
 
 def opened(held: HeldShard, name: str | None = None) -> ShardReader:
@@ -243,7 +250,7 @@ class Linker:
     def _hold(self, held: HeldShard, folder: Path, root: Path) -> HeldShard:
         first = self._first.get(held.content)
         digest = first.digest if first else held.digest or digest_of_bytes(held.path)
-        linked = held._replace(path=f"{folder}/{digest}.arrow", digest=digest)
+        linked = held._replace(path=f"{folder}/{digest}.arrow", digest=digest, size=(first or held).size)
         if not os.path.exists(linked.path):
             folder.mkdir(parents=True, exist_ok=True)
             if os.path.islink(linked.path):
