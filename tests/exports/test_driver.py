@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 
+import h5py
 import pytest
 
 from sis_datasets import DataError, OutputError, export
@@ -154,6 +155,21 @@ def test_a_twin_that_outlives_the_publishing_writes_no_zeros(tmp_path, monkeypat
             with pytest.raises(FileNotFoundError):
                 slow.publish(replace=True)
     assert (tmp_path / "f").read_bytes() == b"ab"
+
+
+@pytest.mark.parametrize("mode", ["w", "r+"])
+def test_a_draft_that_a_twin_removes_while_hdf5_opens_it_is_made_again(tmp_path, corpus, monkeypatch, mode):
+    expected, real, removed = unbroken("hdf", corpus, tmp_path / "x"), h5py.File, []
+
+    def swept(path, how, **options):
+        if how == mode and not removed:
+            removed.append(path)
+            path.unlink()
+            raise OSError("can't retrieve stat info for file")  # as HDF5 tells it, with no errno
+        return real(path, how, **options)
+
+    monkeypatch.setattr(h5py, "File", swept)
+    assert unbroken("hdf", corpus, tmp_path / "x") == expected and removed
 
 
 def test_rows_that_change_during_an_export_are_not_published(tmp_path, monkeypatch):

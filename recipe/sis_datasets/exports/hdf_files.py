@@ -46,9 +46,9 @@ def h5py() -> Any:
     return h5py
 
 
-def opened(path: Path, mode: str = "r") -> Any:
+def opened(path: Path, mode: str = "r", **options: Any) -> Any:
     try:
-        return h5py().File(path, mode, locking=False)
+        return h5py().File(path, mode, locking=False, **options)
     except OSError as error:
         if error.errno:
             raise
@@ -60,7 +60,7 @@ def lay_out(frame: Path, arrays: list[HdfArray], tags: Sequence[str]) -> list[in
     """Start `frame` as a sparse file with room for the arrays, and return their offsets."""
     _try_room(frame, sum(array.size for array in arrays), sum(len(tag.encode()) for tag in tags), arrays)
     h5, offsets = h5py(), []
-    with h5.File(frame, "w", locking=False, meta_block_size=DATA_AT) as file:
+    with opened(frame, "w", meta_block_size=DATA_AT) as file:
         plist = h5.h5p.create(h5.h5p.DATASET_CREATE)
         plist.set_alloc_time(h5.h5d.ALLOC_TIME_EARLY)
         plist.set_fill_time(h5.h5d.FILL_TIME_NEVER)
