@@ -172,6 +172,20 @@ def test_a_draft_that_a_twin_removes_while_hdf5_opens_it_is_made_again(tmp_path,
     assert unbroken("hdf", corpus, tmp_path / "x") == expected and removed
 
 
+def test_an_export_that_another_has_overtaken_leaves_no_clips(tmp_path, corpus, monkeypatch):
+    expected, write, rivals = unbroken("bliss", corpus, tmp_path / "x", True), journal.Journal.write, []
+
+    def overtaken(*arguments):
+        if not rivals:
+            rivals.append(words("bliss", corpus, tmp_path / "x", True))
+            command(*rivals[0])
+        write(*arguments)
+
+    monkeypatch.setattr(journal.Journal, "write", overtaken)
+    command(*words("bliss", corpus, tmp_path / "x"), status=1)
+    assert tree(tmp_path / "x") == expected
+
+
 def test_rows_that_change_during_an_export_are_not_published(tmp_path, monkeypatch):
     first, second = (stored(tmp_path / str(n), rows(range(n, n + 3))) for n in (0, 1))
     swap = lambda *_: first.rename(tmp_path / "old") and second.rename(first)  # noqa: E731

@@ -1,4 +1,4 @@
-"""BucketSplit media as files."""
+"""Stored media as files."""
 
 from __future__ import annotations
 

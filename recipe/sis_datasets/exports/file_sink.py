@@ -114,16 +114,21 @@ class FileSink(Sink):
     def write(self, shares: list[Share], reader: PartsReader) -> None:
         self.location.mkdir(parents=True, exist_ok=True)
         for work in map(self._work, shares):
-            if self._is_done(work) and not self.format.is_whole(work.target):
+            if self._is_done_by_us(work) and not self.format.is_whole(work.target):
                 work.target.unlink(missing_ok=True)
             if not work.target.exists():
                 self._write_part(work, reader)
-            try:
-                self._is_done(work)
-            except OutputError:  # another export was first
-                work.writer.discard()
-                raise
+            self._is_done_by_us(work)
         files.sync(self.location)
+
+    def _is_done_by_us(self, work: _Work) -> bool:
+        """If another export was first, this removes what we have written for the part, and refuses."""
+        try:
+            return self._is_done(work)
+        except OutputError:
+            work.writer.discard()
+            sweep(work.target)
+            raise
 
     def _write_part(self, work: _Work, reader: PartsReader) -> None:
         writer, source = work.writer, work.writer.source
