@@ -39,9 +39,11 @@ LAYERS = [
     "lookup",
     "diagnose",
     "exports",
+    "training",
     "jobs cli",
     "__init__ __main__",
 ]
+ONLY_IN = {"/sisyphus": "jobs", "/torch": "training", "/returnn": "training"}
 
 
 def imports_of(path):
@@ -58,7 +60,7 @@ def test_imports_keep_to_the_layers():
     for path in SOURCE.rglob("*.py"):
         part = path.relative_to(SOURCE).parts[0].removesuffix(".py")
         for other in imports_of(path):
-            assert other not in ("/torch", "/sis_datasets") and (other != "/sisyphus" or part == "jobs"), path
+            assert other != "/sis_datasets" and ONLY_IN.get(other, part) == part, path
             assert other.startswith("/") or other == part or level[other] < level[part], f"{path} imports {other}"
 
 

@@ -16,6 +16,10 @@ class SisDatasetsError(Exception):
         self.args = (f"{place}: {self}",)
         return self
 
+    def public_class(self) -> type[SisDatasetsError]:
+        """For an error that is made anew from its message, as in a data loader. The private classes take more."""
+        return next(kind for kind in type(self).__mro__ if kind.__module__ == __name__)
+
     def without_place(self, place: str) -> SisDatasetsError:
         """Undo `within`, for a caller to whom that place means nothing."""
         if place in self.places:

@@ -380,6 +380,16 @@ def canonical_map_opts(options: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in given.items() if key not in defaults or value != defaults[key]}
 
 
+def as_folders(dirs: Any) -> list[Any]:
+    """A job's `out_dirs`, one folder, or a list of these, as a list of folders. Sisyphus's delayed values stay such."""
+    if isinstance(dirs, str | os.PathLike) or hasattr(dirs, "is_set"):
+        return [dirs]
+    if not isinstance(dirs, Mapping | list | tuple) or not dirs:
+        raise SpecError(f"expected an output's folder, a job's out_dirs or a list of these, not {dirs!r:.80}")
+    listed = [dirs[key] for key in sorted(dirs)] if isinstance(dirs, Mapping) else dirs
+    return [folder for each in listed for folder in as_folders(each)]
+
+
 def _folders(option: str, value: Any, expected: str) -> tuple[str, ...]:
     listed = [value[key] for key in sorted(value)] if isinstance(value, Mapping) else _listed(value)
     if not listed or not all(isinstance(each, str | os.PathLike) and os.fspath(each) for each in listed):

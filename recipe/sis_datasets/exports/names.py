@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -28,22 +29,39 @@ def segment_name(corpus: str, name: str, recording: str) -> str:
     return f"{corpus}/{name}/1" if holds_recording else f"{corpus}/{recording}/{name}/1"
 
 
+class NamedRows(Protocol):
+    """What `Naming` needs of a `BucketSplit`."""
+
+    def find(self, role: str) -> str | None: ...
+
+    def names(self, first: int, batch: pa.RecordBatch, column: str) -> list[Any]: ...
+
+    def at(self, row: int, name: Any) -> AbstractContextManager[None]: ...
+
+
+Named = TypeVar("Named", bound=NamedRows)
+
+
+def check_corpus_name(corpus: Any) -> None:
+    if corpus is not None and not (isinstance(corpus, str) and corpus):
+        raise SpecError(f"the corpus's name must be text, not {corpus!r}")
+
+
 @dataclass
-class Naming:
+class Naming(Generic[Named]):
     """How one bucket's rows are named. With `corpus`, names are those of the segments of that Bliss corpus."""
 
-    source: BucketSplit
+    source: Named
     column: str
     corpus: str | None = None
     allows_null: bool = False  # for a format that does not find its rows by name
 
-    @classmethod
+    @staticmethod
     def of(
-        cls, source: BucketSplit, given: str | None, corpus: str | None = None, option: str = "name_column"
-    ) -> Naming:
-        if corpus is not None and not (isinstance(corpus, str) and corpus):
-            raise SpecError(f"the corpus's name must be text, not {corpus!r}")
-        return cls(source, source.column("name", option, given), corpus)
+        source: BucketSplit, given: str | None, corpus: str | None = None, option: str = "name_column"
+    ) -> Naming[BucketSplit]:
+        check_corpus_name(corpus)
+        return Naming(source, source.column("name", option, given), corpus)
 
     @property
     def columns(self) -> list[str]:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..adding import adding_spec
-from ..spec import Spec, canonical_map_opts, functions
-from .arguments import as_buckets, hashable, known_early, resolved, thawed
+from ..spec import Spec, as_folders, canonical_map_opts, functions
+from .arguments import hashable, known_early, resolved, thawed
 from .preparing import BucketJob, check_functions
 
 
@@ -38,7 +38,7 @@ class AddColumnsJob(BucketJob):
         :param version: another value makes a new job
         """
         super().__init__()
-        self.dirs = as_buckets(dirs)
+        self.dirs = as_folders(dirs)
         self.concurrent = _concurrent(dirs)
         self.map_func = map_func
         self.map_opts = map_opts
@@ -62,7 +62,7 @@ class AddColumnsJob(BucketJob):
     def hash(cls, parsed_args: dict[str, Any]) -> str:
         dirs, options = parsed_args["dirs"], parsed_args.get("map_opts")
         steps = check_functions("map_func", functions("map_func", parsed_args["map_func"]))
-        args = {"dirs": as_buckets(dirs), "concurrent": _concurrent(dirs), "map_func": steps}
+        args = {"dirs": as_folders(dirs), "concurrent": _concurrent(dirs), "map_func": steps}
         args["version"] = parsed_args.get("version")
         return super().hash(
             hashable({**args, "map_opts": options if callable(options) else canonical_map_opts(options or {})})
@@ -70,4 +70,4 @@ class AddColumnsJob(BucketJob):
 
 
 def _concurrent(dirs: Any) -> int | None:
-    return len(as_buckets(dirs)) if isinstance(dirs, Mapping | list | tuple) else None
+    return len(as_folders(dirs)) if isinstance(dirs, Mapping | list | tuple) else None

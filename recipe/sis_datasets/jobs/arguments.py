@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
@@ -89,13 +89,3 @@ def check_importable(option: str, function: Any) -> None:
             f"{option} is {name}. Sisyphus hashes and stores a function by its name, so it cannot be a lambda, a nested"
             " function or part of __main__. Define it at the top of a recipe module, and bind values with partial"
         )
-
-
-def as_buckets(dirs: Any) -> list[Any]:
-    """A job's `out_dirs`, one folder, or a list of these, as a list of folders."""
-    if isinstance(dirs, str | PurePath | DelayedBase):
-        return [dirs]
-    if not isinstance(dirs, Mapping | list | tuple) or not dirs:
-        raise SpecError(f"expected a job's out_dirs or out_dir, not {dirs!r}")
-    listed = [dirs[key] for key in sorted(dirs)] if isinstance(dirs, Mapping) else dirs
-    return [folder for each in listed for folder in as_buckets(each)]

@@ -13,10 +13,11 @@ from typing import Any
 from sisyphus import Job, Task, gs
 from sisyphus.job import JobSingleton, get_args
 
-from .. import errors
 from ..errors import SisDatasetsError, SpecError
 from ..jobdir import recovery_hint
 from ..redact import redact
+from ..store import layout
+from ..training import returnn_dataset
 from .arguments import frozen
 from .scheduling import Array, arrays_of
 
@@ -89,11 +90,25 @@ class BaseJob(Job, metaclass=_Construction):
         except Exception as error:
             # A new error, since Sisyphus prints the variables of every frame, tokens included.
             if isinstance(error, SisDatasetsError):
-                # The others take more than a message.
-                kind = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
-                raise kind(str(error).rstrip() + ("" if error.names_way_on else f"\n{hint}")) from None
+                raise error.public_class()(str(error).rstrip() + ("" if error.names_way_on else f"\n{hint}")) from None
             raise SisDatasetsError(f"{redact(traceback.format_exc())}{hint}") from None
 
     def _granted(self, resource: str) -> int:
         """What the run task asked for, also through `set_rqmt`."""
         return int(next(task for task in self._sis_tasks() if task.name() == "run").rqmt().get(resource) or 0)
+
+
+class OutputJob(BaseJob):
+    """A job that makes an output: `out_dirs`, or without buckets `out_dir`."""
+
+    def _declare_buckets(self, concurrent: int | None) -> None:
+        if concurrent is None:
+            self.out_dir = self.output_path("dataset", directory=True)
+        else:
+            self.out_dirs = {
+                i: self.output_path(layout.bucket_name(i, concurrent), directory=True) for i in range(concurrent)
+            }
+
+    def returnn_dataset(self, **options: Any) -> dict[str, Any]:
+        """The dict for a `ReturnnConfig`, as `sis_datasets.training.returnn_dataset` gives it for this output."""
+        return returnn_dataset(self.out_dirs if hasattr(self, "out_dirs") else self.out_dir, **options)

@@ -14,7 +14,8 @@ from ..exports import sink_for
 from ..exports.journal import work_done
 from ..exports.options import check_exporter
 from ..extend import Exporter
-from .arguments import as_buckets, check_importable, resolved
+from ..spec import as_folders
+from .arguments import check_importable, resolved
 from .views import OnBuckets
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ class ExportJob(BaseExportJob):
         super().__init__()
         check_exporter(exporter)
         check_importable("exporter", exporter)
-        self.dirs = as_buckets(dirs)
+        self.dirs = as_folders(dirs)
         self.exporter = exporter
         self.split = split
         self.rqmt = {"cpu": 1, "mem": 4, "time": 8}

@@ -9,8 +9,7 @@ from sisyphus import Task
 
 from ..exports import sink_for
 from ..exports.options import TRANSCRIPTS
-from ..spec import check_choice
-from .arguments import as_buckets
+from ..spec import as_folders, check_choice
 from .export_base import BaseExportJob
 
 if TYPE_CHECKING:
@@ -67,7 +66,7 @@ class ExportBlissJob(_ReferenceJob):
         """
         super().__init__()
         check_choice("audio", audio, True, False)
-        self.dirs = as_buckets(dirs)
+        self.dirs = as_folders(dirs)
         self.split = split
         self.name = name
         self.audio = audio
@@ -114,7 +113,7 @@ class ExportTranscriptsJob(_ReferenceJob):
         """
         super().__init__()
         check_choice("format", format, *TRANSCRIPTS)
-        self.dirs = as_buckets(dirs)
+        self.dirs = as_folders(dirs)
         self.format = format
         self.split = split
         self.corpus_name = corpus_name

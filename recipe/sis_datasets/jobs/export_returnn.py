@@ -13,7 +13,7 @@ from sisyphus.job_path import Variable
 from ..errors import SpecError
 from ..exports import sink_for
 from ..exports.options import HdfOptions, OggZipOptions
-from .arguments import as_buckets
+from ..spec import as_folders
 from .export_base import BaseExportJob
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class ExportHdfJob(BaseExportJob):
         """
         super().__init__()
         HdfOptions(dim=dim, targets=targets, target_dims=target_dims)  # which checks them
-        self.dirs = as_buckets(dirs)
+        self.dirs = as_folders(dirs)
         self.column = column
         self.tag_column = tag_column
         self.split = split
@@ -140,7 +140,7 @@ class ExportOggZipJob(BaseExportJob):
         :param version: another value makes a new job
         """
         super().__init__()
-        self.dirs = as_buckets(dirs)
+        self.dirs = as_folders(dirs)
         self.audio_column = audio_column
         self.text_column = text_column
         self.name_column = name_column

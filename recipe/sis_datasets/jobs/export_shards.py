@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..exports import sink_for
 from ..exports.options import OPTIONS, SHARD_SIZE
-from ..spec import byte_count
-from .arguments import as_buckets
+from ..spec import as_folders, byte_count
 from .export_base import BaseExportJob
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ class _ShardJob(BaseExportJob):
 
     def __init__(self, dirs: Any, split: str | None, max_shard_size: int | str) -> None:
         super().__init__()
-        self.dirs = as_buckets(dirs)
+        self.dirs = as_folders(dirs)
         self.split = split
         self.shard_bytes = byte_count("max_shard_size", max_shard_size)
 

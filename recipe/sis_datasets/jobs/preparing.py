@@ -14,6 +14,7 @@ from ..spec import (
     DEFAULT_SHARD_BYTES,
     RetryPolicy,
     Spec,
+    as_folders,
     byte_count,
     canonical_load_opts,
     canonical_map_opts,
@@ -23,8 +24,8 @@ from ..spec import (
 )
 from ..steps.filter import Filter
 from ..store import layout, progress
-from .arguments import as_buckets, check_importable, hashable, known_early, resolved, thawed
-from .base import SMALL, BaseJob
+from .arguments import check_importable, hashable, known_early, resolved, thawed
+from .base import SMALL, OutputJob
 
 _AS_GIVEN = ("transform", "map_func", "map_opts", "non_hashed_map_opts")  # a function gets its tk.Path as such
 
@@ -36,7 +37,7 @@ def check_functions(option: str, steps: Sequence[Any]) -> Sequence[Any]:
     return steps
 
 
-class BucketJob(BaseJob):
+class BucketJob(OutputJob):
     """A planning task, a task of the engine for each bucket, and a last check."""
 
     rqmt: dict[str, Any]
@@ -47,13 +48,7 @@ class BucketJob(BaseJob):
         raise NotImplementedError
 
     def _declare_outputs(self) -> None:
-        concurrent = self.concurrent
-        if concurrent is None:
-            self.out_dir = self.output_path("dataset", directory=True)
-        else:
-            self.out_dirs = {
-                i: self.output_path(layout.bucket_name(i, concurrent), directory=True) for i in range(concurrent)
-            }
+        self._declare_buckets(self.concurrent)
         self.out_stats = self.output_path(layout.STATS)
 
     def _check(self) -> None:
@@ -245,7 +240,7 @@ class TransformAndMapHuggingFaceDatasetJob(BucketJob):
     def hash(cls, parsed_args: dict[str, Any]) -> str:
         args = {key: value for key, value in parsed_args.items() if key not in cls._unhashed}
         if isinstance(args["path"], Mapping):
-            args["path"] = as_buckets(args["path"])
+            args["path"] = as_folders(args["path"])
         if isinstance(args["path"], extend.Source):
             check_importable("path", args["path"])
         for option in ("transform", "map_func"):

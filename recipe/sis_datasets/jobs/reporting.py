@@ -9,7 +9,8 @@ from typing import Any
 from sisyphus import Task
 
 from .. import files
-from .arguments import as_buckets, hashable, resolved
+from ..spec import as_folders
+from .arguments import hashable, resolved
 from .base import BaseJob
 
 _COLUMNS = ("name_column", "text_column", "speaker_column", "duration_column", "audio_column")
@@ -18,8 +19,8 @@ _COLUMNS = ("name_column", "text_column", "speaker_column", "duration_column", "
 def _corpora(dirs: Any) -> Any:
     """Sorted, since Sisyphus does not hash the order of a dict."""
     if isinstance(dirs, Mapping) and dirs and all(isinstance(key, str) for key in dirs):
-        return {corpus: as_buckets(dirs[corpus]) for corpus in sorted(dirs)}
-    return as_buckets(dirs)
+        return {corpus: as_folders(dirs[corpus]) for corpus in sorted(dirs)}
+    return as_folders(dirs)
 
 
 class ReportJob(BaseJob):

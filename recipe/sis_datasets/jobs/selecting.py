@@ -8,15 +8,15 @@ from typing import Any
 from sisyphus import Task
 
 from ..errors import SpecError
-from ..spec import check_count
+from ..spec import as_folders, check_count
 from ..steps.filter import Filter
 from ..store import layout
 from ..views.choosing import corpora_of, steps_of
-from .arguments import as_buckets, check_importable, hashable, resolved
-from .base import BaseJob
+from .arguments import check_importable, hashable, resolved
+from .base import OutputJob
 
 
-class SelectJob(BaseJob):
+class SelectJob(OutputJob):
     """Filters, splits, subsets, mixes or shuffles the rows of all buckets into a view, which copies no row."""
 
     __sis_hash_exclude__ = {"version": None, "split": None, "concurrent": None}
@@ -45,12 +45,7 @@ class SelectJob(BaseJob):
 
         self.rqmt = {"cpu": 2, "mem": 8, "time": 4}
 
-        if concurrent is None:
-            self.out_dir = self.output_path("dataset", directory=True)
-        else:
-            self.out_dirs = {
-                i: self.output_path(layout.bucket_name(i, concurrent), directory=True) for i in range(concurrent)
-            }
+        self._declare_buckets(concurrent)
         self.out_stats = self.output_path(layout.STATS)
 
     def tasks(self) -> Iterator[Task]:
@@ -76,5 +71,5 @@ class SelectJob(BaseJob):
 
 
 def _by_corpus(dirs: Any) -> Any:
-    corpora = {name: as_buckets(each) for name, each in corpora_of(dirs).items()}
+    corpora = {name: as_folders(each) for name, each in corpora_of(dirs).items()}
     return corpora.get(None, corpora)

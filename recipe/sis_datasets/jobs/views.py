@@ -11,8 +11,9 @@ from sisyphus import Task
 
 from .. import files
 from ..errors import OutputError
-from .arguments import as_buckets, hashable, resolved
-from .base import SMALL, BaseJob
+from ..spec import as_folders
+from .arguments import hashable, resolved
+from .base import SMALL, BaseJob, OutputJob
 
 
 class OnBuckets(BaseJob):
@@ -22,10 +23,10 @@ class OnBuckets(BaseJob):
 
     @classmethod
     def hash(cls, parsed_args: dict[str, Any]) -> str:
-        return super().hash(hashable({**parsed_args, "dirs": as_buckets(parsed_args["dirs"])}))
+        return super().hash(hashable({**parsed_args, "dirs": as_folders(parsed_args["dirs"])}))
 
 
-class CombineBucketsJob(OnBuckets):
+class CombineBucketsJob(OnBuckets, OutputJob):
     """All buckets as one `load_from_disk` folder of links. Only shards of narrower types are rewritten."""
 
     __sis_hash_exclude__ = {"version": None, "split": None}
@@ -40,12 +41,12 @@ class CombineBucketsJob(OnBuckets):
         :param version: another value makes a new job
         """
         super().__init__()
-        self.dirs = as_buckets(dirs)
+        self.dirs = as_folders(dirs)
         self.split = split
 
         self.rqmt = dict(SMALL)
 
-        self.out_dir = self.output_path("dataset", directory=True)
+        self._declare_buckets(None)
 
     def tasks(self) -> Iterator[Task]:
         yield Task("run", resume="run", rqmt=self.rqmt, mini_task=True)
@@ -70,7 +71,7 @@ class VerifyDatasetJob(OnBuckets):
         :param version: another value makes a new job
         """
         super().__init__()
-        self.dirs = as_buckets(dirs)
+        self.dirs = as_folders(dirs)
         self.deep = deep
 
         self.rqmt = {"cpu": 4, "mem": 4, "time": 12} if deep else dict(SMALL)

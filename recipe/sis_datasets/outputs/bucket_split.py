@@ -25,7 +25,7 @@ from .held import HeldShard, HeldShards, opened
 from .reading.references import Resolver, references_in
 from .reading.windows import batches_of
 from .role_columns import RoleColumns, role_of
-from .row_ids import CORPUS_NUMBER, HIDDEN, REPEAT, RowIds, full_name
+from .row_ids import CORPUS_NUMBER, HIDDEN, REPEAT, RowIds, full_names
 from .view import reference_column
 
 if TYPE_CHECKING:
@@ -183,11 +183,8 @@ class BucketSplit:
         names = batch[column].to_pylist()
         if not self.renames:
             return names
-        ids, prefixes = self.ids(first, first + len(names)), [corpus.prefix for corpus in self.corpora]
-        return [
-            full_name(prefixes[corpus], name, repeat) if type(name) in (str, int) else name
-            for corpus, name, repeat in zip(ids.corpus.tolist(), names, ids.repeat.tolist())
-        ]
+        ids = self.ids(first, first + len(names))
+        return full_names([corpus.prefix for corpus in self.corpora], names, ids.corpus, ids.repeat)
 
     # Rows
 

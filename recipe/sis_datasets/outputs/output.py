@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import OutputError, SpecError
+from ..spec import as_folders
 from ..store import layout
 from ..store.header import Header, read_header
 from ..store.layout import is_bucket
@@ -65,7 +66,7 @@ class Output:
     @classmethod
     def of_corpora(cls, corpora: Mapping[str | None, Any]) -> Output:
         """As `open`, for outputs by the names of their corpora."""
-        paths = [(corpus, path) for corpus, dirs in corpora.items() for path in _paths_in(dirs)]
+        paths = [(corpus, path) for corpus, dirs in corpora.items() for path in as_folders(dirs)]
         header_of, learned = cache(read_header), Learned()  # each of a job's `out_dirs` leads to the same plan
         found = [(corpus, *_opened(path, header_of)) for corpus, path in paths]
         if not found:
@@ -156,15 +157,6 @@ def _chosen(bucket: Bucket, name: str, is_only_name: bool) -> list[str]:
         return found
     # Beside other splits, dev-other must not pass for train.
     return bucket.splits if is_only_name or not bucket.is_ours or name in bucket.splits[0] else []
-
-
-def _paths_in(dirs: Any) -> list[str | os.PathLike[str]]:
-    if isinstance(dirs, str | os.PathLike):
-        return [dirs]
-    if not isinstance(dirs, Mapping | list | tuple):
-        raise SpecError(f"expected an output's folder, a job's out_dirs or a list of these, not {dirs!r:.80}")
-    listed = [dirs[key] for key in sorted(dirs)] if isinstance(dirs, Mapping) else dirs
-    return [path for each in listed for path in _paths_in(each)]
 
 
 Located = tuple[Path, dict[int, Path], Header | None]  # the root, the buckets' folders and the plan's header

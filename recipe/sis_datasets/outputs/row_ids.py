@@ -73,6 +73,14 @@ def full_name(prefix: str, name: Any, repeat: int) -> str:
     return f"{prefix}{name}~{repeat + 1}" if repeat else f"{prefix}{name}"
 
 
+def full_names(prefixes: Sequence[str], names: Sequence[Any], corpus: np.ndarray, repeat: np.ndarray) -> list[Any]:
+    """As `full_name`, with the number of each row's corpus. What is neither text nor a whole number stays as it is."""
+    return [
+        full_name(prefixes[number], name, count) if type(name) in (str, int) else name
+        for number, name, count in zip(corpus.tolist(), names, repeat.tolist())
+    ]
+
+
 def occurrences(values: np.ndarray) -> np.ndarray | None:
     """For each value, how many equal ones come before it. None if all are distinct."""
     ascending = np.sort(values)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import takewhile
 
@@ -42,12 +42,18 @@ class Split:
         """The columns of all parts, each with the widest of its types."""
         if self._features is not None:
             return self._features
+        features = self.widest()
+        if all(part.bucket.corpus is None for part in self.parts):
+            return features
+        return {name: features[name] for name in sorted(features, key=lambda name: name == CORPUS)}
+
+    def widest(self, columns: Collection[str] | None = None) -> Features:
+        """The types of these columns, or of all. Raises `TypeConflict` where the parts have no common one."""
         types = Origins(advice="Make them alike or remove one, with add_columns or in map_func")
         for part in self.filled:
-            types.add(part.features, lambda _: str(part.folder))  # noqa: B023
-        if all(part.bucket.corpus is None for part in self.parts):
-            return types.features
-        return {name: types.features[name] for name in sorted(types.features, key=lambda name: name == CORPUS)}
+            own = {name: feature for name, feature in part.features.items() if columns is None or name in columns}
+            types.add(own, lambda _: str(part.folder))  # noqa: B023
+        return types.features
 
     @cached_property
     def corpora(self) -> list[Corpus]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ import xxhash
 
 from ...columns import buffers
 from ...columns.roles import is_bulky
-from ...errors import DataError
+from ...errors import DataError, OutputError
 from ...store import blocks
 from ...store.reader import Damage
 from ..held import HeldShard, opened
@@ -22,6 +23,8 @@ from .gathering import Gatherer, Located, locate, offset_of, read_into, shape_of
 OPEN_FILES = 128
 _TINY_ROW_BYTES = 256  # of such rows, one in `_TINY_SHARE` touches every page of a batch
 _TINY_SHARE = 16
+
+Fetch = Callable[[str], str]
 
 
 class Fragment(NamedTuple):
@@ -32,11 +35,15 @@ class Fragment(NamedTuple):
 
 
 class Picker:
-    """One shard's index. It keeps no file open, so it can be used after a fork."""
+    """
+    One shard's index. It keeps no file open, so it can be used after a fork.
 
-    def __init__(self, held: HeldShard) -> None:
-        self.path = held.path
+    :param fetch: gives a local copy of a file. Rows are read from there, and checked by the hashes of the original
+    """
+
+    def __init__(self, held: HeldShard, fetch: Fetch | None = None) -> None:
         with _naming([held.path]), opened(held) as reader:
+            self._version = None if fetch else _version_of(held.path)  # a cache keeps touching its copies
             self.schema, features = _shared(reader.schema.remove_metadata()), reader.features
             slots = [slot for slot in reader.slots() if slot.rows]
         self._bulky = {name for name, feature in features.items() if is_bulky(feature)}
@@ -46,7 +53,18 @@ class Picker:
         self.offsets = np.array([slot.offset for slot in slots], np.int64)
         self._hashes = None if held.stamp else np.array([int(slot.digest or "0", 16) for slot in slots], np.uint64)
         self._unchecked = np.full(len(slots), self._hashes is not None)
-        self._held = held
+        self._held, self._fetch = held, fetch
+        self.path = fetch(held.path) if fetch else held.path
+
+    def open(self) -> BinaryIO:
+        """A training reads for days, and the file may have been written again since its batches were checked."""
+        try:
+            if self._version and (version := _version_of(self.path)) != self._version:
+                with opened(self._held):
+                    self._version, self._unchecked[:] = version, self._hashes is not None
+            return open(self.path, "rb", buffering=0)
+        except FileNotFoundError:
+            raise OutputError(f"{self.path} is missing. Run `sis-datasets verify`") from None
 
     def reads_whole(self, edges: np.ndarray, columns: Sequence[str]) -> np.ndarray:
         """
@@ -96,7 +114,8 @@ class Picker:
 
     @cached_property
     def _block_hashes(self) -> str | None:
-        return self._held.block_hashes
+        path = self._held.block_hashes
+        return self._fetch(path) if path and self._fetch else path
 
     def read(self, file: int, index: int) -> pa.Buffer:
         data = pa.allocate_buffer(int(self.sizes[index]))
@@ -113,6 +132,11 @@ class Picker:
         if len(rows) != batch.num_rows or (np.diff(rows) != 1).any():
             return batch.take(buffers.numbers(rows))
         return batch if len(columns) == len(self.schema) else pa.concat_batches([batch])  # frees the other columns
+
+
+def _version_of(path: str) -> tuple[int, int]:
+    info = os.stat(path)
+    return info.st_size, info.st_mtime_ns
 
 
 @lru_cache(256)
@@ -157,7 +181,7 @@ def pick(shards: Sequence[Wanted], columns: Sequence[str], limit: float) -> Iter
             shards[number].picker.read_pieces(files[number], starts, pieces, sound[number])
 
     with ExitStack() as stack:
-        files = [stack.enter_context(open(shard.picker.path, "rb", buffering=0)).fileno() for shard in shards]
+        files = [stack.enter_context(shard.picker.open()).fileno() for shard in shards]
         for number, (picker, rows, positions) in enumerate(shards):
             if rows[-1] >= picker.firsts[-1]:
                 raise DataError(f"{picker.path} has no row {rows[-1]}. Run `sis-datasets verify`")

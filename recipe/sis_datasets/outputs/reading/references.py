@@ -16,7 +16,7 @@ from ...columns.rows import ROW_BITS, ROW_MASK
 from ..held import HeldShard, HeldShards
 from ..view import ABSENT, reference_column
 from .gathering import TooLarge
-from .picking import OPEN_FILES, Fragment, Picker, Wanted, pick
+from .picking import OPEN_FILES, Fetch, Fragment, Picker, Wanted, pick
 
 _THIN_COLUMN_BYTES = 64  # a guess, where a shard's size tells only of its audio
 _SLICE_BYTES = 16 << 10  # values of this size are put in order one by one, which saves a copy
@@ -28,12 +28,17 @@ class Resolver:
 
     :param held: the shards that they count through
     :param pickers: by content, for sharing with other resolvers
+    :param fetch: gives a local copy of each shard that is read
     """
 
     def __init__(
-        self, held: Sequence[HeldShards], features: Features, pickers: dict[str, Picker] | None = None
+        self,
+        held: Sequence[HeldShards],
+        features: Features,
+        pickers: dict[str, Picker] | None = None,
+        fetch: Fetch | None = None,
     ) -> None:
-        self._held, self.features = held, features
+        self._held, self.features, self._fetch = held, features, fetch
         self._pickers = {} if pickers is None else pickers
 
     @property
@@ -49,7 +54,7 @@ class Resolver:
 
     def _picker_of(self, shard: HeldShard) -> Picker:
         if shard.content not in self._pickers:
-            self._pickers[shard.content] = Picker(shard)
+            self._pickers[shard.content] = Picker(shard, self._fetch)
         return self._pickers[shard.content]
 
     def outer(self, columns: Iterable[str]) -> list[str]:

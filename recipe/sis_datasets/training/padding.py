@@ -1,0 +1,89 @@
+"""Rows to a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, SpecError
+from ..spec import check_choice
+
+
+def pad(rows: Sequence[Mapping[str, Any]], *, format: str = "numpy") -> dict[str, Any]:
+    """
+    Audio and lists of numbers become arrays that are padded with zeros, each with ``NAME_lengths``. The rest become
+    lists. Whole numbers of lists are int64, and others float32.
+
+        >>> pad([{"labels": [4, 2], "text": "a"}, {"labels": [7], "text": "b"}])
+        {'labels': array([[4, 2], [7, 0]]), 'labels_lengths': array([2, 1]), 'text': ['a', 'b']}
+
+    :param format: ``"numpy"`` or ``"torch"``
+    """
+    check_choice("format", format, "numpy", "torch")
+    if len(rates := {row.get("sampling_rate") for row in rows}) > 1:
+        raise DataError(f"a batch has mixed sampling rates: {sorted(rates, key=str)}. Give its datasets sampling_rate=")
+    batch: dict[str, Any] = {}
+    for key in dict.fromkeys(key for row in rows for key in row):
+        values = [row.get(key) for row in rows]
+        if (arrays := _sequences(key, rows, values)) is None:
+            batch[key] = values
+            continue
+        if any(f"{key}_lengths" in row for row in rows):
+            raise SpecError(f"the rows have {key}_lengths, where the lengths of {key} belong. Leave it out of columns")
+        batch[key] = _padded(arrays, format)
+        batch[f"{key}_lengths"] = _padded([np.array([len(array) for array in arrays], np.int64)], format)[0]
+    return batch
+
+
+def _sequences(key: str, rows: Sequence[Mapping[str, Any]], values: list[Any]) -> list[np.ndarray] | None:
+    """None unless the values are sequences of numbers."""
+    arrays = [_numbers(value) for value in values]
+    present = [array for array in arrays if array is not None]
+    filled = [array for array in present if len(array)]
+    for at, (value, array) in enumerate(zip(values, arrays)):
+        has_null = value is None or (isinstance(value, list) and array is None and None in value)
+        if has_null and filled:
+            problem = "is or holds a null, which no array can. Filter such rows out, or leave it out of columns"
+        elif array is not None and len(array) and array.shape[1:] != filled[0].shape[1:]:
+            problem = f"has the shape {array.shape}, and another row's has {filled[0].shape}"
+        else:
+            continue
+        raise DataError(f"the {key} of the row {rows[at].get('name', at)!r} {problem}")
+    return present if len(present) == len(values) else None
+
+
+def _numbers(value: Any) -> np.ndarray | None:
+    """Lists of lists count only if they hold floats, as features do. Others are ragged in all but some batches."""
+    if isinstance(value, list | tuple):
+        if not value:
+            return np.empty(0, np.int64)
+        is_nested = isinstance(value[0], list | tuple)
+        if is_nested and any(not isinstance(inner, list | tuple) or len(inner) != len(value[0]) for inner in value):
+            return None
+        array = np.array(value, object if isinstance(value[0], str | bytes | dict) else None)
+        if array.dtype.kind == "f":
+            return array.astype(np.float32)
+        return array if array.dtype.kind in "iu" and not is_nested else None
+    array = np.asarray(value if hasattr(value, "__array__") else None)
+    return array if array.ndim and array.dtype.kind in "iuf" else None
+
+
+def _padded(arrays: list[np.ndarray], format: str) -> Any:
+    filled = [array for array in arrays if len(array)] or arrays
+    dtypes = {array.dtype for array in filled}
+    dtype = np.result_type(*([each for each in dtypes if each.kind == "f"] or dtypes))
+    shape = len(arrays), max(map(len, arrays)), *filled[0].shape[1:]
+    result = _torch_empty(shape, dtype) if format == "torch" else np.empty(shape, dtype)
+    for line, array in zip(np.asarray(result), arrays):
+        if len(array):
+            line[: len(array)] = array
+        line[len(array) :] = 0
+    return result
+
+
+def _torch_empty(shape: tuple[int, ...], dtype: np.dtype) -> Any:
+    import torch
+
+    return torch.from_numpy(np.empty(shape, dtype))

@@ -1,0 +1,49 @@
+"""Divides an epoch into parts of like hours, for RETURNN's sub-epochs and GPUs."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..columns.rows import ROW_BITS
+
+
+def by_shards(
+    places: np.ndarray, corpus: np.ndarray, repeat: np.ndarray, seconds: np.ndarray, random: np.random.RandomState
+) -> np.ndarray:
+    """
+    A random order of the rows in which any stretch lies in few shards, and has each corpus's share of the hours. Each
+    corpus goes through its own shards in a random order, and all advance together. So does each round of its repeats.
+
+    :param places: the reference to each row
+    """
+    streams, shards = corpus.astype(np.int64) * (int(repeat.max()) + 1) + repeat, places >> ROW_BITS
+    count = int(shards.max()) + 1
+    visits, visit_of_row = np.unique(streams * count + shards, return_inverse=True)
+    turns = np.argsort(np.lexsort((random.permutation(len(visits)), visits // count)))
+    shuffled = random.permutation(len(places))
+    order = shuffled[np.argsort(turns[visit_of_row][shuffled], kind="stable")]
+    progress = np.empty(len(order))
+    edges = [0, *(np.flatnonzero(np.diff(streams[order])) + 1).tolist(), len(order)]
+    for stream in map(slice, edges, edges[1:]):
+        own = seconds[order[stream]]
+        progress[stream] = (np.cumsum(own) - own * random.uniform()) / own.sum()
+    return order[np.argsort(progress, kind="stable")]
+
+
+def stretch(seconds: np.ndarray, number: int, count: int) -> slice:
+    """One of `count` consecutive stretches of like hours. None is empty, if there are that many rows."""
+    middles = np.cumsum(seconds) - seconds / 2
+    edges = np.searchsorted(middles, seconds.sum() * np.arange(count + 1) / count)
+    steps = np.arange(count + 1)
+    edges = np.minimum(np.maximum.accumulate(edges - steps), len(seconds) - count) + steps
+    return slice(int(edges[number]), int(edges[number + 1]))
+
+
+def dealt(seconds: np.ndarray, number: int, count: int) -> np.ndarray:
+    """
+    The ascending positions of one of `count` shares. The rows are dealt to and fro by their length, so the shares have
+    like hours and like batches. That matters, since the first GPU to finish ends the sub-epoch for all.
+    """
+    turns, seats = np.divmod(np.arange(len(seconds)), count)
+    is_own = np.where(turns % 2, count - 1 - seats, seats) == number
+    return np.sort(np.argsort(-seconds, kind="stable")[is_own])
