@@ -4,9 +4,9 @@ BIN = $(VENV)/bin
 # A second environment holds the oldest supported Hugging Face libraries, torch and MosaicML's library.
 PEERS = $(VENV)-peers
 SCRIPT ?= run
-# lhotse needs torch, whose import would slow other peers down. So its benchmark has an environment of its own.
+# lhotse needs torch, whose import would slow other peers down. So its benchmarks have an environment of their own.
 # It also imports urllib3 without asking for it.
-WITH_LHOTSE = $(filter speech,$(SCRIPT))
+WITH_LHOTSE = $(filter speech training,$(SCRIPT))
 BENCH = $(VENV)-bench$(if $(WITH_LHOTSE),-lhotse)
 TORCH ?= torch==2.13.0
 # Only what is imported gets compiled, and that once, though the tests start a thousand processes.
@@ -61,5 +61,5 @@ $(VENV)/.programs: | $(VENV)/.product
 
 $(BENCH)/.ready: setup.py benchmarks/requirements.txt
 	$(PYTHON) -m venv $(BENCH)
-	$(BENCH)/bin/pip install -q -e . $(if $(WITH_LHOTSE),'$(TORCH)' lhotse urllib3,-r benchmarks/requirements.txt)
+	$(BENCH)/bin/pip install -q -e . $(if $(WITH_LHOTSE),'$(TORCH)' lhotse urllib3 returnn dm-tree psutil,-r benchmarks/requirements.txt)
 	touch $@

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ..columns.features import MEDIA, kind
 from ..columns.roles import moved_aside
@@ -91,12 +92,22 @@ class TrainingDataset:
         batch = index.read(rows, [audio, *self._columns.values(), *index.naming_columns])
         values = {key: batch[column].to_pylist() for key, column in self._columns.items()}
         found = []
-        for at, (name, value) in enumerate(zip(index.names(rows, batch, allows_null=True), batch[audio].to_pylist())):
+        for at, (name, value) in enumerate(zip(index.names(rows, batch, allows_null=True), batch[audio])):
             with index.at(int(rows[at]), name):
-                samples, rate = self._clips.decode(value)
-            row = {"name": name, "audio": samples.astype(np.float32, copy=False), "sampling_rate": rate}
+                samples, rate = self._clips.decode(value.as_py())
+            row = {"name": name, "audio": _pooled(samples), "sampling_rate": rate}
             found.append(row | {key: column[at] for key, column in values.items()})
         return found
+
+
+def _pooled(samples: np.ndarray) -> np.ndarray:
+    """
+    As float32, in Arrow's memory pool. `malloc` would give each batch's memory back to the system, and faulting it in
+    again takes longer than this copy.
+    """
+    found = np.frombuffer(pa.allocate_buffer(4 * samples.size), np.float32).reshape(samples.shape)
+    found[...] = samples
+    return found
 
 
 def _columns_by_key(index: RowIndex, asked: list[str] | None) -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute  # noqa: F401  or each forked worker would import it for its first rows, in every epoch
 
 from ..columns import buffers
 from ..columns.features import Features

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 
 from ..errors import DataError, SpecError
 from ..spec import check_choice
+
+_WORTH_SHARING = 1 << 16  # numbers
 
 
 def pad(rows: Sequence[Mapping[str, Any]], *, format: str = "numpy") -> dict[str, Any]:
@@ -75,15 +78,26 @@ def _padded(arrays: list[np.ndarray], format: str) -> Any:
     dtypes = {array.dtype for array in filled}
     dtype = np.result_type(*([each for each in dtypes if each.kind == "f"] or dtypes))
     shape = len(arrays), max(map(len, arrays)), *filled[0].shape[1:]
-    result = _torch_empty(shape, dtype) if format == "torch" else np.empty(shape, dtype)
-    for line, array in zip(np.asarray(result), arrays):
-        if len(array):
-            line[: len(array)] = array
-        line[len(array) :] = 0
-    return result
-
-
-def _torch_empty(shape: tuple[int, ...], dtype: np.dtype) -> Any:
+    if format == "numpy":
+        return _filled(np.zeros(shape, dtype), arrays)
     import torch
 
-    return torch.from_numpy(np.empty(shape, dtype))
+    is_handed_on = torch.utils.data.get_worker_info() and math.prod(shape) >= _WORTH_SHARING
+    if not is_handed_on or torch.multiprocessing.get_sharing_strategy() != "file_descriptor":
+        return torch.from_numpy(_filled(np.zeros(shape, dtype), arrays))
+    # A loader's worker would copy the tensor into shared memory. So it begins there, as in torch's own collate
+    # function, and is written through its file, which spares a page fault for each 4 kB.
+    line_bytes = math.prod(shape[1:]) * dtype.itemsize
+    storage = torch.UntypedStorage._new_shared(len(arrays) * line_bytes)
+    with open(storage._get_shared_fd(), "wb", closefd=False) as file:
+        for number, array in enumerate(arrays):
+            file.seek(number * line_bytes)
+            file.write(np.ascontiguousarray(array, dtype).data)
+    return torch.from_numpy(np.empty(0, dtype)).set_(storage, 0, shape)
+
+
+def _filled(zeros: np.ndarray, arrays: list[np.ndarray]) -> np.ndarray:
+    for line, array in zip(zeros, arrays):
+        if len(array):
+            line[: len(array)] = array
+    return zeros

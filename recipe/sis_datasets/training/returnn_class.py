@@ -136,8 +136,11 @@ class OutputDataset(OrderedRows, metaclass=WrittenAsCode):
                 f"its audio has {channels} channels. Make them alike with Transcode(num_channels=...), or give"
                 f" audio={{'features': 'raw', 'num_channels': {channels}}} for (time, channel, 1)"
             )
+        # From a zip they come as float64. Peak normalisation alone gives the same bits in float32, and is quicker.
+        if extractor.features != "raw" or extractor.pre_process or extractor.random_permute_opts:
+            samples = samples.astype(np.float64)
         with _failing("computing its features"):
-            return extractor.get_audio_features(samples.astype(np.float64), rate, tag)
+            return extractor.get_audio_features(samples, rate, tag)
 
     def _forms_of(self, text: str) -> dict[str, np.ndarray]:
         forms = {"raw": str_to_numpy_array(text), "orth": np.frombuffer(text.encode(), np.uint8).copy()}

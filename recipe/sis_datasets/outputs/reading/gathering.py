@@ -94,7 +94,7 @@ class Gatherer:
         schema: pa.Schema,
         batches: Sequence[Located],
         limit: float,
-        read: Callable[[int, np.ndarray, list[memoryview]], None],
+        read: Callable[[int, list[int], list[memoryview]], None],
     ) -> None:
         self._shards, self._schema, self._limit, self._read_from = shards, schema, limit, read
         self._firsts = np.cumsum([(0, 0), *map(shape_of, schema.types)], axis=0).tolist()
@@ -188,13 +188,16 @@ class Gatherer:
         return memory[_spread(targets[groups] + addresses - starts[groups], lengths)]
 
     def _read(self, memory: memoryview, addresses: np.ndarray, lengths: np.ndarray, targets: np.ndarray) -> None:
+        if not len(addresses):
+            return
         numbers, offsets = np.divmod(addresses, 1 << _FILE_BITS)
-        if len(numbers) and not 0 <= numbers[0] <= numbers[-1] < self._shards:
+        if not 0 <= numbers[0] <= numbers[-1] < self._shards:
             raise Damage("changed bytes", "a buffer lies outside its file")
         edges = [*np.flatnonzero(np.diff(numbers, prepend=-1)).tolist(), len(numbers)]
         pieces = [memory[start:stop] for start, stop in zip(targets.tolist(), (targets + lengths).tolist())]
+        starts = offsets.tolist()
         for part in map(slice, edges, edges[1:]):
-            self._read_from(int(numbers[part.start]), offsets[part], pieces[part])
+            self._read_from(int(numbers[part.start]), starts[part], pieces[part])
 
 
 def offset_of(address: int) -> int:

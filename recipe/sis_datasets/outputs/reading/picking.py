@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, lru_cache
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +34,12 @@ class Fragment(NamedTuple):
     positions: np.ndarray  # where its rows belong
 
 
+class OpenShard(NamedTuple):
+    file: int
+    hashes: int | None  # the file of its block hashes
+    sound: set[int]  # the blocks that have been checked
+
+
 class Picker:
     """
     One shard's index. It keeps no file open, so it can be used after a fork.
@@ -51,66 +57,66 @@ class Picker:
         self.firsts = np.cumsum([0, *(slot.rows for slot in slots)])
         self.sizes = np.array([slot.size for slot in slots], np.int64)
         self.offsets = np.array([slot.offset for slot in slots], np.int64)
+        self._end = slots[-1].offset + slots[-1].size if slots else 0
         self._hashes = None if held.stamp else np.array([int(slot.digest or "0", 16) for slot in slots], np.uint64)
         self._unchecked = np.full(len(slots), self._hashes is not None)
         self._held, self._fetch = held, fetch
         self.path = fetch(held.path) if fetch else held.path
 
-    def open(self) -> BinaryIO:
+    def open(self, stack: ExitStack) -> OpenShard:
         """A training reads for days, and the file may have been written again since its batches were checked."""
         try:
-            if self._version and (version := _version_of(self.path)) != self._version:
-                with opened(self._held):
-                    self._version, self._unchecked[:] = version, self._hashes is not None
-            return open(self.path, "rb", buffering=0)
+            file, hashes = _descriptor(self.path, stack), None
         except FileNotFoundError:
             raise OutputError(f"{self.path} is missing. Run `sis-datasets verify`") from None
+        if self._version and (version := _version_of(file)) != self._version:
+            with opened(self._held):
+                self._version, self._unchecked[:] = version, self._hashes is not None
+        if self._block_hashes:
+            with suppress(OSError):
+                hashes = _descriptor(self._block_hashes, stack)
+        return OpenShard(file, hashes, set())
 
-    def reads_whole(self, edges: np.ndarray, columns: Sequence[str]) -> np.ndarray:
+    def reads_whole(self, wanted: np.ndarray, columns: Sequence[str]) -> np.ndarray:
         """
         For each batch, whether that is quicker than gathering its rows.
 
-        :param edges: where each batch's rows begin among the wanted ones
+        :param wanted: how many rows of each
         """
-        wanted, counts = np.diff(edges), np.diff(self.firsts)
+        counts = self.firsts[1:] - self.firsts[:-1]
         if self._gathers and self._bulky and self._bulky.isdisjoint(columns):
             return np.zeros(len(counts), bool)
         share = np.where(self.sizes < _TINY_ROW_BYTES * counts, _TINY_SHARE, 2)
         return (share * wanted >= counts) | (not self._gathers)
 
-    def read_pieces(self, file: int, starts: np.ndarray, pieces: list[memoryview], sound: set[int]) -> None:
-        """
-        Fill each piece from its place in the file, which ascend. Only without block hashes are batches read whole.
+    def read_pieces(self, shard: OpenShard, starts: list[int], pieces: list[memoryview]) -> None:
+        """Fill each piece from its place in the file, which ascend. Without block hashes, batches are read whole."""
+        has_hashes = shard.hashes is not None and self._block_hashes is not None
+        if has_hashes and self._read_by_blocks(shard, starts, pieces):
+            return
+        # A range may join short values of neighbouring batches.
+        firsts = np.maximum(np.searchsorted(self.offsets, starts, "right") - 1, 0)
+        ends = np.searchsorted(self.offsets, np.add(starts, list(map(len, pieces))))
+        for index in sorted({index for pair in zip(firsts.tolist(), ends.tolist()) for index in range(*pair)}):
+            if self._unchecked[index] or has_hashes:
+                self.read(shard.file, index)
+        if has_hashes:  # the batches are sound, so it is the hashes that are damaged
+            self._block_hashes = None
+        for start, piece in zip(starts, pieces):
+            read_into(piece, shard.file, start)
 
-        :param sound: the blocks that have been checked
-        """
-        batches, filled = np.maximum(np.searchsorted(self.offsets, starts, "right") - 1, 0), set[int]()
-        if self._unchecked[batches].any() and not self._check_blocks(file, starts.tolist(), pieces, sound, filled):
-            filled.clear()
-            # A range may join short values of neighbouring batches.
-            lasts = np.searchsorted(self.offsets, starts + list(map(len, pieces)))
-            for index in sorted({index for pair in zip(batches.tolist(), lasts.tolist()) for index in range(*pair)}):
-                if self._unchecked[index]:
-                    self.read(file, index)
-        for number, (start, piece) in enumerate(zip(starts.tolist(), pieces)):
-            if number not in filled:
-                read_into(piece, file, start)
-
-    def _check_blocks(
-        self, file: int, starts: list[int], pieces: list[memoryview], sound: set[int], filled: set[int]
-    ) -> bool:
-        """A piece with blocks that are still to be checked is read by the way, and noted as `filled`."""
-        with suppress(OSError), open(self._block_hashes or "", "rb", buffering=0) as hashes:
-            size = int(self.offsets[-1] + self.sizes[-1])
-            for number, (start, piece) in enumerate(zip(starts, pieces)):
-                own = range(start // blocks.BLOCK, -(-(start + len(piece)) // blocks.BLOCK))
-                if not sound.issuperset(own):
-                    if not blocks.read_checked(piece, file, hashes.fileno(), start, size):
-                        return False
-                    sound.update(own)
-                    filled.add(number)
-            return True
-        return False
+    def _read_by_blocks(self, shard: OpenShard, starts: list[int], pieces: list[memoryview]) -> bool:
+        """False if a block does not match its hash."""
+        assert shard.hashes is not None
+        for start, piece in zip(starts, pieces):
+            own = range(start // blocks.BLOCK, -(-(start + len(piece)) // blocks.BLOCK))
+            if shard.sound.issuperset(own):
+                read_into(piece, shard.file, start)
+            elif blocks.read_checked(piece, shard.file, shard.hashes, start, self._end):
+                shard.sound.update(own)
+            else:
+                return False
+        return True
 
     @cached_property
     def _block_hashes(self) -> str | None:
@@ -134,8 +140,14 @@ class Picker:
         return batch if len(columns) == len(self.schema) else pa.concat_batches([batch])  # frees the other columns
 
 
-def _version_of(path: str) -> tuple[int, int]:
-    info = os.stat(path)
+def _descriptor(path: str, stack: ExitStack) -> int:
+    file = os.open(path, os.O_RDONLY)
+    stack.callback(os.close, file)
+    return file
+
+
+def _version_of(file: str | int) -> tuple[int, int]:
+    info = os.stat(file)
     return info.st_size, info.st_mtime_ns
 
 
@@ -173,20 +185,23 @@ def pick(shards: Sequence[Wanted], columns: Sequence[str], limit: float) -> Iter
     """
     located: list[Located] = []
     scattered: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # batches in `located`, rows in them, positions
-    heads: list[list[tuple[int, int]]] = [[] for _ in shards]
-    sound: list[set[int]] = [set() for _ in shards]
 
-    def read(number: int, starts: np.ndarray, pieces: list[memoryview]) -> None:
-        with _naming([shards[number].picker.path]):
-            shards[number].picker.read_pieces(files[number], starts, pieces, sound[number])
+    def read(number: int, starts: list[int], pieces: list[memoryview]) -> None:
+        try:
+            shards[number].picker.read_pieces(open_shards[number], starts, pieces)
+        except Damage:
+            with _naming([shards[number].picker.path]):  # only now, since this is called for each buffer of a row
+                raise
 
     with ExitStack() as stack:
-        files = [stack.enter_context(shard.picker.open()).fileno() for shard in shards]
+        open_shards = [shard.picker.open(stack) for shard in shards]
+        files = [shard.file for shard in open_shards]
         for number, (picker, rows, positions) in enumerate(shards):
             if rows[-1] >= picker.firsts[-1]:
                 raise DataError(f"{picker.path} has no row {rows[-1]}. Run `sis-datasets verify`")
             edges = np.searchsorted(rows, picker.firsts)
-            counts, whole = np.diff(edges), picker.reads_whole(edges, columns)
+            counts, heads = edges[1:] - edges[:-1], []
+            whole = picker.reads_whole(counts, columns)
             rows, numbers = rows - np.repeat(picker.firsts[:-1], counts), np.full(len(counts), -1)
             with _naming([picker.path]):
                 for index in np.flatnonzero(counts).tolist():
@@ -195,12 +210,11 @@ def pick(shards: Sequence[Wanted], columns: Sequence[str], limit: float) -> Iter
                         part = slice(edges[index], edges[index + 1])
                         yield Fragment(picker.taken(files[number], index, rows[part], columns), positions[part])
                         continue
-                    heads[number].append((int(picker.offsets[index]), offset_of(found.body)))
+                    heads.append(range(picker.offsets[index], offset_of(found.body)))
                     numbers[index] = len(located)
                     located.append(found)
-            if heads[number]:
-                starts, ends = np.array(heads[number]).T  # read again only to be checked
-                read(number, starts, [memoryview(bytearray(size)) for size in (ends - starts).tolist()])
+            if heads:  # read again only to be checked
+                read(number, [head.start for head in heads], [memoryview(bytearray(len(head))) for head in heads])
             batches = np.repeat(numbers, counts)
             scattered.append((batches[batches >= 0], rows[batches >= 0], positions[batches >= 0]))
         if located:
