@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-# A second environment holds the oldest supported Hugging Face libraries, torch and MosaicML's library.
+# A second environment holds the oldest supported Hugging Face libraries, torch, MosaicML's library and what i6_core needs.
 PEERS = $(VENV)-peers
 SCRIPT ?= run
 # lhotse needs torch, whose import would slow other peers down. So its benchmarks have an environment of their own.
@@ -11,6 +11,7 @@ BENCH = $(VENV)-bench$(if $(WITH_LHOTSE),-lhotse)
 TORCH ?= torch==2.13.0
 # Only what is imported gets compiled, and that once, though the tests start a thousand processes.
 INSTALL = pip install -q --no-compile
+WITH_PROGRAMS = PATH="$(abspath $(VENV))/programs/bin:$$PATH"
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo environments test test-slurm lint benchmark
@@ -23,8 +24,8 @@ demo: $(VENV)/.product
 environments: $(VENV)/.tests $(PEERS)/.ready $(VENV)/.programs
 
 test: environments
-	PATH="$(abspath $(VENV))/programs/bin:$$PATH" $(BIN)/pytest -n 4 --ignore tests/peers
-	$(PEERS)/bin/pytest -n 2 tests/peers tests/hf
+	$(WITH_PROGRAMS) $(BIN)/pytest -n 4 --ignore tests/peers
+	$(WITH_PROGRAMS) $(PEERS)/bin/pytest -n 2 tests/peers tests/hf
 
 # Needs root, and installs Debian's Slurm packages if they are missing.
 test-slurm: $(VENV)/.tests
@@ -51,7 +52,7 @@ $(VENV)/.tests: $(VENV)/.product
 $(PEERS)/.ready: setup.py tests/peers/requirements.txt | $(VENV)/.tests
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/$(INSTALL) -e . '$(TORCH)' -r tests/peers/requirements.txt
-	$(PEERS)/bin/$(INSTALL) --no-deps mosaicml-streaming
+	$(PEERS)/bin/$(INSTALL) --no-deps mosaicml-streaming librosa
 	touch $@
 
 # Some tests need sclite, or `rclone serve s3`, which Debian 12's rclone lacks. Without micromamba or these they skip.

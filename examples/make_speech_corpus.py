@@ -1,6 +1,6 @@
-"""Makes three recordings of tones, with a Bliss corpus and a Kaldi folder: python make_speech_corpus.py FOLDER
+"""Makes three recordings of tones, a Bliss corpus and a Kaldi folder: python make_speech_corpus.py FOLDER [N]
 
-The folder's name names the corpus and its speakers, and decides what they say.
+The folder's name names the corpus and its speakers, and decides what they say. A recording has N segments.
 """
 
 import sys
@@ -13,17 +13,17 @@ import soundfile
 WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 GENDERS = ("female", "male", "female")
 BPE_CODES = ("n e</w>", "o ne</w>", "t h", "v e", "e e</w>", "r ee</w>")
-RATE, SEGMENTS = 48_000, 8
+RATE = 48_000
 
 
-def make_speech_corpus(folder: Path) -> None:
+def make_speech_corpus(folder: Path, segments: int = 8) -> None:
     for name in ("audio", "data/train"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     bliss = ['<?xml version="1.0" encoding="utf-8"?>', f"<corpus name={quoteattr(folder.name)}>"]
     kaldi: dict[str, list[str]] = {name: [] for name in ("wav.scp", "segments", "text", "utt2spk", "spk2gender")}
     rng, prefix = np.random.default_rng(list(folder.name.encode())), "".join(filter(str.isalnum, folder.name))
     for number, gender in enumerate(GENDERS):
-        speaker, recording, digits = f"{prefix}{number}", f"talk{number}", rng.integers(10, size=(SEGMENTS, 4))
+        speaker, recording, digits = f"{prefix}{number}", f"talk{number}", rng.integers(10, size=(segments, 4))
         pitch = np.repeat(200 + 40 * digits.ravel(), RATE // 4)  # a second for each segment
         soundfile.write(folder / f"audio/{recording}.flac", 0.3 * np.sin(2 * np.pi * np.cumsum(pitch) / RATE), RATE)
         bliss += [
@@ -47,4 +47,4 @@ def make_speech_corpus(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    make_speech_corpus(Path(sys.argv[1]))
+    make_speech_corpus(Path(sys.argv[1]), *map(int, sys.argv[2:]))

@@ -12,7 +12,7 @@ import pytest
 
 from support import data
 from support.sis import Setup, needs_sisyphus
-from support.training import OPTIONS, sequences
+from support.training import from_hdf, from_ogg_zip, sequences
 
 EXAMPLES = data.ROOT / "examples"
 
@@ -29,7 +29,7 @@ def run_example(tmp_path, name):
 
 
 def transcripts(setup, name):
-    found = sequences(OPTIONS["ogg_zip"](ast.literal_eval(setup.output(f"{name}/zips").read_text())), "orth", "data")
+    found = sequences(from_ogg_zip(ast.literal_eval(setup.output(f"{name}/zips").read_text())), "orth", "data")
     return {tag: (bytes(orth.tolist()).decode(), len(samples)) for tag, (orth, samples) in found.items()}
 
 
@@ -112,4 +112,4 @@ def test_long_recordings(tmp_path):
         "b/0000": ("two", 16_000),
     }
     assert json.loads(setup.output("recordings/stats.json").read_text())["hours"] == pytest.approx(3 / 3600)
-    assert sequences(OPTIONS["hdf"]([str(setup.output("recordings/master.hdf"))]), "data")["b/0000"][0].any()
+    assert sequences(from_hdf([str(setup.output("recordings/master.hdf"))]), "data")["b/0000"][0].any()

@@ -1,36 +1,40 @@
-"""RETURNN dataset options for each kind of output. Use one as `train` or `dev` in a RETURNN config."""
+"""Datasets for a RETURNN config, from any output. Use one as `train` or `dev`."""
 
-from functools import partial
+from typing import Any
+
+from sis_datasets.training import returnn_dataset
+
+AUDIO = {"features": "raw", "sample_rate": 16_000}
 
 
-def hugging_face(folder_or_shards: str | list[str], data_format: dict) -> dict:
-    """A bucket or a combined folder. `data_format` is such as {"x": {"dtype": "float32", "shape": [None, 80]}}."""
-    return {
-        "class": "HuggingFaceDataset",
-        "dataset_opts": folder_or_shards,
-        "data_format": data_format,
-        "seq_ordering": "random",
+def train(dirs: Any, vocab: dict, partition_epoch: int = 25) -> dict:
+    """Two workers decode. Each sub-epoch copies only its own few shards to the node's disk."""
+    rows = returnn_dataset(
+        dirs,
+        split="train",
+        audio=AUDIO,
+        targets=vocab,
+        partition_epoch=partition_epoch,
+        seq_ordering="laplace:.1000",
+        use_file_cache=True,
+    )
+    return {"class": "MultiProcDataset", "dataset": rows, "num_workers": 2, "buffer_size": 10}
+
+
+def dev(dirs: Any, vocab: dict) -> dict:
+    """Its tags are the segment names of `ExportBlissJob(name="corpus")`."""
+    return returnn_dataset(dirs, split="dev", corpus_name="corpus", audio=AUDIO, targets=vocab, seq_ordering="sorted")
+
+
+def with_alignments(dirs: Any, hdf_files: list[str]) -> dict:
+    """The audio, and for each tag its labels from HDF files. Our dataset sets the order, since it knows the lengths."""
+    datasets = {
+        "audio": returnn_dataset(dirs, split="train", audio=AUDIO, seq_ordering="laplace:.1000"),
+        "alignments": {"class": "HDFDataset", "files": hdf_files},
     }
-
-
-def distributed(folder: str, data_format: dict, partition_epoch: int) -> dict:
-    """A few shards per sub-epoch. The folder needs at least `partition_epoch` of them."""
-    from returnn.datasets.huggingface import get_arrow_shard_files_from_hf_dataset_dir
-
     return {
-        "class": "DistributeFilesDataset",
-        "files": get_arrow_shard_files_from_hf_dataset_dir(folder),
-        "get_sub_epoch_dataset": partial(hugging_face, data_format=data_format),
-        "partition_epoch": partition_epoch,
-        "seq_ordering": "random",
+        "class": "MetaDataset",
+        "datasets": datasets,
+        "data_map": {"data": ("audio", "data"), "classes": ("alignments", "data")},
+        "seq_order_control_dataset": "audio",
     }
-
-
-def hdf(files: list[str]) -> dict:
-    """The master alone, or the buckets' files. Never give the master to a file cache: a copy holds no samples."""
-    return {"class": "HDFDataset", "files": files, "seq_ordering": "random"}
-
-
-def ogg_zip(zips: list[str]) -> dict:
-    audio = {"features": "raw", "sample_rate": 16_000, "peak_normalization": False}
-    return {"class": "OggZipDataset", "path": zips, "audio": audio, "targets": None}

@@ -20,7 +20,7 @@ from sis_datasets.spec import make_spec
 from support import data, functions
 from support.damage import flip
 from support.exports import command, killed
-from support.training import OPTIONS, sequences
+from support.training import from_distributed, from_hdf, from_hugging_face, from_ogg_zip, sequences
 
 NASTY = [
     "plain",
@@ -34,7 +34,6 @@ NASTY = [
 
 
 SHAPE = {"x": {"dtype": "float32", "shape": [None, 3]}}
-from_hdf = OPTIONS["hdf"]
 
 
 def features(row):
@@ -81,11 +80,11 @@ def test_returnn_reads_buckets_the_combined_folder_and_the_master(tmp_path, prep
     command("export-hdf", prepared, "--out", hdf, "--column", "x")
     assert verify(hdf).ok
     for folder, ids in ((tmp_path / "all", range(60)), (prepared / "dataset_shard_1", range(20, 40))):
-        assert_features(sequences(OPTIONS["hugging_face"](str(folder), SHAPE), "x"), ids)
-        assert_features(sequences(OPTIONS["distributed"](str(folder), SHAPE, 1), "x"), ids)
+        assert_features(sequences(from_hugging_face(str(folder), SHAPE), "x"), ids)
+        assert_features(sequences(from_distributed(str(folder), SHAPE, 1), "x"), ids)
     assert_features(sequences(from_hdf([f"{hdf}/master.hdf"]), "data"), range(60))
     files = {"files": [f"{hdf}/bucket_{i}.hdf" for i in range(3)], "get_sub_epoch_dataset": from_hdf}
-    assert_features(sequences({**OPTIONS["distributed"](str(folder), SHAPE, 1), **files}, "data"), range(60))
+    assert_features(sequences({**from_distributed(str(folder), SHAPE, 1), **files}, "data"), range(60))
 
 
 def test_labels_and_audio_as_hdf(tmp_path, prepared, run):
@@ -181,7 +180,7 @@ def test_oggzip_keeps_any_text_copies_ogg_and_leaves_out_empty_buckets(tmp_path,
     )
     command("export-oggzip", out, "--out", tmp_path / "zips")
     zips, rows = capsys.readouterr().out.split(), open_dataset(out).with_format("arrow")[:].to_pylist()
-    found = sequences(OPTIONS["ogg_zip"](zips), "orth", "data")
+    found = sequences(from_ogg_zip(zips), "orth", "data")
     assert len(zips) == 2 and len(found) == 14
     for row in rows:
         assert bytes(found[row["id"]][0].tolist()).decode() == row["txt"]

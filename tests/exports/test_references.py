@@ -15,7 +15,7 @@ from sis_datasets.exports import bliss
 from support import data
 from support.damage import flip
 from support.exports import TEXTS, command, speech, stored
-from support.training import OPTIONS, sequences
+from support.training import from_ogg_zip, sequences
 
 PLACES = [("talk", 10.0, 0), ("b", 0.0, 0), ("talk", 9.0, 0), ("talk", 0.0, 1), (None, None, None)]
 
@@ -104,7 +104,7 @@ def test_all_formats_give_a_row_the_same_name(tmp_path, segmented):
     assert text_of(segmented, tmp_path, "segments", corpus_name="c").split() == names
     assert list(ast.literal_eval(text_of(segmented, tmp_path, "text_dict", corpus_name="c"))) == names
     zips = export(segmented, "oggzip", out=tmp_path / "zips", corpus_name="c")
-    assert list(sequences({**OPTIONS["ogg_zip"](list(map(str, zips))), "audio": None})) == names
+    assert list(sequences({**from_ogg_zip(list(map(str, zips))), "audio": None})) == names
     with h5py.File(export(segmented, "hdf", out=tmp_path / "hdf", corpus_name="c")) as file:
         assert file["seqTags"].asstr()[...].tolist() == names
     for audio in (True, False):

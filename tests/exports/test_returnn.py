@@ -8,7 +8,7 @@ from sis_datasets import DataError, SpecError, export, verify
 from support import data
 from support.damage import flip
 from support.exports import speech, stored
-from support.training import OPTIONS, init_dataset, sequences
+from support.training import from_hdf, from_ogg_zip, init_dataset, sequences
 
 
 def row(i):
@@ -25,12 +25,12 @@ def test_targets_are_in_the_buckets_files_and_in_the_master(labelled):
     buckets = sorted(map(str, labelled.parent.glob("bucket_*")))
     assert len(buckets) == 3
     for files in ([str(labelled)], buckets):
-        found = sequences(OPTIONS["hdf"](files), "data", "classes", "a", "f0")
+        found = sequences(from_hdf(files), "data", "classes", "a", "f0")
         assert {tag: [array.tolist() for array in arrays] for tag, arrays in found.items()} == {
             r["id"]: [r["x"], r["bpe"], [r["who"]], [[value] for value in r["pitch"]]]
             for r in map(row, (0, 1, 2, 3, 7))
         }
-        dataset = init_dataset(OPTIONS["hdf"](files))
+        dataset = init_dataset(from_hdf(files))
         assert [dataset.get_data_dim(key) for key in ("data", "classes", "a", "f0")] == [2, 8, 8, 1]
         assert dataset.is_data_sparse("classes") and not dataset.is_data_sparse("f0")
 
@@ -51,7 +51,7 @@ def test_the_master_holds_no_time(labelled):
 def test_buckets_of_labels_get_one_number_of_classes(tmp_path):
     out = stored(tmp_path / "out", [{"id": "a", "x": [0, 2]}], [{"id": "b", "x": [7]}], [{"id": "c", "x": []}])
     export(out, "hdf", out=tmp_path / "hdf", column="x")
-    dataset = init_dataset(OPTIONS["hdf"](sorted(map(str, tmp_path.glob("hdf/bucket_*")))))
+    dataset = init_dataset(from_hdf(sorted(map(str, tmp_path.glob("hdf/bucket_*")))))
     assert (dataset.num_inputs, dataset.get_total_num_seqs()) == (8, 3)
 
 
@@ -74,7 +74,7 @@ def test_a_clip_of_one_sample_has_a_duration_that_returnn_parses(tmp_path):
     rows[0]["audio"]["bytes"] = data.clip(1 / 16_000, 16_000)
     rows[1]["audio"]["bytes"] = data.clip(0.1, 16_000)
     zips = export(stored(tmp_path / "out", rows), "oggzip", out=tmp_path / "zips")
-    found = sequences(OPTIONS["ogg_zip"](list(map(str, zips))), "data")
+    found = sequences(from_ogg_zip(list(map(str, zips))), "data")
     assert {tag: len(samples) for tag, (samples,) in found.items()} == {"u00": 1, "u01": 1600}
 
 

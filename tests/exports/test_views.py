@@ -15,7 +15,7 @@ from sis_datasets.exports.text import extract_text
 from sis_datasets.spec import make_spec
 from support import data
 from support.exports import command, speech, stored
-from support.training import OPTIONS, sequences
+from support.training import from_ogg_zip, sequences
 
 
 def test_a_row_has_one_name_of_its_own_in_every_format(tmp_path):
@@ -29,7 +29,7 @@ def test_a_row_has_one_name_of_its_own_in_every_format(tmp_path):
     for name, *options in (("text_dict",), ("stm",), ("segments", "--corpus-name", "corpus")):
         command("export-transcripts", view, "--format", name, "--out", tmp_path / name, *options)
     listed = ast.literal_eval((tmp_path / "text_dict").read_text())
-    zipped = sequences({**OPTIONS["ogg_zip"](list(map(str, tmp_path.glob("oggzip/*")))), "audio": None}, "orth")
+    zipped = sequences({**from_ogg_zip(list(map(str, tmp_path.glob("oggzip/*")))), "audio": None}, "orth")
     assert listed == {tag: bytes(orth.tolist()).decode() for tag, (orth,) in zipped.items()} == texts
     with h5py.File(tmp_path / "hdf/master.hdf") as file:
         lengths = dict(zip(file["seqTags"].asstr()[...], file["seqLengths"][:, 0]))

@@ -83,22 +83,22 @@ print(json.dumps([filled(hdf), filled(zips), made]))
     assert [len(list((tmp_path / folder).glob("*/train-*"))) for folder in (parquet, tars)] == [2, 2]
 
 
-def test_the_training_example_gives_datasets_and_references_with_the_same_names(tmp_path):
+def test_the_exports_example_gives_datasets_and_references_with_the_same_names(tmp_path):
     examples = data.ROOT / "examples"
     runpy.run_path(str(examples / "make_corpus.py"))["make_corpus"](tmp_path / "corpus", tars=2, clips=10)
     setup = Setup(tmp_path, settings=(examples / "sisyphus/settings.py").read_text())
-    shutil.copy(examples / "sisyphus/config/training.py", tmp_path / "config")
-    setup.run("config/training.py")
-    texts = ast.literal_eval(setup.output("training/dev.py").read_text())
+    shutil.copy(examples / "sisyphus/config/exports.py", tmp_path / "config")
+    setup.run("config/exports.py")
+    texts = ast.literal_eval(setup.output("exports/dev.py").read_text())
     datasets = {}
     for path in tmp_path.glob("work/sis_datasets/jobs/ExportOggZipJob.*/output/zips"):
         options = {"class": "OggZipDataset", "audio": None, "targets": {"class": "Utf8ByteTargets"}}
         found = sequences({**options, "path": ast.literal_eval(path.read_text())}, "classes")
         datasets[len(found)] = {tag: bytes(labels.tolist()).decode() for tag, (labels,) in found.items()}
     assert datasets[len(texts)] == texts and sum(datasets) == 20
-    lines = [line.split(maxsplit=6) for line in data.lines_in(setup.output("training/dev.stm"))[:-1]]
+    lines = [line.split(maxsplit=6) for line in data.lines_in(setup.output("exports/dev.stm"))[:-1]]
     assert {f"demo/{line[0]}/1": line[6] for line in lines} == texts
-    assert gzip.open(setup.output("training/dev.xml.gz")).read().count(b"<segment ") == len(texts)
+    assert gzip.open(setup.output("exports/dev.xml.gz")).read().count(b"<segment ") == len(texts)
 
 
 def test_a_damaged_shard_is_the_last_error_and_zips_are_found_in_a_renamed_setup(tmp_path, run):

@@ -3,27 +3,16 @@
 import ast
 import json
 import re
-import runpy
-import shutil
 import zipfile
 from pathlib import Path
 
 import pytest
 
 from sis_datasets import open_dataset
+from sis_datasets.training import returnn_dataset
 from support import data
-from support.sis import Setup, needs_sisyphus
+from support.sis import example_setup, needs_sisyphus
 from support.training import sequences
-
-EXAMPLES = data.ROOT / "examples"
-
-
-def example_setup(folder, *corpora):
-    ignore = shutil.ignore_patterns("work", "output", "corpus", "tones", "voice")
-    shutil.copytree(EXAMPLES / "sisyphus", folder, dirs_exist_ok=True, ignore=ignore)
-    for name in corpora:
-        runpy.run_path(str(EXAMPLES / "make_speech_corpus.py"))["make_speech_corpus"](folder / name)
-    return Setup(folder, settings=(folder / "settings.py").read_text())
 
 
 @needs_sisyphus
@@ -56,11 +45,9 @@ def test_two_corpora_become_a_training_set_and_references_with_the_audio_written
     assert all(row["bpe"].replace("@@ ", "") == row["text"] == row["text"].lower() for row in train)
     assert {"one", "th@@ ree"} <= {word for row in train for word in re.split("(?<!@@) ", row["bpe"])}
 
-    options = {"class": "OggZipDataset", "audio": None, "targets": {"class": "Utf8ByteTargets"}}
-    found = sequences({**options, "path": ast.literal_eval(setup.output("two/zips").read_text())}, "classes")
+    found = sequences(returnn_dataset(setup.job("AddColumns"), split="train", text_column="bpe"), "orth")
     texts = {tag: bytes(labels.tolist()).decode() for tag, (labels,) in found.items()}
     assert texts == {f"{row['corpus']}/{row['id']}": row["bpe"] for row in train}
     lines = [line.split(maxsplit=6) for line in data.lines_in(setup.output("two/dev.stm")) if line[0] != ";"]
     assert sorted((line[2], line[6]) for line in lines) == sorted(zip(parts["dev"]["speaker"], parts["dev"]["text"]))
-    with_audio = {path.stat().st_ino for path in tmp_path.glob("work/**/*.arrow") if b"OggS" in path.read_bytes()}
-    assert with_audio == {path.stat().st_ino for path in tmp_path.glob("work/*/*/Transform*/output/*/*.arrow")}
+    assert setup.jobs_that_wrote(b"OggS") == {"TransformAndMapHuggingFaceDatasetJob"}

@@ -1,5 +1,3 @@
-import runpy
-
 import pytest
 
 from sis_datasets import open_dataset
@@ -19,24 +17,6 @@ def test_a_model_that_the_parent_has_used_does_not_deadlock_the_workers(tmp_path
 
     result = open_dataset(run("webdataset", data.speech_tars(tmp_path), map_func=embed))
     assert result.select_columns("embedding").with_format("torch")[:]["embedding"].shape == (40, 4)
-
-
-def test_the_data_loader_example_gives_each_rank_its_bucket(tmp_path, run):
-    out = run(
-        "webdataset",
-        data.speech_tars(tmp_path),
-        concurrent=2,
-        map_func=lambda row: {"audio": row["wav"], "text": row["txt"]},
-        map_opts={"remove_columns": "wav"},
-    )
-    loader = runpy.run_path(str(data.ROOT / "examples/training/data_loader.py"))["loader_for"](
-        out, rank=1, world_size=2
-    )
-    batches = list(loader)
-    assert sorted(text for _, _, texts in batches for text in texts) == [
-        f"words of {key}" for key in data.keys_of([1, 3])
-    ]
-    assert batches[0][0].shape[1] == 800
 
 
 def test_each_worker_of_each_bucket_draws_its_own_numbers(tmp_path, run):

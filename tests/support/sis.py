@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import re
+import runpy
 import shutil
 import signal
 import subprocess
@@ -26,6 +27,16 @@ def _find():
 
 HOME = _find()
 needs_sisyphus = pytest.mark.skipif(not HOME, reason="Sisyphus is neither importable nor on PATH as `sis`")
+
+
+def _find_i6_core():
+    if found := importlib.util.find_spec("i6_core"):
+        return Path(found.origin).parent
+    return HOME.with_name("i6_core") if HOME and HOME.with_name("i6_core").is_dir() else None
+
+
+I6_CORE = _find_i6_core()
+needs_i6_core = pytest.mark.skipif(not I6_CORE, reason="i6_core is neither importable nor beside Sisyphus's clone")
 
 QUICK = """
 WAIT_PERIOD_JOB_FS_SYNC = WAIT_PERIOD_JOB_CLEANUP = WAIT_PERIOD_MTIME_OF_INPUTS = 0
@@ -97,6 +108,14 @@ class Setup:
         assert (self.folder / "output" / name).exists(), self.logs()
         return self.folder / "output" / name
 
+    def jobs_that_wrote(self, mark):
+        """The classes of those with a file that holds `mark`. A link belongs to a preparing job if that has it too."""
+        owners = {}
+        for path in sorted(self.folder.glob("work/**/*"), key=lambda path: "/TransformAndMap" in str(path)):
+            if path.is_file() and not path.is_symlink() and mark in path.read_bytes():
+                owners[path.stat().st_ino] = re.search(r"/(\w+Job\w*)\.\w{12}/", str(path))[1]
+        return set(owners.values())
+
     def python(self, code, **env):
         result = subprocess.run(
             [sys.executable, "-c", textwrap.dedent(code)],
@@ -107,3 +126,12 @@ class Setup:
         )
         assert result.returncode == 0, result.stderr
         return result.stdout + result.stderr
+
+
+def example_setup(folder, *corpora, segments=8):
+    """A copy of examples/sisyphus, with these corpora of tones."""
+    ignore = shutil.ignore_patterns("work", "output", "corpus", "tones", "voice", "i6_core")
+    shutil.copytree(ROOT / "examples/sisyphus", folder, dirs_exist_ok=True, ignore=ignore)
+    for name in corpora:
+        runpy.run_path(str(ROOT / "examples/make_speech_corpus.py"))["make_speech_corpus"](folder / name, segments)
+    return Setup(folder, settings=(folder / "settings.py").read_text())

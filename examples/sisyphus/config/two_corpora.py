@@ -10,7 +10,6 @@ from sis_datasets.audio import Transcode
 from sis_datasets.choose import HoldOut, Shuffle, Unique
 from sis_datasets.jobs import (
     AddColumnsJob,
-    ExportOggZipJob,
     ExportTranscriptsJob,
     ReportJob,
     SelectJob,
@@ -38,13 +37,13 @@ parts = SelectJob(
     concurrent=2,
 )
 labelled = AddColumnsJob(parts.out_dirs, map_func=ApplyBpe(codes))
-zips = ExportOggZipJob(labelled.out_dirs, split="train", text_column="bpe")
+train = labelled.returnn_dataset(split="train", text_column="bpe")  # for a ReturnnConfig, as in training.py
 references = ExportTranscriptsJob(parts.out_dirs, split="dev", format="stm")
 report = ReportJob(parts.out_dirs)
 
-for job in (raw, voice, parts, labelled, zips, references, report):
+for job in (raw, voice, parts, labelled, references, report):
     job.rqmt.update(cpu=1, mem=1, time=1)  # enough for these small corpora
 
-tk.register_output("two/zips", zips.out_zips)
+tk.register_report("two/train", train)
 tk.register_output("two/dev.stm", references.out_file)
 tk.register_output("two/report.html", report.out_html)
