@@ -13,8 +13,9 @@ import pytest
 from release import cases
 from release.cases import CASES, CURRENT, ENCODED, LATER_CASES, cases_of, codecs, command, exports_of, make_views
 from release.write import digests
-from sis_datasets import OutputError, SourceError, follow, open_dataset, verify
+from sis_datasets import OutputError, SourceError, export, follow, open_dataset, verify
 from sis_datasets.diagnose.status import status
+from sis_datasets.training import TrainingDataset
 from support import data
 
 HERE = Path(__file__).resolve().parent
@@ -151,6 +152,15 @@ def test_views_open_and_are_made_alike(tmp_path):
     LATER_CASES["kaldi"].run("finished/kaldi")
     make_views()
     assert {name: open_dataset(f"finished/{name}", "train").with_format("arrow")[:] for name in stored} == stored
+
+
+@each(lambda version: ["tars", "transcoded", *(["added"] if version == "0.2.0" else [])])
+def test_a_training_reads_what_the_release_stored(tmp_path, name):
+    dataset = TrainingDataset(f"finished/{name}", split="train")
+    names = data.lines_in(export(f"finished/{name}", "segments", out=tmp_path / "names", split="train"))
+    rows = dataset.__getitems__(range(len(names)))
+    assert [row["name"] for row in rows] == names
+    assert dataset.durations == pytest.approx([len(row["audio"]) / row["sampling_rate"] for row in rows])
 
 
 def test_the_selection_that_made_a_releases_view_finds_it_finished(unpacked):

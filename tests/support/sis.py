@@ -37,6 +37,7 @@ def _find_i6_core():
 
 I6_CORE = _find_i6_core()
 needs_i6_core = pytest.mark.skipif(not I6_CORE, reason="i6_core is neither importable nor beside Sisyphus's clone")
+WITHOUT_RETURNN = "import sys; sys.modules['returnn'] = None\n"  # as in a manager that lacks it
 
 QUICK = """
 WAIT_PERIOD_JOB_FS_SYNC = WAIT_PERIOD_JOB_CLEANUP = WAIT_PERIOD_MTIME_OF_INPUTS = 0

@@ -95,17 +95,20 @@ class RowIndex:
         self._resolver = Resolver([self._split.held], self.features, None, fetch) if fetch else self.resolver
 
     def read(self, rows: np.ndarray, columns: Sequence[str]) -> pa.RecordBatch:
-        try:
+        with suppress(Damage):
             return self._read(rows, columns)
-        except Damage:
-            for row in rows.tolist():  # to find the one to name
-                with self.at(row):
-                    self._read(np.array([row]), columns)
-            raise
+        each = []
+        for row in rows.tolist():  # to name the damaged one, which may also be none of these
+            with self.at(row):
+                each.append(self._read(np.array([row]), columns))
+        return pa.concat_batches(each)
 
     def _read(self, rows: np.ndarray, columns: Sequence[str]) -> pa.RecordBatch:
         columns, places = list(dict.fromkeys(columns)), self._places.take(buffers.numbers(rows))
-        batch = self._resolver.batch(references_in(places), self.roles.stored(columns))
+        try:
+            batch = self._resolver.batch(references_in(places), self.roles.stored(columns))
+        except OutputError as error:
+            raise OutputError(f"{error}. If the output has been moved or made anew, start the training again") from None
         return self.roles.joined(batch, columns, self.ids(rows)[0])
 
     def scan(self, columns: Sequence[str]) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:

@@ -14,7 +14,10 @@ _MODULE, _CLASS = "sis_datasets.training", "OutputDataset"
 
 
 class WrittenAsCode(type):
-    """i6_core's `ReturnnConfig` writes each value by its `repr`, and a class's own would be no code."""
+    """
+    i6_core's `ReturnnConfig` writes each value by its `repr`, and a class's own would be no code. A training's id may
+    hold this class's name.
+    """
 
     def __repr__(cls) -> str:
         return f"__import__('pkgutil').resolve_name('{cls.__module__}:{cls.__qualname__}')"

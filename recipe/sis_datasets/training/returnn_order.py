@@ -102,7 +102,7 @@ class OrderedRows(CachedDataset2):
     def _seconds(self) -> np.ndarray:
         """For each row. A corpus of texts has their lengths in place of durations."""
         if self._text and not self._audio_column and not self._index.roles.find("duration"):
-            return self._text.lengths / 100
+            return (self._text.lengths + 0.5) / 100  # so that `_lengths` gives them exactly
         return durations_of(self._index, self._audio_column)
 
     def _lengths(self, sequences: Any) -> Any:

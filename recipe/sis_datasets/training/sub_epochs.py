@@ -45,5 +45,6 @@ def dealt(seconds: np.ndarray, number: int, count: int) -> np.ndarray:
     like hours and like batches. That matters, since the first GPU to finish ends the sub-epoch for all.
     """
     turns, seats = np.divmod(np.arange(len(seconds)), count)
-    is_own = np.where(turns % 2, count - 1 - seats, seats) == number
+    # The last turn goes forward, since `MultiProcDataset` needs no share to be larger than one before it.
+    is_own = np.where((len(seconds) // count - turns) % 2, count - 1 - seats, seats) == number
     return np.sort(np.argsort(-seconds, kind="stable")[is_own])

@@ -87,7 +87,8 @@ class Picker:
         if self._gathers and self._bulky and self._bulky.isdisjoint(columns):
             return np.zeros(len(counts), bool)
         share = np.where(self.sizes < _TINY_ROW_BYTES * counts, _TINY_SHARE, 2)
-        return (share * wanted >= counts) | (not self._gathers)
+        # One row of two is gathered, so that damage to the other is not laid on it.
+        return (share * wanted >= counts + (counts == 2)) | (not self._gathers)
 
     def read_pieces(self, shard: OpenShard, starts: list[int], pieces: list[memoryview]) -> None:
         """Fill each piece from its place in the file, which ascend. Without block hashes, batches are read whole."""
