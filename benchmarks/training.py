@@ -54,6 +54,8 @@ def race(work: str, folder: Path, contenders: dict[str, tuple], rounds: int) -> 
 def resume(rounds: int) -> None:
     folder = corpus("many_rows", ROWS)
     shutil.rmtree(DATA / "home/datasets/sis_datasets/training", ignore_errors=True)
+    built = step("index", corpus("clips", "flac", CLIPS))
+    print(f"The index of {built['bytes'] / 1e6:.0f} MB of FLAC: {built['seconds']:.3f} s")
     first = step("first_batch", folder, 2)
     print(f"{ROWS:,} rows, to the first batch of all: {first['seconds']:.1f} s and {first['memory']:.0f} MB")
     for method in ("fork", "spawn"):

@@ -224,6 +224,15 @@ def returnn(folder: str, kind: str, workers: str) -> None:
     _timed(counts())
 
 
+def index(folder: str) -> None:
+    from sis_datasets.training import TrainingDataset
+
+    data, began = TrainingDataset(f"{folder}/view"), time.perf_counter()
+    assert len(data.durations)
+    size = sum(path.stat().st_size for path in Path(folder).glob("plain/*/*.arrow"))
+    print(json.dumps({"seconds": time.perf_counter() - began, "bytes": size}))
+
+
 def first_batch(folder: str, world_size: str, method: str = "fork") -> None:
     """From the start of the process. On 2 ranks it saves a state from late in the epoch, and on others it resumes."""
     import psutil

@@ -13,7 +13,7 @@ import pytest
 from sis_datasets import DataError, OutputError, SpecError, add_columns, export, open_dataset, prepare, select
 from sis_datasets.audio import Transcode
 from sis_datasets.choose import Shuffle
-from sis_datasets.training import DurationBatches, TrainingDataset
+from sis_datasets.training import DurationBatches, TrainingDataset, pad
 from support import data
 from support.corpora import in_buckets, mix, spoken
 from support.damage import flip
@@ -120,8 +120,30 @@ def test_a_small_shard_that_is_damaged_after_its_first_read_is_noticed(tmp_path)
     dataset = TrainingDataset(stored(tmp_path / "out", rows := spoken(range(9), format="WAV")))
     assert len(list(dataset)) == 9
     damage(tmp_path / "out", rows[3])
-    with pytest.raises(DataError, match="index 3: "):
+    with pytest.raises(DataError, match="index 3: .*row 3, name 'u3': .* is damaged"):
         dataset[3]
+    with pytest.raises(DataError, match="index 0: .*row 0, name 'u0': .* is damaged"):  # they all share one hash
+        DurationBatches(dataset, seconds=1)
+
+
+def test_each_listed_output_keeps_its_own_cast(tmp_path):
+    def cast(rows):
+        return rows.cast_column("audio", datasets.Audio(sampling_rate=4000, num_channels=2))
+
+    first = stored(tmp_path / "cast", spoken([0], channels=2), transform=cast)
+    same, other = stored(tmp_path / "same", spoken([40], rate=4000)), stored(tmp_path / "other", spoken([40]))
+    assert [row["audio"].shape for row in TrainingDataset([first, same])] == [(400, 2), (400,)]
+    with pytest.raises(DataError, match="mixed sampling rates: 8000 Hz, and 4000 Hz"):
+        list(TrainingDataset([first, other]))
+
+
+def test_a_batch_of_empty_lists_has_its_column_s_type(tmp_path):
+    lists = [{"words": [], "pitch": [], "labels": []}, {"words": ["a"], "pitch": [0.5], "labels": [1]}]
+    dataset = TrainingDataset(stored(tmp_path / "out", [row | more for row, more in zip(spoken([0, 1]), lists)]))
+    for rows in ([0], [1], [0, 1]):
+        batch = pad(pickle.loads(pickle.dumps(dataset.__getitems__(rows))))
+        assert batch["words"] == [lists[row]["words"] for row in rows] and "words_lengths" not in batch
+        assert (batch["pitch"].dtype, batch["labels"].dtype) == (np.float32, np.int64)
 
 
 def test_mixed_rates_are_refused_unless_one_is_asked_for(tmp_path):
@@ -207,7 +229,7 @@ def test_what_cannot_be_trained_on_is_refused_at_once(tmp_path):
         (out, {"split": "dev"}, "no rows in the split 'dev'"),
         (out, {"split": "train", "columns": ["txet"]}, r"one of the columns \['id', .*not 'txet'"),
         (out, {"split": "train", "sampling_rate": "16k"}, "sampling_rate must be"),
-        (stored(tmp_path / "texts", [{"text": "a"}]), {}, "none of the columns .* is audio"),
+        (stored(tmp_path / "texts", [{"text": "a"}]), {}, "none of the columns .* is the audio"),
         (unfinished, {}, "not finished: 1"),
         (tmp_path / "nothing", {}, "no output"),
         ([], {}, "expected an output's folder"),

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from returnn.datasets import init_dataset
+from returnn.datasets import Dataset, init_dataset
 
 from sis_datasets import DataError, FunctionError, OutputError, SpecError, export, select
 from sis_datasets.choose import HoldOut
@@ -83,6 +83,7 @@ def energies(*, audio, **_):
         {"fixed_random_subset": 0.3, "seq_ordering": "sorted_reverse", "targets_post_process": str.upper},
         {"fixed_random_subset": 7, "fixed_random_subset_seed": 1, "zip_audio_files_have_name_as_prefix": True},
         {"epoch_wise_filter": {(3, 3): {"max_mean_len": 20}}, "unique_seq_tags": True},
+        {"seq_ordering": "random_sample", "unique_seq_tags": True},
     ],
 )
 def test_tags_values_and_order_equal_those_of_the_zips(view, options):
@@ -141,9 +142,29 @@ def test_no_sub_epoch_is_empty(seconds, drawn):
 
 @given(st.lists(st.floats(0.01, 1000), max_size=30), st.integers(1, 7))
 def test_no_share_is_larger_than_one_before_it(seconds, count):
-    shares = [sub_epochs.dealt(np.array(seconds), number, count).tolist() for number in range(count)]
+    shares = [own[own >= 0].tolist() for own in sub_epochs.dealt(np.array(seconds), count, np.random.RandomState(0)).T]
     assert sorted(sum(shares, [])) == list(range(len(seconds)))
     assert list(map(len, shares)) == [len(seconds[number::count]) for number in range(count)]
+
+
+@pytest.mark.parametrize("partition_epoch", [1, 2])
+def test_each_gpu_keeps_the_bins_of_laplace_and_meets_the_others_lengths(tmp_path, partition_epoch):
+    seconds = np.random.default_rng(0).uniform(1, 20, 8000)
+    out = in_buckets(tmp_path / "out", [{"id": i, "text": "", "duration": each} for i, each in enumerate(seconds)])
+    options = returnn_dataset(out, audio=None, seq_ordering="laplace:.100", partition_epoch=partition_epoch)
+    gpus = [init_dataset(options | {"_num_shards": 8, "_shard_index": gpu}) for gpu in (0, 7)]
+    first, last = (seconds[list(map(int, tags(gpu, 1)))] for gpu in gpus)
+    assert np.abs(np.diff(first)).mean() < 0.25  # 19 s over a bin's 100 rows
+    assert first.sum() == pytest.approx(last.sum(), rel=0.01)
+    assert np.abs(first[:400] - last[:400]).mean() < 0.25
+    assert len(set(tags(gpus[0], 1)) & set(tags(gpus[0], 3))) < len(first) / 4
+
+
+@pytest.mark.parametrize("ordering", ["sort_bin_shuffle:5", "laplace:5", "random", "default_every_n:1"])
+def test_more_gpus_than_rows_still_get_each_row_once(tmp_path, ordering):
+    options = returnn_dataset(stored(tmp_path / "out", spoken(range(3))), seq_ordering=ordering, _num_shards=4)
+    found = [tags(init_dataset(options | {"_shard_index": gpu}), 1) for gpu in range(4)]
+    assert sorted(found) == [[], ["u0"], ["u1"], ["u2"]]
 
 
 def test_a_sub_epoch_has_the_mix_and_fetches_only_its_few_shards(view, tmp_path, copies):
@@ -159,14 +180,13 @@ def test_a_sub_epoch_has_the_mix_and_fetches_only_its_few_shards(view, tmp_path,
     assert not wanted
 
 
-def test_rows_come_from_the_copy_and_are_checked_there(tmp_path, copies):
+def test_a_damaged_copy_is_noticed_and_the_output_itself_is_read(tmp_path, copies, caplog):
     out = stored(tmp_path / "out", rows := spoken(range(40)))
     dataset = init_dataset(returnn_dataset(out, use_file_cache=True))
-    assert len(read(dataset)) == 40 and list(tmp_path.glob("node/**/.block-hashes/*"))
+    assert len(wanted := read(dataset)) == 40 and list(tmp_path.glob("node/**/.block-hashes/*"))
     (copy,) = copies()
     flip(copy, copy.read_bytes().index(rows[20]["audio"]["bytes"]) + 100)
-    with pytest.raises(DataError, match=r"index \d+: .*/node/.* is damaged"):
-        read(dataset)
+    assert read(dataset) == wanted and f"Delete the copy: {copy} is damaged" in caplog.text
 
 
 def test_the_cache_manager_is_asked_for_each_shard(tmp_path, monkeypatch):
@@ -198,6 +218,7 @@ def test_a_meta_dataset_joins_it_with_hdf_files(view, tmp_path, control):
     master = export(view, "hdf", out=tmp_path / "hdf", column="labels")
     options = EXAMPLES["with_alignments"](view, [str(master)]) | {"seq_order_control_dataset": control}
     labelled = returnn_dataset(view, text_column="labels", audio=EXAMPLES["AUDIO"])
+    options = pickle.loads(pickle.dumps(init_dataset(options)))  # as for the worker of RETURNN's loader
     lists = [
         {tag: [values[key][1] for key in ("data", "classes")] for tag, values in read(o)} for o in (options, labelled)
     ]
@@ -215,6 +236,11 @@ def test_the_dev_example_is_sorted_and_has_the_segments_names(view, tmp_path):
 def test_a_pickled_dataset_keeps_its_options_and_refuses_other_rows(view, tmp_path):
     dataset = init_dataset(both(view, seq_ordering="random", partition_epoch=2, fixed_random_subset=50)[0])
     assert read(pickle.loads(pickle.dumps(dataset)), 2) == read(dataset, 2)
+    # RETURNN takes an attribute `_x` for the argument `x`, so none of ours may be called as one of its own.
+    dataset.init_seq_order(1)
+    dataset.load_seqs(0, 1)
+    own = Dataset(name=dataset.name, seq_ordering="random", partition_epoch=2, random_seed_offset=0).__reduce__()[1][1]
+    assert dataset.__reduce__()[1][1].items() >= own.items()
     pickled = pickle.dumps(init_dataset(returnn_dataset(stored(tmp_path / "out", spoken([1])))))
     stored(tmp_path / "out", spoken([2]), restart=True)
     with pytest.raises(OutputError, match="other rows"):
@@ -238,6 +264,10 @@ def test_a_column_of_labels_is_the_target_with_the_classes_of_all_splits(tmp_pat
         assert [values for _, values in read(dataset)] == [{"classes": ("int32", each)} for each in wanted]
         assert dataset.get_data_dim("classes") == dim and dataset.is_data_sparse("classes")
     assert dataset.labels["classes"] == labels.names
+    with pytest.raises(SpecError, match="start or end symbols would be lost"):
+        read(returnn_dataset(out, split="dev", audio=None, text_column="x", targets=BYTES | {"seq_postfix": [0]}))
+    with pytest.raises(DataError, match="labels run from 8589934593"):
+        read(returnn_dataset(stored(tmp_path / "large", [{"id": "a", "x": 2**33 + 1}]), audio=None, text_column="x"))
     with pytest.raises(DataError, match="name 'c': its labels run from 40 to 40, and there are 3 classes"):
         read(returnn_dataset(out, split="dev", audio=None, text_column="x", target_dim=3))
 
@@ -272,6 +302,8 @@ def test_a_repeated_tag_and_a_null_text_are_told_before_the_first_step(tmp_path)
         out = stored(tmp_path / "out", [*rows, last], restart=True)
         with pytest.raises(DataError, match=message):
             init_dataset(returnn_dataset(out, partition_epoch=3)).init_seq_order(1)
+    without_texts = pickle.loads(pickle.dumps(init_dataset(returnn_dataset(out, text_column=False))))
+    assert [list(values) for _, values in read(without_texts)] == [["data"]] * 10
     (tmp_path / "tags").write_text("u1\nu2\n")
     assert len(read(returnn_dataset(out, seq_list_filter_file=str(tmp_path / "tags")))) == 2
 

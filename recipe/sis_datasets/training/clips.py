@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..audio import codec
+from ..audio.clip import Clip
 from ..audio.value import AudioValue
 from ..columns import buffers
 from ..columns.features import AUDIO, kind
@@ -33,29 +34,35 @@ class Clips:
     """
 
     def __init__(self, index: RowIndex, column: str, rate: int | None, rate_option: str, *, mono: bool) -> None:
-        self._index, self.column, self._rate_option = index, column, rate_option
-        feature = index.roles.feature(column)
-        self._feature = feature if kind(feature) == "Audio" else AUDIO
-        self._rate = rate or self._feature.get("sampling_rate")
-        self._channels = self._feature.get("num_channels", 1 if mono else None)
+        self._index, self.column, self._mono = index, column, mono
+        self._rate, self._rate_option = rate, rate_option
 
-    def decode(self, value: Any) -> tuple[np.ndarray, int]:
+    def decode(self, row: int, value: Any) -> tuple[np.ndarray, int]:
         """The samples, as (frames,) or (frames, channels), and their rate."""
         clip = _opened(value).clip()
-        if not self._rate and self._first_rate and clip.samplerate != self._first_rate[1]:
+        rate, channels = self._form(row, clip)
+        if not self._rate and self._first_rate and rate != self._first_rate[1]:
             raise DataError(
-                f"the audio has mixed sampling rates: {clip.samplerate} Hz, and {self._first_rate[1]} Hz at index"
+                f"the audio has mixed sampling rates: {rate} Hz, and {self._first_rate[1]} Hz at index"
                 f" {self._first_rate[0]}. Set {self._rate_option}, or use Transcode(sampling_rate=...)"
             )
-        samples = codec.resample(codec.with_channels(clip.read(), self._channels), clip.samplerate, self._rate)
-        return samples[:, 0] if samples.shape[1] == 1 else samples, self._rate or clip.samplerate
+        samples = codec.resample(codec.with_channels(clip.read(), channels), clip.samplerate, rate)
+        return samples[:, 0] if channels == 1 else samples, rate
+
+    def _form(self, row: int, clip: Clip) -> tuple[int, int]:
+        """The rate and the channels that a clip is given with."""
+        feature = self._index.own_feature(row, self.column)
+        cast = feature if kind(feature) == "Audio" else AUDIO
+        rate = self._rate or cast.get("sampling_rate") or clip.samplerate
+        return rate, cast.get("num_channels") or (1 if self._mono else clip.channels)
 
     @cached_property
     def _first_rate(self) -> tuple[int, int] | None:
         """A row and its rate. It is the same in all workers, so they notice a mix even if each sees only one rate."""
         for row in range(min(self._index.rows, _TRIED_FOR_A_RATE)):
             with suppress(DataError):  # whoever asks for that row is told
-                return row, _opened(self._index.sample(row, self.column)).clip().samplerate
+                (value,) = self._index.read_in_place(np.array([row]), [self.column])[self.column].to_pylist()
+                return row, self._form(row, _opened(value).clip())[0]
         return None
 
 
@@ -77,7 +84,7 @@ def durations_of(index: RowIndex, audio: str | None) -> np.ndarray:
     :param audio: the column that is trained on. The stated durations are those of the audio role
     """
     is_other_audio = audio not in (None, index.roles.find("audio"))
-    stated = None if is_other_audio else index.column("duration", "duration", None, needed=False)
+    stated = None if is_other_audio else index.column("duration", "duration", None)
 
     def build() -> dict[str, pa.Array]:
         seconds = np.zeros(index.rows)
@@ -102,7 +109,7 @@ def _measured(index: RowIndex, audio: str, rows: np.ndarray) -> np.ndarray:
     in_stored_order = np.argsort(index.places_of(audio)[rows])
     for first in range(0, len(rows), step):
         some = in_stored_order[first : first + step]
-        for at, value in zip(some.tolist(), index.read(rows[some], [audio])[audio].to_pylist()):
+        for at, value in zip(some.tolist(), index.read_in_place(rows[some], [audio])[audio].to_pylist()):
             with index.at(int(rows[at])):
                 clip = _opened(value).clip()
                 seconds[at] = clip.frames / clip.samplerate

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..columns import buffers
 from ..columns.features import MEDIA, kind
 from ..columns.roles import moved_aside
-from ..errors import SpecError
 from ..spec import as_folders, check_count
 from .clips import Clips, durations_of
 from .index import RowIndex
+from .padding import EmptyList
 
 _OWN_KEYS = ("name", "audio", "sampling_rate")
 
@@ -61,8 +62,7 @@ class TrainingDataset:
         index = self._index = RowIndex.open(folders, split, None, corpus_name, fingerprint)
         self._arguments = folders, split, columns, sampling_rate, corpus_name, index.fingerprint
         self.fingerprint = index.fingerprint
-        if not (audio := index.column("audio", "audio", None, needed=False)):
-            raise SpecError(f"{folders[0]}: none of the columns {list(index.features)} is audio. Use open_dataset")
+        audio = index.needed("audio", index.column("audio", "audio", None), "For texts alone, use open_dataset")
         self._clips = Clips(index, audio, sampling_rate, "sampling_rate=", mono=True)
         self._columns = _columns_by_key(index, columns)
 
@@ -90,14 +90,23 @@ class TrainingDataset:
             raise IndexError(f"there is no index {outside[0]} in {len(self)} rows")
         rows, index, audio = rows % len(self), self._index, self._clips.column
         batch = index.read(rows, [audio, *self._columns.values(), *index.naming_columns])
-        values = {key: batch[column].to_pylist() for key, column in self._columns.items()}
+        values = {key: _values_of(batch[column]) for key, column in self._columns.items()}
         found = []
         for at, (name, value) in enumerate(zip(index.names(rows, batch, allows_null=True), batch[audio])):
             with index.at(int(rows[at]), name):
-                samples, rate = self._clips.decode(value.as_py())
+                samples, rate = self._clips.decode(int(rows[at]), value.as_py())
             row = {"name": name, "audio": _pooled(samples), "sampling_rate": rate}
             found.append(row | {key: column[at] for key, column in values.items()})
         return found
+
+
+def _values_of(column: pa.Array) -> list[Any]:
+    values, item = column.to_pylist(), column.type
+    if not buffers.is_list(item) or pa.types.is_integer(item.value_type):
+        return values
+    while buffers.is_list(item):
+        item = item.value_type
+    return [EmptyList(of_floats=pa.types.is_floating(item)) if value == [] else value for value in values]
 
 
 def _pooled(samples: np.ndarray) -> np.ndarray:

@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute  # noqa: F401  or each forked worker would import it for its first rows, in every epoch
 
+from ..bisection import Spoiled, bisect
 from ..columns import buffers
-from ..columns.features import Features
+from ..columns.features import NULL, Feature, Features
 from ..columns.rows import ROW_BITS
 from ..engine.usable import check_usable
 from ..errors import OutputError, SisDatasetsError, SpecError, TypeConflict
 from ..exports.names import Naming, check_corpus_name
 from ..outputs import Output, Split
-from ..outputs.reading.picking import Fetch
+from ..outputs.reading.picking import Fetch, Picker
 from ..outputs.reading.references import Resolver, references_in
 from ..outputs.reading.windows import batches_of
+from ..outputs.role_columns import role_of
 from ..outputs.row_ids import CORPUS_NUMBER, REPEAT, full_names
 from ..outputs.view import reference_column
 from ..store.manifest import fingerprint_of
 from ..store.reader import Damage
 from .cache import cached
+
+log = logging.getLogger("sis_datasets")
 
 _STEP = 1 << 18  # rows
 
@@ -45,9 +50,11 @@ class RowIndex:
         self._split = Split(split.parts, _features_of(split))
         self.rows, self.features, self.roles = split.rows, self._split.features, self._split.roles
         self.fingerprint = fingerprint_of([part.fingerprint for part in split.parts])
-        self.corpus_name = corpus_name
-        self.name_column = self.column("name", "name_column", name_column, needed=bool(corpus_name))
-        self.read_through(None)
+        self._folder = split.filled[0].folder  # for messages
+        self._from_copies: Resolver | None = None
+        self.name_column, self.corpus_name = self.column("name", "name_column", name_column), corpus_name
+        if corpus_name:
+            self.needed("name", self.name_column, "corpus_name needs one")
 
     @classmethod
     def open(
@@ -73,60 +80,85 @@ class RowIndex:
 
     # Columns
 
-    def column(self, role: str, option: str, given: str | None, *, needed: bool = True) -> str | None:
-        """The one that the option has named, or else the one that plays the role."""
+    def column(self, role: str, option: str, given: str | None) -> str | None:
+        """The one that the option has named, or else the one that plays the role, if any does."""
         name = self.roles.find(role) if given is None else given
-        return self.checked(option, name) if needed or name is not None else None
+        return None if name is None else self.checked(option, name)
 
     def checked(self, option: str, name: Any) -> str:
         if not isinstance(name, str) or not self.roles.has(name):
-            folder = self._split.filled[0].folder
-            raise SpecError(f"{folder}: {option} must name one of the columns {list(self.features)}, not {name!r}")
+            raise SpecError(
+                f"{self._folder}: {option} must name one of the columns {list(self.features)}, not {name!r}"
+            )
         self._split.widest(self.resolver.outer(self.roles.stored([name])))
         return name
 
+    def needed(self, role: str, column: Any, way_on: str) -> str:
+        if not column:
+            raise SpecError(f"{self._folder}: none of the columns {list(self.features)} is the {role}. {way_on}")
+        return column
+
+    def own_feature(self, row: int, column: str) -> Feature:
+        """The type in the row's own output. That of all outputs has only the casts that they share."""
+        part = self._split.parts[int(self._split.firsts.searchsorted(row, "right")) - 1]
+        own = part.find(role) if (role := role_of(column)) else column
+        return part.feature(own) if own and part.roles.has(own) else NULL
+
     def row_bytes(self, columns: Sequence[str]) -> int:
-        return self._resolver.row_bytes(self.roles.stored(columns))
+        return self.resolver.row_bytes(self.roles.stored(columns))
 
     # Rows
 
-    def read_through(self, fetch: Fetch | None) -> None:
+    @property
+    def resolver(self) -> Resolver:
+        return self._split.resolver
+
+    def read_through(self, fetch: Fetch) -> None:
         """From now on, `read` takes its rows from the local copies that `fetch` gives."""
-        self._resolver = Resolver([self._split.held], self.features, None, fetch) if fetch else self.resolver
+        self._from_copies = Resolver([self._split.held], self.features, None, partial(Picker, fetch=fetch))
 
     def read(self, rows: np.ndarray, columns: Sequence[str]) -> pa.RecordBatch:
-        with suppress(Damage):
-            return self._read(rows, columns)
-        each = []
-        for row in rows.tolist():  # to name the damaged one, which may also be none of these
-            with self.at(row):
-                each.append(self._read(np.array([row]), columns))
-        return pa.concat_batches(each)
-
-    def _read(self, rows: np.ndarray, columns: Sequence[str]) -> pa.RecordBatch:
-        columns, places = list(dict.fromkeys(columns)), self._places.take(buffers.numbers(rows))
+        if not self._from_copies:
+            return self.read_in_place(rows, columns)
         try:
-            batch = self._resolver.batch(references_in(places), self.roles.stored(columns))
-        except OutputError as error:
-            raise OutputError(f"{error}. If the output has been moved or made anew, start the training again") from None
+            return self._read(self._from_copies, rows, columns)
+        except (Damage, OutputError) as error:
+            batch = self.read_in_place(rows, columns)
+            log.warning("a local copy cannot be used, so the output itself is read. Delete the copy: %s", error)
+            return batch
+
+    def read_in_place(self, rows: np.ndarray, columns: Sequence[str]) -> pa.RecordBatch:
+        """Damage is narrowed down to a row. It may also lie beside these rows, which are then all given."""
+
+        def attempt(part: range) -> pa.RecordBatch:
+            try:
+                return self._read(self.resolver, rows[part.start : part.stop], columns)
+            except Damage as error:
+                raise Spoiled(error) from None
+            except OutputError as error:
+                raise OutputError(f"{error}. If the output was moved or made anew, start the training again") from None
+
+        def blame(at: int, error: Damage) -> pa.RecordBatch:
+            with self.at(int(rows[at])):
+                raise error
+
+        return bisect(range(len(rows)), attempt, blame, lambda _rows, _error, halves: pa.concat_batches(halves))
+
+    def _read(self, resolver: Resolver, rows: np.ndarray, columns: Sequence[str]) -> pa.RecordBatch:
+        columns, places = list(dict.fromkeys(columns)), self._places.take(buffers.numbers(rows))
+        batch = resolver.batch(references_in(places), self.roles.stored(columns))
         return self.roles.joined(batch, columns, self.ids(rows)[0])
 
     def scan(self, columns: Sequence[str]) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
         """All rows in order, each batch with their numbers. The bytes of other columns are not touched."""
-        columns = list(dict.fromkeys(columns))
-        for first, batch in batches_of(self, self.roles.stored(columns)):
-            rows = np.arange(first, first + batch.num_rows)
-            yield rows, self.roles.joined(batch, columns, self.ids(rows)[0])
-
-    def sample(self, row: int, column: str) -> Any:
-        """One value."""
-        batch = self.resolver.batch(self.references(row, row + 1), self.roles.stored([column]))
-        return self.roles.joined(batch, [column], self.ids(np.array([row]))[0])[column][0].as_py()
-
-    @property
-    def resolver(self) -> Resolver:
-        """It reads the shards where they are, since `scan` and `sample` are not worth a copy."""
-        return self._split.resolver
+        columns, done = list(dict.fromkeys(columns)), 0
+        with suppress(Damage):
+            for _, batch in batches_of(self, self.roles.stored(columns)):
+                rows = np.arange(done, done := done + batch.num_rows)
+                yield rows, self.roles.joined(batch, columns, self.ids(rows)[0])
+        for start in range(done, self.rows, _STEP):  # the slower way, which names a damaged row
+            rows = np.arange(start, min(start + _STEP, self.rows))
+            yield rows, self.read_in_place(rows, columns)
 
     def references(self, start: int, stop: int) -> np.ndarray:
         return references_in(self._places.slice(start, stop - start))
@@ -151,8 +183,9 @@ class RowIndex:
             number, own_row, _ = next(self._split.pieces(row, row + 1))
             with suppress(SisDatasetsError):  # the name may be damaged too
                 if name is None and self.name_column:
+                    unchecked = Resolver([self._split.held], self.features, None, partial(Picker, checks=False))
                     rows = np.array([row])
-                    (name,) = self.names(rows, self._read(rows, self.naming_columns))
+                    (name,) = self.names(rows, self._read(unchecked, rows, self.naming_columns))
             place = f"{self._split.parts[number].folder}, row {own_row}" + (f", name {name!r}" if name else "")
             raise error.public_class()(f"index {row}: {place}: {error}") from error.__cause__
 

@@ -14,6 +14,14 @@ from ..spec import check_choice
 _WORTH_SHARING = 1 << 16  # numbers
 
 
+class EmptyList(list):
+    """Tells `pad` that its column holds no whole numbers, for a batch in which all are empty."""
+
+    def __init__(self, *, of_floats: bool) -> None:
+        super().__init__()
+        self.of_floats = of_floats
+
+
 def pad(rows: Sequence[Mapping[str, Any]], *, format: str = "numpy") -> dict[str, Any]:
     """
     Audio and lists of numbers become arrays that are padded with zeros, each with ``NAME_lengths``. The rest become
@@ -59,6 +67,8 @@ def _sequences(key: str, rows: Sequence[Mapping[str, Any]], values: list[Any]) -
 
 def _numbers(value: Any) -> np.ndarray | None:
     """Lists of lists count only if they hold floats, as features do. Others are ragged in all but some batches."""
+    if isinstance(value, EmptyList) and not value:
+        return np.empty(0, np.float32) if value.of_floats else None
     if isinstance(value, list | tuple):
         if not value:
             return np.empty(0, np.int64)

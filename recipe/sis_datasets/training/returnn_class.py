@@ -47,7 +47,7 @@ class OutputDataset(OrderedRows, metaclass=WrittenAsCode):
         self._use_file_cache, self._use_cache_manager = use_file_cache, use_cache_manager
 
         self._columns: list[str] = []  # those to read
-        self._window: tuple[int, pa.RecordBatch] | None = None  # rows that are read ahead, and the first one's place
+        self._ahead: tuple[int, pa.RecordBatch] | None = None  # rows that are read ahead, and the first one's place
         self._copies: list[str] = []  # in the file cache
         self._audio_random = np.random.RandomState(1)
         self.feature_extractor: ExtractAudioFeatures | None = None
@@ -57,7 +57,7 @@ class OutputDataset(OrderedRows, metaclass=WrittenAsCode):
         self._init_targets()
 
     def _init_audio(self, options: dict[str, Any]) -> None:
-        column = self._index.checked("audio_column", self._audio_column)
+        column = self._index.needed("audio", self._audio_column, "Set audio_column, or audio=None for texts alone")
         if options.get("features") == "raw_ogg":
             raise SpecError("the features 'raw_ogg' need Ogg files. Use ExportOggZipJob for them")
         self.feature_extractor = ExtractAudioFeatures(random_state=self._audio_random, **options)
@@ -75,10 +75,15 @@ class OutputDataset(OrderedRows, metaclass=WrittenAsCode):
         if post_process and not callable(post_process):
             self.targets_post_process = get_post_processor_function(post_process)
         if self._text or self.targets or self._target_dim or self._audio is None:
-            self._columns.append(self._index.checked("text_column", self._text_column))
+            self._columns.append(self._index.needed("text", self._text_column, "Set text_column"))
         if self.targets:
             self.num_outputs["classes"], self.labels["classes"] = [self.targets.num_labels, 1], self.targets.labels
         if self._text and self._text.is_labels:
+            if post_process or (self.targets and self.targets.get_seq("")):
+                raise SpecError(
+                    f"the labels of {self._text_column!r} are taken as they are, so targets_post_process and a"
+                    " vocabulary's start or end symbols would be lost. Put them in the column, and give target_dim"
+                )
             dim = self._target_dim or (self.targets and self.targets.num_labels) or self._text.classes(self._dirs)
             self.num_outputs["classes"] = [dim, 1]
             if not self.targets and self._text.names:
@@ -105,10 +110,10 @@ class OutputDataset(OrderedRows, metaclass=WrittenAsCode):
     def _collect_single_seq(self, seq_idx: int) -> DatasetSeq | None:
         if seq_idx >= len(self._order):
             return None
-        if not self._window or not 0 <= seq_idx - self._window[0] < self._window[1].num_rows:
-            ahead = self._order[seq_idx : seq_idx + window_rows(self._index, self._columns)]
-            self._window = seq_idx, self._index.read(self._rows(ahead), self._columns)
-        first, batch = self._window
+        if not self._ahead or not 0 <= seq_idx - self._ahead[0] < self._ahead[1].num_rows:
+            coming = self._order[seq_idx : seq_idx + window_rows(self._index, self._columns)]
+            self._ahead = seq_idx, self._index.read(self._rows(coming), self._columns)
+        first, batch = self._ahead
         return self._sequence(seq_idx, int(self._rows(self._order[seq_idx])), batch, seq_idx - first)
 
     def get_corpus_seq(self, corpus_seq_idx: int) -> DatasetSeq:
@@ -119,17 +124,17 @@ class OutputDataset(OrderedRows, metaclass=WrittenAsCode):
         tag, features = self._tags[row].as_py(), {}
         with self._index.at(row, tag):
             if self.feature_extractor:
-                features["data"] = self._features_of(batch[self._clips.column][at].as_py(), tag)
+                features["data"] = self._features_of(row, batch[self._clips.column][at].as_py(), tag)
             if self._text and self._text.is_labels:
                 features["classes"] = self._text.labels(batch, at, self.num_outputs["classes"][0])
             elif self._text:
                 features |= self._forms_of(self._text.text(batch, at))
         return DatasetSeq(seq_idx=number, features=features, seq_tag=tag)
 
-    def _features_of(self, value: Any, tag: str) -> np.ndarray:
+    def _features_of(self, row: int, value: Any, tag: str) -> np.ndarray:
         extractor = self.feature_extractor
         assert extractor
-        samples, rate = self._clips.decode(value)
+        samples, rate = self._clips.decode(row, value)
         channels = samples.shape[1] if samples.ndim > 1 else 1
         if channels != (extractor.num_channels or 1) and not extractor.pre_process:
             raise DataError(
@@ -156,7 +161,7 @@ class OutputDataset(OrderedRows, metaclass=WrittenAsCode):
 
     def _end_reading(self) -> None:
         """The file cache may now remove the copies. Each shard is fetched when a row of it is first read."""
-        self._window = None
+        self._ahead = None
         if self._copies:
             self._cache.release_files(self._copies)
             self._copies.clear()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from importlib.util import find_spec
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Literal
 
 from ..errors import SpecError
 from ..spec import as_folders
@@ -41,7 +41,7 @@ def returnn_dataset(
     *,
     split: str | None = None,
     corpus_name: str | None = None,
-    text_column: str | None = None,
+    text_column: str | Literal[False] | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """
@@ -50,7 +50,7 @@ def returnn_dataset(
     :param dirs: any output, such as a job's `out_dirs`
     :param split: needed if it has several
     :param corpus_name: makes the tags the full segment names of `ExportBlissJob` with this name
-    :param text_column: by default the text. A column of whole numbers is the target as it is
+    :param text_column: by default the text. A column of whole numbers is the target as it is. False reads none
     :param options: those of `OggZipDataset`, and `audio_column`, `name_column`, `target_dim` and `use_file_cache`
     """
     if "path" in options or "class" in options:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -39,7 +39,7 @@ class OrderedRows(CachedDataset2):
         corpus_name: str | None = None,
         name_column: str | None = None,
         audio_column: str | None = None,
-        text_column: str | None = None,
+        text_column: str | Literal[False] | None = None,
         segment_file: str | None = None,
         fixed_random_subset: float | None = None,
         fixed_random_subset_seed: int = 42,
@@ -53,9 +53,9 @@ class OrderedRows(CachedDataset2):
         self._fixed_random_subset, self._fixed_random_subset_seed = fixed_random_subset, fixed_random_subset_seed
         index = self._index = RowIndex.open(dirs, split, name_column, corpus_name, _fingerprint)
         self._fingerprint = index.fingerprint
-        self._name_column = index.column("name", "name_column", name_column)
-        self._audio_column = index.column("audio", "audio_column", audio_column, needed=False)
-        self._text_column = index.column("text", "text_column", text_column, needed=False)
+        self._name_column = index.needed("name", index.name_column, "RETURNN needs tags, so set name_column")
+        self._audio_column = index.column("audio", "audio_column", audio_column)
+        self._text_column = text_column is not False and index.column("text", "text_column", text_column)
         self._text = Targets(index, self._text_column) if self._text_column else None
         self._order = np.empty(0, np.int64)
 
@@ -142,22 +142,29 @@ class OrderedRows(CachedDataset2):
         seeds = {"fixed_random_seed": self.fixed_random_seed, "random_seed_offset": self.random_seed_offset}
         undivided = Dataset(seq_ordering=method, **seeds)
 
-        def ordered(sequences: np.ndarray) -> np.ndarray:
+        def order_of(sequences: np.ndarray) -> np.ndarray:
             lengths = cache(lambda: self._sorting_lengths(sequences))  # some orderings need none
             order = undivided.get_seq_order_for_epoch(full_epoch + 1, len(sequences), lambda at: lengths()[at])
-            return sequences[order]
+            order = np.asarray(order, np.int64)
+            return order[np.sort(np.unique(order, return_index=True)[1])] if self.unique_seq_tags else order
 
-        sequences = self._wanted()
-        if self.partition_epoch == 1:
-            sequences = ordered(sequences)
-        elif method.startswith(_SHUFFLING):
-            # Seeded by an order of RETURNN's, so that it changes just when that does.
-            random = np.random.RandomState(undivided.get_seq_order_for_epoch(full_epoch + 1, 100, lambda _: 1))
-            sequences = ordered(self._sub_epoch(self._by_shards(sequences, random), sub_epoch))
-        else:
-            sequences = self._sub_epoch(ordered(sequences), sub_epoch)
+        # Seeded by an order of RETURNN's, so that it changes just when that does.
+        probe = undivided.get_seq_order_for_epoch(full_epoch + 1, 1000, lambda _: 1)
+        random = np.random.RandomState([0, *map(int, probe)])
+        sequences, shuffles = self._wanted(), method.startswith(_SHUFFLING)
+        if not shuffles:
+            sequences = sequences[order_of(sequences)]
+        if self.partition_epoch > 1:
+            sequences = self._by_shards(sequences, random) if shuffles else sequences
+            sequences = sequences[sub_epochs.stretch(self._weights(sequences), sub_epoch, self.partition_epoch)]
         if self._num_shards > 1:
-            sequences = sequences[sub_epochs.dealt(self._weights(sequences), self._shard_index, self._num_shards)]
+            # The rounds are ordered, not the rows. So all GPUs meet like lengths in each step, and end together.
+            rounds = sub_epochs.dealt(self._weights(sequences), self._num_shards, random)
+            own = rounds[:, self._shard_index]
+            own = own[order_of(sequences[rounds[:, 0]])] if shuffles else np.sort(own)
+            sequences = sequences[own[own >= 0]]
+        elif shuffles:
+            sequences = sequences[order_of(sequences)]
         sequences = np.tile(sequences, self.repeat_epoch)
         if (chosen := self._epoch_wise_filter) is not None:
             chosen = EpochWiseFilter(chosen) if isinstance(chosen, dict) else chosen
@@ -187,9 +194,6 @@ class OrderedRows(CachedDataset2):
         rows, column = self._rows(sequences), self._audio_column or self._text_column or ""
         places, (corpus, repeat) = self._index.places_of(column)[rows], self._index.ids(rows)
         return sequences[sub_epochs.by_shards(places, corpus, repeat, self._weights(sequences), random)]
-
-    def _sub_epoch(self, sequences: np.ndarray, number: int) -> np.ndarray:
-        return sequences[sub_epochs.stretch(self._weights(sequences), number, self.partition_epoch)]
 
     def get_current_seq_order(self) -> list[int]:
         return self._order.tolist()

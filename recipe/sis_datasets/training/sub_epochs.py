@@ -39,12 +39,13 @@ def stretch(seconds: np.ndarray, number: int, count: int) -> slice:
     return slice(int(edges[number]), int(edges[number + 1]))
 
 
-def dealt(seconds: np.ndarray, number: int, count: int) -> np.ndarray:
+def dealt(seconds: np.ndarray, count: int, random: np.random.RandomState) -> np.ndarray:
     """
-    The ascending positions of one of `count` shares. The rows are dealt to and fro by their length, so the shares have
-    like hours and like batches. That matters, since the first GPU to finish ends the sub-epoch for all.
+    The rows' positions, with a column for each of `count` shares. Each line is a round of rows of like length, dealt at
+    random. What the last lacks is -1, at its end, since `MultiProcDataset` needs its larger shares first.
     """
-    turns, seats = np.divmod(np.arange(len(seconds)), count)
-    # The last turn goes forward, since `MultiProcDataset` needs no share to be larger than one before it.
-    is_own = np.where((len(seconds) // count - turns) % 2, count - 1 - seats, seats) == number
-    return np.sort(np.argsort(-seconds, kind="stable")[is_own])
+    shuffled = random.permutation(len(seconds))
+    longest_first = shuffled[np.argsort(-seconds[shuffled], kind="stable")]
+    rounds = np.append(longest_first, np.full(-len(seconds) % count, -1)).reshape(-1, count)
+    seats = np.argsort(np.where(rounds < 0, 1, random.random_sample(rounds.shape)), axis=1)
+    return np.take_along_axis(rounds, seats, axis=1)

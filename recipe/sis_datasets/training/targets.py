@@ -63,6 +63,7 @@ class Targets:
 
     def labels(self, batch: pa.RecordBatch, at: int, dim: int) -> np.ndarray:
         labels, _ = sequence_of(batch[self.column], at, self._feature, self.column)
+        dim = min(dim, 1 << 31)
         if len(labels) and not 0 <= labels.min() <= labels.max() < dim:
             raise DataError(f"its labels run from {labels.min()} to {labels.max()}, and there are {dim} classes from 0")
         return labels.astype(np.int32)
@@ -73,7 +74,10 @@ class Targets:
                 raise self._null()
 
     def _null(self) -> DataError:
-        return DataError(f"its {role_of(self.column) or self.column} is null. Leave such rows out, with a Filter")
+        return DataError(
+            f"its {role_of(self.column) or self.column} is null. Leave such rows out with a Filter, or read the audio"
+            " alone with text_column=False"
+        )
 
     @cached_property
     def lengths(self) -> np.ndarray:

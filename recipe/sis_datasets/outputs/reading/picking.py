@@ -45,9 +45,10 @@ class Picker:
     One shard's index. It keeps no file open, so it can be used after a fork.
 
     :param fetch: gives a local copy of a file. Rows are read from there, and checked by the hashes of the original
+    :param checks: False only to learn the name of a damaged row
     """
 
-    def __init__(self, held: HeldShard, fetch: Fetch | None = None) -> None:
+    def __init__(self, held: HeldShard, fetch: Fetch | None = None, *, checks: bool = True) -> None:
         with _naming([held.path]), opened(held) as reader:
             self._version = None if fetch else _version_of(held.path)  # a cache keeps touching its copies
             self.schema, features = _shared(reader.schema.remove_metadata()), reader.features
@@ -58,7 +59,8 @@ class Picker:
         self.sizes = np.array([slot.size for slot in slots], np.int64)
         self.offsets = np.array([slot.offset for slot in slots], np.int64)
         self._end = slots[-1].offset + slots[-1].size if slots else 0
-        self._hashes = None if held.stamp else np.array([int(slot.digest or "0", 16) for slot in slots], np.uint64)
+        digests = [int(slot.digest or "0", 16) for slot in slots]
+        self._hashes = np.array(digests, np.uint64) if checks and not held.stamp else None
         self._unchecked = np.full(len(slots), self._hashes is not None)
         self._held, self._fetch = held, fetch
         self.path = fetch(held.path) if fetch else held.path
@@ -121,7 +123,7 @@ class Picker:
 
     @cached_property
     def _block_hashes(self) -> str | None:
-        path = self._held.block_hashes
+        path = None if self._hashes is None else self._held.block_hashes
         return self._fetch(path) if path and self._fetch else path
 
     def read(self, file: int, index: int) -> pa.Buffer:

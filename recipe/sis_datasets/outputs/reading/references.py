@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import inf
 from typing import Protocol
 
@@ -16,7 +16,7 @@ from ...columns.rows import ROW_BITS, ROW_MASK
 from ..held import HeldShard, HeldShards
 from ..view import ABSENT, reference_column
 from .gathering import TooLarge
-from .picking import OPEN_FILES, Fetch, Fragment, Picker, Wanted, pick
+from .picking import OPEN_FILES, Fragment, Picker, Wanted, pick
 
 _THIN_COLUMN_BYTES = 64  # a guess, where a shard's size tells only of its audio
 _SLICE_BYTES = 16 << 10  # values of this size are put in order one by one, which saves a copy
@@ -28,7 +28,6 @@ class Resolver:
 
     :param held: the shards that they count through
     :param pickers: by content, for sharing with other resolvers
-    :param fetch: gives a local copy of each shard that is read
     """
 
     def __init__(
@@ -36,9 +35,9 @@ class Resolver:
         held: Sequence[HeldShards],
         features: Features,
         pickers: dict[str, Picker] | None = None,
-        fetch: Fetch | None = None,
+        new_picker: Callable[[HeldShard], Picker] = Picker,
     ) -> None:
-        self._held, self.features, self._fetch = held, features, fetch
+        self._held, self.features, self._new_picker = held, features, new_picker
         self._pickers = {} if pickers is None else pickers
 
     @property
@@ -54,7 +53,7 @@ class Resolver:
 
     def _picker_of(self, shard: HeldShard) -> Picker:
         if shard.content not in self._pickers:
-            self._pickers[shard.content] = Picker(shard, self._fetch)
+            self._pickers[shard.content] = self._new_picker(shard)
         return self._pickers[shard.content]
 
     def outer(self, columns: Iterable[str]) -> list[str]:
