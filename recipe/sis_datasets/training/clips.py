@@ -36,6 +36,9 @@ class Clips:
     def __init__(self, index: RowIndex, column: str, rate: int | None, rate_option: str, *, mono: bool) -> None:
         self._index, self.column, self._mono = index, column, mono
         self._rate, self._rate_option = rate, rate_option
+        # glibc gives freed memory back to the system unless it has seen a block this large (mallopt(3), "dynamic mmap
+        # threshold"). Faulting each batch's samples in again would take a tenth of the time.
+        np.empty(31 << 20, np.uint8)
 
     def decode(self, row: int, value: Any) -> tuple[np.ndarray, int]:
         """The samples, as (frames,) or (frames, channels), and their rate."""

@@ -95,7 +95,7 @@ class TrainingDataset:
         for at, (name, value) in enumerate(zip(index.names(rows, batch, allows_null=True), batch[audio])):
             with index.at(int(rows[at]), name):
                 samples, rate = self._clips.decode(int(rows[at]), value.as_py())
-            row = {"name": name, "audio": _pooled(samples), "sampling_rate": rate}
+            row = {"name": name, "audio": samples.astype(np.float32, copy=False), "sampling_rate": rate}
             found.append(row | {key: column[at] for key, column in values.items()})
         return found
 
@@ -107,16 +107,6 @@ def _values_of(column: pa.Array) -> list[Any]:
     while buffers.is_list(item):
         item = item.value_type
     return [EmptyList(of_floats=pa.types.is_floating(item)) if value == [] else value for value in values]
-
-
-def _pooled(samples: np.ndarray) -> np.ndarray:
-    """
-    As float32, in Arrow's memory pool. `malloc` would give each batch's memory back to the system, and faulting it in
-    again takes longer than this copy.
-    """
-    found = np.frombuffer(pa.allocate_buffer(4 * samples.size), np.float32).reshape(samples.shape)
-    found[...] = samples
-    return found
 
 
 def _columns_by_key(index: RowIndex, asked: list[str] | None) -> dict[str, str]:
