@@ -180,6 +180,12 @@ def test_a_sub_epoch_has_the_mix_and_fetches_only_its_few_shards(view, tmp_path,
     assert not wanted
 
 
+def test_each_of_several_listed_outputs_has_its_share_of_a_sub_epoch(tmp_path):
+    outs = [stored(tmp_path / name, [{"id": f"{name}{i}", "text": "x"} for i in range(40)]) for name in "ab"]
+    dataset = init_dataset(returnn_dataset(outs, audio=None, partition_epoch=4, seq_ordering="random"))
+    assert [Counter(tag[0] for tag in tags(dataset, epoch)) for epoch in range(1, 5)] == [{"a": 10, "b": 10}] * 4
+
+
 def test_a_damaged_copy_is_noticed_and_the_output_itself_is_read(tmp_path, copies, caplog):
     out = stored(tmp_path / "out", rows := spoken(range(40)))
     dataset = init_dataset(returnn_dataset(out, use_file_cache=True))

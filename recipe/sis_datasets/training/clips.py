@@ -37,7 +37,7 @@ class Clips:
         self._index, self.column, self._mono = index, column, mono
         self._rate, self._rate_option = rate, rate_option
         # glibc gives freed memory back to the system unless it has seen a block this large (mallopt(3), "dynamic mmap
-        # threshold"). Faulting each batch's samples in again would take a tenth of the time.
+        # threshold"). Faulting each batch's samples in again would take up to a tenth of the time.
         np.empty(31 << 20, np.uint8)
 
     def decode(self, row: int, value: Any) -> tuple[np.ndarray, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property, partial
@@ -169,10 +170,15 @@ class RowIndex:
         gives = np.array([*(not outer.isdisjoint(shard.columns) for shard in self._split.held.shards), False])
         found, *added = self.references(0, self.rows)
         for layer in added:
-            found = np.where(
-                gives[layer >> ROW_BITS], layer, found
-            )  # the last of `gives` is for rows without this layer
+            found = np.where(gives[layer >> ROW_BITS], layer, found)  # its last is for rows without this layer
         return found
+
+    @cached_property
+    def shard_origins(self) -> np.ndarray:
+        """For each shard, a number for the output that first stored it."""
+        numbers: dict[str, int] = {}
+        roots = (os.path.dirname(shard.bucket) for shard in self._split.held.shards)
+        return np.array([numbers.setdefault(root, len(numbers)) for root in roots])
 
     @contextmanager
     def at(self, row: int, name: Any = None) -> Iterator[None]:

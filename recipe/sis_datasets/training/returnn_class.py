@@ -142,7 +142,12 @@ class OutputDataset(OrderedRows, metaclass=WrittenAsCode):
                 f" audio={{'features': 'raw', 'num_channels': {channels}}} for (time, channel, 1)"
             )
         # From a zip they come as float64. Peak normalisation alone gives the same bits in float32, and is quicker.
-        if extractor.features != "raw" or extractor.pre_process or extractor.random_permute_opts:
+        if (
+            extractor.features != "raw"
+            or extractor.preemphasis
+            or extractor.pre_process
+            or extractor.random_permute_opts
+        ):
             samples = samples.astype(np.float64)
         with _failing("computing its features"):
             return extractor.get_audio_features(samples, rate, tag)

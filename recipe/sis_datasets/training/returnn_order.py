@@ -16,6 +16,7 @@ from returnn.util import basic
 
 from ..columns import buffers
 from ..columns.build import strings
+from ..columns.rows import ROW_BITS
 from ..errors import SpecError
 from . import sub_epochs
 from .clips import durations_of
@@ -192,8 +193,11 @@ class OrderedRows(CachedDataset2):
 
     def _by_shards(self, sequences: np.ndarray, random: np.random.RandomState) -> np.ndarray:
         rows, column = self._rows(sequences), self._audio_column or self._text_column or ""
-        places, (corpus, repeat) = self._index.places_of(column)[rows], self._index.ids(rows)
-        return sequences[sub_epochs.by_shards(places, corpus, repeat, self._weights(sequences), random)]
+        shards = self._index.places_of(column)[rows] >> ROW_BITS
+        # Outputs that are only listed have no corpus names, and each round of repeats is as a corpus of its own.
+        keys = self._index.shard_origins[shards], *self._index.ids(rows)
+        corpora = np.ravel_multi_index(keys, [int(key.max()) + 1 for key in keys])
+        return sequences[sub_epochs.by_shards(shards, corpora, self._weights(sequences), random)]
 
     def get_current_seq_order(self) -> list[int]:
         return self._order.tolist()

@@ -4,29 +4,26 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..columns.rows import ROW_BITS
-
 
 def by_shards(
-    places: np.ndarray, corpus: np.ndarray, repeat: np.ndarray, seconds: np.ndarray, random: np.random.RandomState
+    shards: np.ndarray, corpora: np.ndarray, seconds: np.ndarray, random: np.random.RandomState
 ) -> np.ndarray:
     """
     A random order of the rows in which any stretch lies in few shards, and has each corpus's share of the hours. Each
-    corpus goes through its own shards in a random order, and all advance together. So does each round of its repeats.
+    corpus goes through its own shards in a random order, and all advance together.
 
-    :param places: the reference to each row
+    :param shards: the number of each row's, and likewise `corpora`
     """
-    streams, shards = corpus.astype(np.int64) * (int(repeat.max()) + 1) + repeat, places >> ROW_BITS
     count = int(shards.max()) + 1
-    visits, visit_of_row = np.unique(streams * count + shards, return_inverse=True)
+    visits, visit_of_row = np.unique(corpora * count + shards, return_inverse=True)
     turns = np.argsort(np.lexsort((random.permutation(len(visits)), visits // count)))
-    shuffled = random.permutation(len(places))
+    shuffled = random.permutation(len(shards))
     order = shuffled[np.argsort(turns[visit_of_row][shuffled], kind="stable")]
     progress = np.empty(len(order))
-    edges = [0, *(np.flatnonzero(np.diff(streams[order])) + 1).tolist(), len(order)]
-    for stream in map(slice, edges, edges[1:]):
-        own = seconds[order[stream]]
-        progress[stream] = (np.cumsum(own) - own * random.uniform()) / own.sum()
+    edges = [0, *(np.flatnonzero(np.diff(corpora[order])) + 1).tolist(), len(order)]
+    for corpus in map(slice, edges, edges[1:]):
+        own = seconds[order[corpus]]
+        progress[corpus] = (np.cumsum(own) - own * random.uniform()) / own.sum()
     return order[np.argsort(progress, kind="stable")]
 
 
