@@ -211,7 +211,7 @@ class RowIndex:
         assert self.name_column
         return Naming(_IndexedRows(self, rows), self.name_column, self.corpus_name, allows_null)
 
-    def ids(self, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+    def ids(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The number of each row's corpus, and its repeat."""
         corpus, repeat = (
             buffers.values_of(self._places[name], np.int32)
