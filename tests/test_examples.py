@@ -3,7 +3,6 @@
 import ast
 import json
 import re
-import shutil
 import subprocess
 import sys
 
@@ -11,19 +10,15 @@ import datasets
 import pytest
 
 from support import data
-from support.sis import Setup, needs_sisyphus
+from support.sis import example_setup, needs_sisyphus
 from support.training import from_hdf, from_ogg_zip, sequences
 
 EXAMPLES = data.ROOT / "examples"
 
 
 def run_example(tmp_path, name):
-    folder = shutil.copytree(
-        EXAMPLES / "sisyphus", tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("work", "output", "corpus")
-    )
-    config = folder / f"config/{name}.py"
+    setup, config = example_setup(tmp_path), tmp_path / f"config/{name}.py"
     config.write_text(re.sub(r"(BUCKETS = .*), \d+\n", r"\1, 2\n", config.read_text()))
-    setup = Setup(folder, settings=(folder / "settings.py").read_text())
     setup.run(f"config/{name}.py")
     return setup
 

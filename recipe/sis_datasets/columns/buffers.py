@@ -94,6 +94,11 @@ def spread(array: pa.Array, valid: np.ndarray) -> pa.Array:
     return array.take(numbers(np.cumsum(valid) - 1, valid))
 
 
+def in_ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """All numbers of these ranges."""
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+
+
 def one_chunk(column: pa.ChunkedArray | pa.Array) -> pa.Array:
     if isinstance(column, pa.Array):
         return column

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import xxhash
 
-from ..columns.features import LISTS, Feature, kind
+from ..columns.features import kind
 from ..diagnose.hdf_master import INPUTS, MASTER, TARGETS
 from ..errors import DataError, OutputError, SpecError
 from ..files import draft_of
@@ -29,7 +29,7 @@ from .file_sink import FileSink
 from .hdf_files import DATA_AT, HdfArray
 from .names import Naming
 from .options import HdfOptions
-from .sequences import Form, check_numbers, sequence_of
+from .sequences import Form, check_numbers, item_of, label_names, largest_label, sequence_of
 
 
 def sink(out: Path, **options: Any) -> FileSink:
@@ -52,7 +52,7 @@ class Hdf(HdfOptions, FileFormat):
         named: dict[str, tuple[Any, Path]] = {}
         for part in writers:
             for column in self._columns(part.source):
-                names = _label_names(part.source.feature(column.name))
+                names = label_names(part.source.feature(column.name))
                 first, folder = named.setdefault(column.name, (names, part.source.folder))
                 if names != first:
                     raise DataError(
@@ -180,24 +180,15 @@ class _HdfWriter(BucketWriter):
             frame.unlink(missing_ok=True)
 
 
-def _label_names(feature: Feature) -> list[str] | None:
-    item = feature["feature"] if kind(feature) in LISTS else feature
-    return item["names"] if kind(item) == "ClassLabel" else None
-
-
 def _classes(source: BucketSplit, column: str, reader: PartsReader, *, is_exported: bool) -> int:
     """Those of a column of labels, or 0. The parts tell the largest label of the exported split."""
-    import pyarrow.compute as pc
-
     feature = source.feature(column)
-    if names := _label_names(feature):
+    if names := label_names(feature):
         return len(names)
-    is_list = kind(feature) in LISTS
-    item = feature["feature"] if is_list else feature
+    item = item_of(feature)
     if is_exported or kind(item) != "Value" or "int" not in item["dtype"]:
         return 0
-    arrays = (batch[column] for _, batch in reader.batches(source, 0, [column]))
-    return 1 + max((pc.max(array.flatten() if is_list else array).as_py() or 0 for array in arrays), default=0)
+    return 1 + largest_label(batch[column] for _, batch in reader.batches(source, 0, [column]))
 
 
 def _top(labels: np.ndarray, column: _Dataset) -> int:

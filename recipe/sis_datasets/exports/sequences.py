@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,24 @@ def check_numbers(column: str, feature: Feature, folder: Path) -> None:
         raise SpecError(
             f"{folder}: the column {column!r} must hold audio, or numbers with up to two axes, not {show(feature)}"
         )
+
+
+def item_of(feature: Feature) -> Feature:
+    """That of a list, or the feature itself."""
+    return feature["feature"] if kind(feature) in LISTS else feature
+
+
+def label_names(feature: Feature) -> list[str] | None:
+    item = item_of(feature)
+    return item["names"] if kind(item) == "ClassLabel" else None
+
+
+def largest_label(arrays: Iterable[pa.Array]) -> int:
+    """Of whole numbers, or lists of them. 0 if there are none."""
+    import pyarrow.compute as pc
+
+    flat = (array.flatten() if buffers.is_list(array.type) else array for array in arrays)
+    return max((pc.max(array).as_py() or 0 for array in flat), default=0)
 
 
 def sequence_of(array: pa.Array, row: int, feature: Feature, column: str) -> tuple[np.ndarray, Form]:

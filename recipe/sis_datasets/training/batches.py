@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from ..columns.buffers import in_ranges
 from ..errors import DataError, SpecError
 
 _VERSION = 1  # of the rules by which an epoch is ordered and cut
@@ -118,7 +119,7 @@ class DurationBatches:
         longest_first = shuffled[np.argsort(self._bins[shuffled], kind="stable")]
         order = self._batch_order(self.epoch)
         firsts, sizes = (np.cumsum(self._sizes) - self._sizes)[order], self._sizes[order]
-        return longest_first[np.repeat(firsts - (np.cumsum(sizes) - sizes), sizes) + np.arange(len(shuffled))]
+        return longest_first[in_ranges(firsts, sizes)]
 
 
 def _whole(option: str, value: Any, least: float = -math.inf, most: float = math.inf) -> int:

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..columns import buffers
 from ..columns.build import strings
-from ..columns.features import LISTS, NULL, kind, show
+from ..columns.features import NULL, kind, show
 from ..errors import DataError, SpecError
 from ..exports.names import hash_of, repeated
-from ..exports.sequences import sequence_of
+from ..exports.sequences import item_of, label_names, largest_label, sequence_of
 from ..outputs import Output
 from ..outputs.role_columns import role_of
 from .index import RowIndex
@@ -49,8 +48,7 @@ class Targets:
     def __init__(self, index: RowIndex, column: str) -> None:
         self._index, self.column = index, column
         self._feature = feature = index.roles.feature(column)
-        item = feature["feature"] if kind(feature) in LISTS else feature
-        self.names: list[str] | None = item["names"] if kind(item) == "ClassLabel" else None
+        item, self.names = item_of(feature), label_names(feature)
         dtype = item["dtype"] if kind(item) == "Value" else ""
         self.is_labels = self.names is not None or dtype.startswith(("int", "uint"))
         if not self.is_labels and not (item is feature and (dtype.endswith("string") or feature == NULL)):
@@ -104,8 +102,7 @@ class Targets:
 
 def _largest(index: RowIndex, column: str) -> int:
     def build() -> dict[str, pa.Array]:
-        columns = (batch[column] for _, batch in index.scan([column]))
-        flat = (values.flatten() if buffers.is_list(values.type) else values for values in columns)
-        return {"largest": buffers.numbers(np.array([max(pc.max(values).as_py() or 0 for values in flat)], np.int64))}
+        largest = largest_label(batch[column] for _, batch in index.scan([column]))
+        return {"largest": buffers.numbers(np.array([largest], np.int64))}
 
     return index.cached("largest", column, build)["largest"][0].as_py()

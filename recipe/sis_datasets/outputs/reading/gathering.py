@@ -151,7 +151,9 @@ class Gatherer:
     def _bits(self, runs: Ranges, buffer: int) -> np.ndarray:
         whole = Ranges(runs.batches, runs.starts // 8, (runs.stops + 7) // 8)
         bits = np.unpackbits(np.frombuffer(self._bytes(whole, buffer), np.uint8), bitorder="little").view(bool)
-        return bits[_spread(8 * _firsts(whole.stops - whole.starts) + runs.starts % 8, runs.stops - runs.starts)]
+        return bits[
+            buffers.in_ranges(8 * _firsts(whole.stops - whole.starts) + runs.starts % 8, runs.stops - runs.starts)
+        ]
 
     def _lengths(self, runs: Ranges, buffer: int, dtype: np.dtype) -> tuple[np.ndarray, Ranges]:
         """Of each string or list, and where their values lie."""
@@ -159,7 +161,7 @@ class Gatherer:
         counts = runs.stops - runs.starts
         wanted = _scaled(runs._replace(stops=runs.stops + 1), dtype.itemsize)
         offsets, firsts = np.frombuffer(self._bytes(wanted, buffer), dtype).astype(np.int64), _firsts(counts + 1)
-        lengths = np.diff(offsets)[_spread(firsts, counts)]
+        lengths = np.diff(offsets)[buffers.in_ranges(firsts, counts)]
         if (lengths < 0).any():
             raise Damage("changed bytes", "a value ends before it begins")
         return lengths, Ranges(runs.batches, offsets[firsts], offsets[firsts + counts])
@@ -175,7 +177,7 @@ class Gatherer:
         self._read(memoryview(found), addresses[long], lengths[long], targets[long])
         if len(short):
             values = self._short(addresses[short], lengths[short])
-            np.frombuffer(found, np.uint8)[_spread(targets[short], lengths[short])] = values
+            np.frombuffer(found, np.uint8)[buffers.in_ranges(targets[short], lengths[short])] = values
         return found
 
     def _short(self, addresses: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -185,7 +187,7 @@ class Gatherer:
         sizes = ends[np.append(begins[1:], True)] - starts
         memory, targets = np.empty(sizes.sum(), np.uint8), _firsts(sizes)
         self._read(memory.data, starts, sizes, targets)
-        return memory[_spread(targets[groups] + addresses - starts[groups], lengths)]
+        return memory[buffers.in_ranges(targets[groups] + addresses - starts[groups], lengths)]
 
     def _read(self, memory: memoryview, addresses: np.ndarray, lengths: np.ndarray, targets: np.ndarray) -> None:
         if not len(addresses):
@@ -218,8 +220,3 @@ def _scaled(runs: Ranges, factor: int) -> Ranges:
 
 def _firsts(lengths: np.ndarray) -> np.ndarray:
     return np.cumsum(lengths) - lengths
-
-
-def _spread(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """All numbers of these ranges."""
-    return np.repeat(starts - _firsts(lengths), lengths) + np.arange(lengths.sum())
