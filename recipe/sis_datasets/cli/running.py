@@ -168,24 +168,37 @@ def run(args: argparse.Namespace) -> None:
         print(folder)
 
 
+def _print_splits(splits: dict[str, dict[str, Any]]) -> None:
+    counts = ["files", *(key for key in ("rows", "bad_rows") if any(split.get(key) for split in splits.values()))]
+    rows = [(name, *(f"{s[key]:,}" for key in counts), size_text(s["bytes"])) for name, s in splits.items()]
+    print(table(["split", *(key.replace("_", " ") for key in counts), "bytes"], rows, 1))
+    for name, split in splits.items():
+        if "first" in split:
+            print(f"\n{name}:")
+            for key, text in split["first"]:
+                print(f"  {key}  {text!r:.100}")
+            for reason, count in split["dropped"].items():
+                print(f"  {count:,} dropped: {reason}")
+
+
 def plan(args: argparse.Namespace) -> None:
-    """Count files and bytes by split and bucket, and write nothing"""
-    from ..engine.listing import find_sources
+    """Count files and bytes by split and bucket, show a corpus's first texts, and write nothing"""
+    from ..engine.listing import planning_for
     from ..plan.summary import summarise
+    from ..sources.registry import source_of
+    from ..sources.resolve import resolve
 
     spec = make_spec(_source(args.path), args.name, **_job_arguments(args))
-    with Meter("listing", counts="files") as meter:
-        report = summarise(spec, find_sources(spec, meter.add)[0])
+    with Meter("listing", counts="files") as meter, planning_for(spec, meter.add, None) as planning:
+        found = resolve(planning)
+        report = summarise(spec, found)
+        for name, items in found.splits.items():
+            if preview := source_of(found.builder).preview(items, planning.tables):
+                report["splits"][name] |= vars(preview)
     if args.json:
         return print_json(report)
     print(f"{report['builder']}: {report['files']:,} files, {size_text(report['bytes'])}\n")
-    print(
-        table(
-            ["split", "files", "bytes"],
-            [(n, f"{s['files']:,}", size_text(s["bytes"])) for n, s in report["splits"].items()],
-            1,
-        )
-    )
+    _print_splits(report["splits"])
     if spec.concurrent:
         rows = [(b["bucket"], f"{b['files']:,}", size_text(b["bytes"])) for b in report["buckets"]]
         print("\n" + table(["bucket", "files", "bytes"], rows) + "\n")

@@ -20,7 +20,7 @@ from ..transport.spool import Spool
 
 
 def client_for(spec: Spec) -> Client:
-    return Client(spec.access, spelled_sources(spec.path, spec.load_opts.get("data_files")))
+    return Client(spec.access, spelled_sources(spec.path, *map(spec.load_opts.get, ("data_files", "data_dir"))))
 
 
 @contextmanager

@@ -28,6 +28,10 @@ def lacking_of_series(paths: Iterable[str]) -> Iterator[str]:
             yield from (f"{start}{n:0{digits}d}{end}" for n in range(first, first + count) if n not in numbers)
 
 
+def is_draft(path: str) -> bool:
+    return path.endswith(_UNDER_WAY)
+
+
 def check_whole(folder: str, paths: Sequence[str], beside: Iterable[str], is_wanted: Callable[[str], bool]) -> None:
     """
     :param folder: a local one that stands for a whole dataset
@@ -39,7 +43,7 @@ def check_whole(folder: str, paths: Sequence[str], beside: Iterable[str], is_wan
         if not glob(escape(lacking).replace("-[*]", "-*")):
             raise only_a_part(folder, f"there is no {lacking}")
     hub_drafts = Path(folder, _HUB_DRAFTS)
-    targets = {path: path for path in beside if path.endswith(_UNDER_WAY)}
+    targets = {path: path for path in beside if is_draft(path)}
     targets |= {str(path): f"{folder}/{path.relative_to(hub_drafts)}" for path in hub_drafts.rglob("*.incomplete")}
     folders = {os.path.dirname(os.path.normpath(path)) for path in paths} if targets else set()
     for draft in (draft for draft, target in targets.items() if os.path.dirname(os.path.normpath(target)) in folders):

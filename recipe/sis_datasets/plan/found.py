@@ -23,6 +23,7 @@ class Found:
     slices: list[list[int | None]] | None = None  # first file, end file, first row, end row
     inputs: list[FileVersion] = field(default_factory=list)  # manifests, cards and indexes, which no task reads again
     named: list[FileVersion] = field(default_factory=list)  # a manifest's text files, and what it names in vain
+    listing: str | None = None  # a kept table of all the files that a corpus was planned from
     parents: list[str] = field(default_factory=list)  # the earlier outputs that the rows come from
     duration_column: str | None = None  # where the source knows it, and the usual names may not tell
     of_outputs: bool = False  # the items are shards or ranges of earlier outputs, whose rows have roles and ids

@@ -49,7 +49,7 @@ class Lister:
         counted: Callable[[int], object] = lambda count: None,
         avoid: str | None = None,
     ) -> None:
-        self.client, self._revision, self._counted, self._avoid = client, revision, counted, avoid
+        self.client, self._revision, self.counted, self.avoid = client, revision, counted, avoid
         self._repos: dict[tuple[str, str], Repo] = {}
         self.looked_at: dict[str, FileVersion] = {}  # local cards and indexes, also those that were not there
 
@@ -60,7 +60,7 @@ class Lister:
     def _in_repo(self, url: str) -> tuple[Repo, str]:
         place = HubPath.parse(url, self._revision)
         if place[:2] not in self._repos:
-            repo = self._repos[place[:2]] = Repo(self.client, place.repo, place.revision, self._counted)
+            repo = self._repos[place[:2]] = Repo(self.client, place.repo, place.revision, self.counted)
             self._repos.setdefault((place.repo, repo.commit), repo)
         return self._repos[place[:2]], place.path
 
@@ -151,7 +151,7 @@ class Lister:
             if pattern not in found:
                 on_disk = not is_remote(pattern)
                 found[pattern] = (
-                    local.find(pattern, self._counted, self._avoid) if on_disk else self._find_on_hub(pattern)
+                    local.find(pattern, self.counted, self.avoid) if on_disk else self._find_on_hub(pattern)
                 )
         return found
 
@@ -174,7 +174,7 @@ class Lister:
             return self._find_in_cloud(*split_glob(pattern))
         if in_cloud and pattern.endswith("/"):
             return self._find_in_cloud(pattern, "**")
-        self._counted(1)
+        self.counted(1)
         try:
             file = SourceFile(name, *Download(self.client, name).describe())
         except cloud.IsAFolder:
@@ -197,7 +197,7 @@ class Lister:
                 listing = self.client.retrying(name, partial(ask, path))
             except NotFound:
                 continue
-            self._counted(len(listing))
+            self.counted(len(listing))
             for info in _without_markers(listing):
                 below = info["name"].strip("/")[len(root.strip("/")) :].lstrip("/")
                 if info["type"] != "directory" and below and glob.matches(below):

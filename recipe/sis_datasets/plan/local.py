@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from operator import attrgetter, itemgetter
 
 from ..errors import SourceError
@@ -43,6 +43,28 @@ def find(pattern: str, counted: Callable[[int], object], avoid: str | None) -> l
             raise SourceError(f"{error.filename}: cannot be listed: {error.strerror}") from None
     found.sort(key=itemgetter(0))
     return found
+
+
+def each_file(folder: str, avoid: str | None) -> Iterator[str]:
+    """As `find` for a folder, but one by one and without a look at each. A folder's files come before its folders."""
+    avoided = [os.stat(avoid)] if avoid and os.path.isdir(avoid) else []
+
+    def below(path: str, above: list[os.stat_result]) -> Iterator[str]:
+        here, names, folders = os.stat(path), list[str](), list[str]()
+        if path != folder and any(os.path.samestat(here, other) for other in above):
+            return
+        with os.scandir(path) as entries:
+            for entry in entries:
+                (folders if entry.is_dir() else names).append(entry.name)
+        yield from (os.path.join(path, name) for name in sorted(names) if not name.startswith("."))
+        for name in sorted(folders):
+            if not name.startswith((".", "__")):
+                yield from below(os.path.join(path, name), [*above, here])
+
+    try:
+        yield from below(folder, avoided)
+    except OSError as error:
+        raise SourceError(f"{error.filename}: cannot be listed: {error.strerror}") from None
 
 
 class _Walk:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from braceexpand import braceexpand
@@ -67,9 +67,10 @@ def expand_braces(pattern: str) -> list[str]:
         return [pattern]
 
 
-def spelled_sources(path: str, data_files: Any) -> dict[str, str]:
+def spelled_sources(path: str, data_files: Any, data_dir: Any = None) -> dict[str, str]:
     """The URLs and commands in the user's own arguments, by their public names."""
     given = [path, *(p for patterns in by_split(data_files).values() for p in patterns)] if data_files else [path]
+    given += [data_dir] if isinstance(data_dir, str) else []
     spelled: dict[str, str] = {}
     for url in (url for pattern in given if is_remote(pattern) for url in expand_braces(pattern)):
         if spelled.setdefault(public_name(url), url) != url:
@@ -122,6 +123,16 @@ def names_a_split(folder: str) -> bool:
     return bool(re.search(f"(^|{_GAP})({'|'.join(_KEYWORDS.values())})({_GAP}|$)", folder))
 
 
+def _search_for(words: str, *, by_name: bool) -> Callable[[str], object]:
+    tail = f"{_GAP}[^/]*$" if by_name else f"({_GAP}[^/]*)?/"
+    return re.compile(f"(^|/|{_GAP})({words}){tail}").search
+
+
+def splits_named_by(path: str, *, by_name: bool) -> list[str]:
+    """By the file's name, or else by its folders."""
+    return [split for split, words in _KEYWORDS.items() if _search_for(words, by_name=by_name)(path)]
+
+
 def infer_splits(paths: Sequence[str]) -> dict[str, list[int]]:
     """The indices of each split's files: by ``data/SPLIT-N-of-M``, else by folder, else by file name, else all."""
     everything = "\n".join(paths)
@@ -132,8 +143,8 @@ def infer_splits(paths: Sequence[str]) -> dict[str, list[int]]:
     if sharded:
         return {name: sharded[name] for name in [*(n for n in _KEYWORDS if n in sharded), *sorted(sharded)]}
     present = {split: words for split, words in _KEYWORDS.items() if any(w in everything for w in words.split("|"))}
-    for tail in (f"({_GAP}[^/]*)?/", f"{_GAP}[^/]*$"):
-        searches = {split: re.compile(f"(^|/|{_GAP})({words}){tail}").search for split, words in present.items()}
+    for by_name in (False, True):
+        searches = {split: _search_for(words, by_name=by_name) for split, words in present.items()}
         splits = {split: [i for i, path in enumerate(paths) if search(path)] for split, search in searches.items()}
         if any(splits.values()):
             return {split: indices for split, indices in splits.items() if indices}

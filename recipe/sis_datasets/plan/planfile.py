@@ -51,7 +51,7 @@ class Plan:
                 yield {split: FileList(columns) for split, columns in json.loads(line).items()}
 
     def appendix(self) -> dict[str, Any]:
-        """What no task needs: how the sources were ``asked`` for, and the files that are ``named`` in `Found`."""
+        """What no task needs: how the sources were ``asked`` for, and ``named`` and ``listing`` as in `Found`."""
         with open(self.root / layout.PLAN, "rb") as stream:
             return json.loads(next(islice(stream, len(self.header.buckets) + 1, None), b"{}"))
 
@@ -90,7 +90,8 @@ def encode(spec: Spec, found: Found, retries: int) -> list[bytes]:
         measured=spec.duration_columns,
         inherited=found.inherited,
     )
-    return [header.encode(), *lines, json.dumps({"asked": _asked(spec, found), "named": found.named}).encode() + b"\n"]
+    appendix = {"asked": _asked(spec, found), "named": found.named, "listing": found.listing}
+    return [header.encode(), *lines, json.dumps(appendix).encode() + b"\n"]
 
 
 def _asked(spec: Spec, found: Found) -> dict[str, Any] | None:

@@ -7,7 +7,7 @@ from typing import Any
 from ..spec import Spec
 from ..transport.source import is_remote
 from .buckets import assign
-from .found import Found, weight_of
+from .found import Found, Item, weight_of
 
 _SPOOLED_FILES = 4  # those that download, and the one that is being read
 
@@ -18,7 +18,7 @@ def summarise(spec: Spec, found: Found) -> dict[str, Any]:
     sized = all(weight_of(file) is not None for file in everything)
     choices = {balance: _buckets(spec, found, balance) for balance in {spec.balance, "round_robin", *["size"] * sized}}
     largest = {balance: max(bucket["bytes"] for bucket in buckets) for balance, buckets in choices.items()}
-    remote = sorted(file.size or 0 for file in everything if is_remote(file.url))
+    remote = sorted(_fetched_bytes(file) for file in everything if is_remote(file.url))
     exact = not callable(spec.map_opts) and spec.map_options().exact_batches
     return {
         "builder": found.builder,
@@ -39,6 +39,11 @@ def summarise(spec: Spec, found: Found) -> dict[str, Any]:
             "staging": largest[spec.balance] * ((spec.stages_bucket or exact) + (spec.num_shards not in (None, 1))),
         },
     }
+
+
+def _fetched_bytes(item: Item) -> int:
+    is_part = "stored" in item.facts and not item.facts.get("whole")
+    return sum(end - start for start, end in item.facts["stored"]) if is_part else item.size or 0
 
 
 def _buckets(spec: Spec, found: Found, balance: str) -> list[dict[str, Any]]:

@@ -27,7 +27,7 @@ WEIGHT = "__weight__"  # int64: the bytes that a row will have once it is loaded
 LOAD = "__load__"  # whatever the source's loader needs to know
 
 Stamp = list[Any]  # a size and a time
-Loader = Callable[[MutableMapping[str, Any]], Mapping[str, Any]]
+Loader = Callable[[MutableMapping[str, Any]], "Mapping[str, Any] | str"]  # the values, or why the row is dropped
 
 
 @dataclass
@@ -83,6 +83,16 @@ class Reading:
 
     def wants(self, column: str) -> bool:
         return self.columns is None or column in self.columns
+
+
+@dataclass
+class Preview:
+    """What one split will hold."""
+
+    rows: int = 0
+    bad_rows: int = 0
+    dropped: dict[str, int] = field(default_factory=dict)  # by reason
+    first: list[tuple[str, str | None]] = field(default_factory=list)  # ids and texts
 
 
 class ParentColumns(Protocol):
@@ -184,6 +194,10 @@ class Builder(Protocol):
     def content(self, item: Item, options: Mapping[str, Any], tables: Path) -> Any:
         """For `reuse`: all besides its file's bytes that decides the item's rows and their places."""
         return item.extra, options
+
+    def preview(self, items: Sequence[Item], tables: Path) -> Preview | None:
+        """For `plan`, where planning knows the rows."""
+        return None
 
     def position(self, url: str, place: int) -> str:
         return f"{self.unit} {place}"

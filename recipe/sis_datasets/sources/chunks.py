@@ -261,7 +261,7 @@ class Chunker:
         stamp = self._source.stamp(item)
         if stamp is None and fetched.path == item.url:
             raise SourceError(f"{item.url}: the file is in the plan, but no longer exists")
-        if "range" in item.facts and self._source.plans_by(item, self.shape.options):
+        if item.facts.keys() & {"range", "stored"} and self._source.plans_by(item, self.shape.options):
             if item.stamp and fetched.version not in (None, item.stamp):
                 raise SourceError(f"{item.url} has changed since the plan cut it into ranges. Restart to cut it anew")
             if stamp not in (None, [item.size, item.stamp], self.confirmed.get(item.url, [])[:2]):

@@ -66,7 +66,7 @@ def resolve(planning: Planning) -> Found:
 
 
 def _with_digest(version: FileVersion) -> FileVersion:
-    now = None if is_remote(version.url) else look_at(version.url)
+    now = None if is_remote(version.url) or version.digest else look_at(version.url)
     return hashed(now) if now and now[:3] == version[:3] else version
 
 

@@ -19,11 +19,14 @@ class Loading:
     features: Features | None  # as declared for the source
     columns: Sequence[str] | None
 
-    def __call__(self, row: Lazy) -> None:
+    def __call__(self, row: Lazy) -> str | None:
+        """Returns the reason if the row is dropped."""
         try:
             loaded = self.loader(row)
         except (DataError, SourceError) as error:
             raise Unloadable(str(error)) from error
+        if isinstance(loaded, str):
+            return loaded
         wanted = self.columns or self.features
         for name, value in loaded.items():
             if wanted and name not in wanted:
@@ -33,3 +36,4 @@ class Loading:
             row[name] = value
         if LOAD in row:
             del row[LOAD]
+        return None

@@ -149,7 +149,8 @@ class MapStep(WorkerStep):
                 if not function.keeps(row, features):
                     return [row], str(function)
             elif isinstance(function, Loading):
-                function(row)
+                if reason := function(row):
+                    return [row], reason
             else:
                 result = function(*self._arguments(row, number, rank), **options.fn_kwargs)
                 self._answers.add((result is None, at))

@@ -41,6 +41,11 @@ class ItemFacts(TypedDict, total=False):
     table: str
     at: int  # the offset of its segments in that table
     is_file: bool
+    # Recordings that lie together in an archive
+    codec: str | None  # "zip", a tar's compression, or None
+    stored: list[list[int]]  # the bytes of the archive that it takes to get them
+    point: list[Any]  # an access point: its window's table, offset and size, its unpacked offset, and its stored bit
+    whole: bool  # the server gives no ranges
 
 
 class SourceFile(NamedTuple):

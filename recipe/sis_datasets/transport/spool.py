@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from weakref import WeakSet, WeakValueDictionary
 
@@ -50,6 +50,11 @@ class Spool:
         self._ranges = None if self._cache else ranges  # only whole files can be cached
         self._arrivals: WeakSet[Arrival] = WeakSet()
         self._fillers: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
+        self._in_hub_cache = lru_cache(64)(_in_hub_cache)  # since many items may be parts of one file
+
+    def downloaded(self, file: SourceFile) -> str | None:
+        """The file as `hf download` left it in HF_HOME, if it is the listed one."""
+        return self._in_hub_cache(SourceFile(*file[:3]))
 
     def ahead(
         self, sources: Iterable[SourceFile], *, early: bool = False
@@ -111,7 +116,7 @@ class Spool:
         return self._fetch(file, Arrival()) if is_remote(file.url) else Fetched(file.url)
 
     def _fetch(self, file: SourceFile, arrival: Arrival) -> Fetched:
-        if downloaded := _in_hub_cache(file):
+        if downloaded := self.downloaded(file):
             return Fetched(downloaded)
         home = self._home(file)
         # No parents: a writer that was replaced must not bring back a store that is gone.
@@ -125,8 +130,9 @@ class Spool:
             if record["synced"] or checksum_of(target, file.checksum) == file.checksum:
                 return Fetched(str(target), record["version"])
         # Items that are ranges of one file take turns, so that only the first fills the cache.
-        with self._fillers.setdefault(file.url if self._cache else str(home), threading.Semaphore()):
-            if self._cache and self._cache.get(file, target):
+        cache = None if _is_part_of_archive(file) else self._cache
+        with self._fillers.setdefault(file.url if cache else str(home), threading.Semaphore()):
+            if cache and cache.get(file, target):
                 version, synced = None if file.checksum else file.stamp, True
             else:
                 version, synced = self._download(file, target, arrival)
@@ -135,9 +141,10 @@ class Spool:
 
     def _download(self, file: SourceFile, target: Path, arrival: Arrival) -> tuple[str | None, bool]:
         """The version, and whether the file is synced."""
-        if self._ranges and (file.size or 0) > _WORTH_RANGES:
+        ranges = _stored_ranges if _is_part_of_archive(file) else self._ranges
+        if ranges and (file.size or 0) > _WORTH_RANGES:
             with suppress(Changed):
-                if self._partly(file, target, arrival, self._ranges):
+                if self._partly(file, target, arrival, ranges):
                     return None if file.checksum else file.stamp, True
         for tries in range(_TRIES):
             try:
@@ -205,6 +212,16 @@ class Spool:
         return True
 
 
+def _is_part_of_archive(file: SourceFile) -> bool:
+    """The cache is no use for those: it would check the whole archive for each."""
+    return "stored" in file.facts and not file.facts.get("whole")
+
+
+def _stored_ranges(view: RangeFile, file: SourceFile) -> list[Span]:
+    view.read(1)  # which shows whether the server honours ranges
+    return [(start, end) for start, end in file.facts["stored"]]
+
+
 def _end(arrivals: Iterable[Arrival]) -> None:
     arrivals = list(arrivals)
     for arrival in arrivals:
@@ -217,7 +234,6 @@ def _end(arrivals: Iterable[Arrival]) -> None:
 
 
 def _in_hub_cache(file: SourceFile) -> str | None:
-    """The file as `hf download` left it in HF_HOME, if it is the listed one."""
     if not file.url.startswith("hf://"):
         return None
     place = settings.HubPath.parse(file.url)

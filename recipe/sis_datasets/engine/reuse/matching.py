@@ -60,9 +60,10 @@ class Matcher:
             self.moved = None
 
     def _key(self, item: Item) -> object:
+        in_archive = [start for start, _ in item.facts.get("stored", ())]
         if self._source.file_of(item) and not is_remote(item.url):  # whatever its time, since its hash decides
-            return item.url, *item.facts.get("range", ())
-        return item.name if item.checksum else item.url, item.size, item.stamp
+            return item.url, *item.facts.get("range", ()), *in_archive
+        return item.name if item.checksum else item.url, item.size, item.stamp, *in_archive
 
     def _open(self, root: Path, folder: Path, split: str) -> tuple[EarlierSplit, set[str]]:
         earlier = EarlierSplit(folder, split)

@@ -14,6 +14,7 @@ from ...files.claims import run_once
 from ...plan.found import Found, Item
 from ...plan.planfile import Plan
 from ...sources.base import Planning
+from ...sources.kept_listing import read_listing
 from ...sources.registry import source_of
 from ...sources.resolve import files_now, resolve
 from ...spec import Spec
@@ -66,6 +67,7 @@ def _suspects(plan: Plan, buckets: Sequence[int] | None, today: CurrentFiles) ->
     inputs = plan.header.inputs if buckets is None or len(plan.header.inputs) <= _FEW_INPUTS else []
     then = [FileVersion(*each) for each in inputs]
     then += (FileVersion(*each) for each in (plan.appendix().get("named", ()) if buckets is None else ()))
+    then += (version for version in (_listing(plan) if buckets is None else ()) if version.size is not None)
     known = {version.url for version in then}
     is_cut = header.spec.get("balance") == '"even"'
     if header.slices or is_cut or source.has_zips or source.is_surveyed(header.options):  # or else no item counts
@@ -79,6 +81,11 @@ def _suspects(plan: Plan, buckets: Sequence[int] | None, today: CurrentFiles) ->
         for old, now in pairs
         if now and (today.differs(old, now) or (now.size is None and old.url in removed))
     }
+
+
+def _listing(plan: Plan) -> Iterable[FileVersion]:
+    table = plan.appendix().get("listing")
+    return read_listing(plan.root / layout.TABLES / table) if table else ()
 
 
 def _items(plan: Plan, buckets: Iterable[int] | None) -> Iterator[Item]:
@@ -181,6 +188,8 @@ def growth(spec: Spec, plan: Plan) -> Growth:
     firsts = [item.url for split in header.splits for item in plan.first_files(split)]
     if header.parents or any(url.startswith("hf://") for url in [*firsts, *(each[0] for each in header.inputs)]):
         return Growth([], [])  # a repo is read at the planned commit
+    if listed_then := {version.url for version in _listing(plan)}:
+        return _growth_of_listing(spec, plan, listed_then)
 
     def urls(items: Iterable[Item], inputs: Iterable[Sequence[Any]]) -> set[str]:
         own = {url for item in items for url in [*([item.url] if source.file_of(item) else ()), *source.files_of(item)]}
@@ -203,3 +212,18 @@ def growth(spec: Spec, plan: Plan) -> Growth:
     return Growth(
         sorted(now - planned - unlisted_inputs), sorted(planned - now - {each[0] for each in plan.header.inputs})
     )
+
+
+def _growth_of_listing(spec: Spec, plan: Plan, then: set[str]) -> Growth:
+    source, now = source_of(plan.header.builder), then
+    try:
+        now = _again(impatient(spec), plan, lambda planning: files_now(planning, source))
+        # New files may be none of this output's business, such as the archive of another split.
+        if now == then or _is_same(plan, _again(impatient(spec), plan, resolve), growing=False):
+            return Growth([], [])
+    except NotFound:
+        if then.isdisjoint(now):  # the sources are spent
+            return Growth([], [])
+    except SisDatasetsError:  # a new file may be the cause
+        pass
+    return Growth(sorted(now - then), sorted(then - now))

@@ -22,6 +22,7 @@ from ...plan.patterns import by_split, infer_splits, is_glob
 from ...spec import Spec
 from ...transport.source import ItemFacts, SourceFile, is_remote
 from ..base import Planning
+from ..speech.corpora.recognition import mention_transcripts, recognised_archive, recognised_folder
 from . import by_card, options, saved, zips
 from .builders import WHOLE, belongs_to, builder_of, is_builder, is_metadata, likeliest_builder
 from .folder_plan import ALL_FOLDERS, MEDIA_FOLDERS
@@ -82,10 +83,18 @@ def _files(planning: Planning, base: str, config: Config, builder: str | None) -
             paths, globs = [file.url for file in files], list(chain.from_iterable(patterns.values()))
             check_whole(base, paths, paths, lambda path: any(fnmatchcase(path, pattern) for pattern in globs))
         named = builder or _likeliest(files, planning)
+        if not builder and not config.files_from_card and (found := recognised_archive(files, planning)):
+            return found
         chosen = named or _by_options({**config.options, **spec.source_options})
         sifted = (builder is not None or not named) and chosen not in MEDIA_FOLDERS
+    elif base.startswith(("http://", "https://")):  # HTTP cannot list
+        splits, chosen, sifted = {"train": _indexed(lister, join(base, "index.json"))}, "mds", True
     else:
-        splits, chosen, sifted = _whole_folder(planning, base, builder)
+        files = lister.find_all({"": [join(base, "**") if is_remote(base) else base]})[""]
+        chosen = builder or _likeliest(files, planning) or WHOLE
+        if not builder and (found := recognised_folder(files, chosen, planning)):
+            return found
+        splits, sifted = _whole_folder(planning, base, files, chosen)
     if chosen == "mds":
         splits = {name: _mds_shards(lister, files) for name, files in splits.items()}
     elif not sifted:
@@ -133,15 +142,11 @@ def _saved_folders(lister: Lister, patterns: dict[str, list[str]]) -> Found | No
     return joined
 
 
-def _whole_folder(planning: Planning, base: str, builder: str | None) -> tuple[dict[str, list[SourceFile]], str, bool]:
-    """The files by split, their builder, and whether those of other builders are left out already."""
-    lister = planning.lister
-    if base.startswith(("http://", "https://")):
-        return {"train": _indexed(lister, join(base, "index.json"))}, "mds", True  # HTTP cannot list
-    pattern = join(base, "**") if is_remote(base) else base
-    files = lister.find_all({"": [pattern]})[""]
-    listed = files
-    chosen = builder or _likeliest(files, planning) or WHOLE
+def _whole_folder(
+    planning: Planning, base: str, files: list[SourceFile], chosen: str
+) -> tuple[dict[str, list[SourceFile]], bool]:
+    """The files by split, and whether those of other builders are left out already."""
+    lister, listed = planning.lister, files
     sifted = chosen in MEDIA_FOLDERS or (chosen in SOURCES and not any(file.url.endswith(_ZIP) for file in files))
     if chosen == "mds":
         files = _mds_shards(lister, files)
@@ -162,7 +167,7 @@ def _whole_folder(planning: Planning, base: str, builder: str | None) -> tuple[d
         wanted = {part.name for part in selection.parse(split)} & found.keys() if split else set()
         paths = [file.url for name in wanted or found for file in found[name]]
         check_whole(base, paths, (file.url for file in listed), lambda path: True)
-    return found, chosen, sifted
+    return found, sifted
 
 
 def _index_pattern(pattern: str) -> str:
@@ -190,6 +195,8 @@ def _of_builder(files: list[SourceFile], builder: str) -> list[SourceFile]:
     folder = builder in MEDIA_FOLDERS
     kept = [f for f in files if belongs_to(f.url, builder) or (folder and (is_metadata(f.url) or zips.is_zip(f.url)))]
     unread = {file.url for file in files} - {file.url for file in kept} if len(kept) < len(files) else ()
+    if builder in ("audiofolder", "videofolder"):
+        mention_transcripts(unread)
     if others := sorted(filter(builder_of, unread)):
         log.warning("%d files are not %s files and are left out, such as %s", len(others), builder, others[0])
     return kept

@@ -34,6 +34,7 @@ class Tar:
     """
     :param read_at: reads a tar of `size` bytes that is not on local disk
     :param windowed: whether `read_at` costs so little that small members may be read along with the headers
+    :param largest: the limit for a member's size
     """
 
     def __init__(
@@ -43,7 +44,9 @@ class Tar:
         size: int | None = 0,
         *,
         windowed: bool = False,
+        largest: int = MAX_MEMBER,
     ) -> None:
+        self._largest = largest
         self._stored = Reading(path, SourceFile(path, size), read_at=read_at)
         self._plain = Plain(self._stored) if windowed or not read_at else None
         self._compressed = bool(self._plain and not self._plain.seekable)
@@ -101,9 +104,9 @@ class Tar:
             offset += len(rest)
         return True
 
-    def members(self, *, with_data: bool = True) -> Iterator[Member]:
-        """Files and links in order, through all archives that `cat` has joined."""
-        offset, zeros, last, began = 0, 0, "at the start", False
+    def members(self, *, with_data: bool = True, start: int = 0) -> Iterator[Member]:
+        """Files and links in order from the header at `start`, through all archives that `cat` has joined."""
+        offset, zeros, last, began = start, 0, f"after byte {start}" if start else "at the start", start > 0
         extended: dict[bytes, bytes] = {}
         while True:
             header = self._read(offset, _BLOCK)
@@ -145,8 +148,8 @@ class Tar:
                 offset += size + -size % _BLOCK
 
     def _file_member(self, name: str, offset: int, size: int, with_data: bool) -> Member:
-        if size > MAX_MEMBER:
-            raise BadValue(f"member {name} has {size:,} bytes, more than the limit of {MAX_MEMBER:,}")
+        if size > self._largest:
+            raise BadValue(f"member {name} has {size:,} bytes, more than the limit of {self._largest:,}")
         small = self._plain and size < _WINDOW // 4
         data = self._read(offset, size) if with_data and (self._compressed or small) else None
         have = size if self._size is None else self._size - offset

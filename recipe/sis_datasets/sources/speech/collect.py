@@ -32,6 +32,7 @@ class Collector:
         self._heaps: list[RecordFile] = []
         self.on_repeat: Repeat = lambda entry, earlier: entry
         self.advice = ""  # for the case that recordings are missing
+        self.bad_advice = ""  # for the case of other bad rows
         self.clear()
 
     def heap(self) -> RecordFile:
@@ -47,6 +48,7 @@ class Collector:
         """For a reader that has learnt something which changes its earlier entries."""
         self.close()
         self._entries, self._groups, self._starts = self.heap(), array("Q"), array("d")
+        self._ranks = array("q")
         self._features: Features = {}
         self._untyped: list[ManifestEntry] = []
         self.most_channels = 0
@@ -54,13 +56,17 @@ class Collector:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def add(self, entry: ManifestEntry) -> None:
-        problem = entry.problem or _problem(entry)
-        if problem:
-            entry = ManifestEntry(entry.manifest, entry.line, entry.id, problem=problem)
+    def add(self, entry: ManifestEntry, rank: int | None = None) -> None:
+        """:param rank: for all entries or for none. Recordings of a lower one come first"""
+        problem = None if entry.dropped else entry.problem or _problem(entry)
+        is_left_out = bool(problem or entry.dropped)
+        if is_left_out:
+            entry = ManifestEntry(entry.manifest, entry.line, entry.id, problem=problem, dropped=entry.dropped)
+        if rank is not None:
+            self._ranks.append(0 if is_left_out else rank)
         # Bad rows are groups of their own, so that they spread over the buckets and their budgets.
-        key = f"\0{len(self)}" if problem else entry.id or ""
-        self._groups.append(digest(key if problem else f"{entry.recording}\0{_locations(entry)}"))
+        key = f"\0{len(self)}" if is_left_out else entry.id or ""
+        self._groups.append(digest(key if is_left_out else f"{entry.recording}\0{_locations(entry)}"))
         self._starts.append(entry.start)
         if entry.channels and len(entry.channels) > self.most_channels:
             self.most_channels = len(entry.channels)
@@ -93,7 +99,8 @@ class Collector:
     def by_recording(self) -> tuple[int, Iterator[Iterator[ManifestEntry]]]:
         """How many recordings there are, and their entries: in the manifest's order, and within one by their start."""
         _, firsts, groups = np.unique(np.frombuffer(self._groups, np.uint64), return_index=True, return_inverse=True)
-        order = np.lexsort((np.frombuffer(self._starts), firsts[groups]))
+        ranks = [np.frombuffer(self._ranks, np.int64)] if self._ranks else []
+        order = np.lexsort((np.frombuffer(self._starts), firsts[groups], *ranks))
         recordings = groupby(self._in_order(order), lambda entry: (entry.recording, _locations(entry)))
         return len(firsts), (entries for _, entries in recordings)
 

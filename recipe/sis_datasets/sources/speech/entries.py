@@ -6,6 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import msgpack
+
+_ALWAYS_PACKED = 8
 COMMAND = "pipe:"  # before a location that is a shell command
 OWN_COLUMNS = ("id", "recording", "speaker", "text", "start", "duration", "audio", "channel")
 
@@ -14,8 +17,8 @@ Track = tuple[str, "Sequence[int] | None"]
 
 
 class ManifestEntry(NamedTuple):
-    manifest: int  # its number in `Manifests`
-    line: int
+    manifest: int | str  # its number in `Manifests`, or the name of a corpus's file
+    line: int  # 0 if there is none to name
     id: str | None
     recording: str | None = None
     tracks: Sequence[Track] = ()  # several where the channels are in files of their own
@@ -28,12 +31,13 @@ class ManifestEntry(NamedTuple):
     slack: float = 0.0  # seconds by which `end` may fall short of the file's end through rounding
     problem: str | None = None  # makes it a bad row
     has_own_id: bool = True  # or else the format has made one up
+    dropped: str | None = None  # why it is left out, though nothing is amiss
 
 
 class Cut(NamedTuple):
     """What a task must know of a row to load its audio."""
 
-    manifest: int
+    manifest: int | str
     line: int
     tracks: Sequence[Track]
     start: float
@@ -42,6 +46,15 @@ class Cut(NamedTuple):
     problem: str | None
     siblings: int  # the weight of the other segments of its recording
     secret: int = 0  # if `tracks` has only public names, the number of what they stand for
+    dropped: str | None = None
+    archived: Sequence[Any] | None = None  # an `ArchivedFile`, if the recording lies in the item's archive
+
+    def packed(self) -> bytes:
+        """Without the defaults at its end, so that a manifest's table has the bytes that it had in every release."""
+        fields = list(self)
+        while len(fields) > _ALWAYS_PACKED and not fields[-1]:
+            fields.pop()
+        return msgpack.packb(fields)
 
 
 class Rules(NamedTuple):
@@ -53,6 +66,11 @@ class Rules(NamedTuple):
 
 class Wrong(Exception):
     """An entry cannot be understood, and becomes a bad row."""
+
+
+def place_of(names: Sequence[str], manifest: int | str, line: int) -> str:
+    name = manifest if isinstance(manifest, str) else names[manifest]
+    return f"{name}, line {line}" if line else name
 
 
 def seconds(value: Any, name: str) -> float:

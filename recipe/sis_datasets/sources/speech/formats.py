@@ -1,26 +1,22 @@
-"""The sources. All that takes time to import is imported once a spec names one of them."""
+"""The manifests as sources. All that takes time to import is imported once a spec names one of them."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...columns.rows import Rows
 from ...errors import DataError, SourceError, SpecError
 from ...plan import selection
-from ...plan.found import Found, Item
+from ...plan.found import Found
 from ...plan.listing import join
 from ...plan.patterns import by_split
 from ...spec import Spec
-from ...store.versions import FileVersion
-from ...transport.source import SourceFile, is_remote
-from ..base import Builder, Loader, Planning, Reading
+from ...transport.source import SourceFile
+from ..base import Planning
 from ..files.compression import open_plain
 from ..items import as_damage
-from . import parts
+from .base import SegmentSource
 from .entries import Rules
 
 if TYPE_CHECKING:
@@ -29,14 +25,8 @@ if TYPE_CHECKING:
 _OPTIONS = ("audio_root", "allow_commands")
 
 
-class Manifest(Builder):
+class Manifest(SegmentSource):
     """A format writes `parse`. All else is shared."""
-
-    unit = "segment"
-    same_columns = True
-    lists_items = False
-    name: str
-    rules = Rules()
 
     def parse(self, files: list[SourceFile], into: Collector) -> None:
         raise NotImplementedError
@@ -67,65 +57,18 @@ class Manifest(Builder):
 
     def _plan(self, splits: dict[str, list[SourceFile]], planning: Planning) -> Found:
         from .collect import Collector
+        from .locate import Locator
         from .manifests import Manifests
-        from .secrets import SecretsWriter
-        from .table import TableWriter, features_for
+        from .table import found_of
 
-        manifests, draft = Manifests(planning), planning.draft()
+        manifests = Manifests(planning)
         with ExitStack() as stack:
-            stack.callback(draft.unlink, missing_ok=True)
             collectors = {name: stack.enter_context(closing(Collector(manifests))) for name in splits}
             for name, files in splits.items():
                 self.parse(files, collectors[name])
                 if not len(collectors[name]):
                     raise DataError(f"{files[0].url}: the manifest lists no segment")
-            features = features_for(collectors.values())
-            _check_columns(planning.spec, list(features)[:-2])
-            secrets = stack.enter_context(closing(SecretsWriter(planning.tables.parent)))
-            with open(draft, "wb") as sink:
-                writer = TableWriter(sink, features, manifests, secrets)
-                items = {name: writer.write(collector) for name, collector in collectors.items()}
-            writer.check(skip_bad_rows=planning.spec.skip_bad_rows)
-            table = planning.keep(draft)
-            secrets.publish(table)
-        for item in (item for listed in items.values() for item in listed):
-            item.facts["table"] = table
-        root = join(os.getcwd(), planning.spec.source_options.get("audio_root", "."))
-        options: dict[str, Any] = {
-            "manifests": [file.url for file in manifests.files],
-            "cwd": os.getcwd() if is_remote(root) else root,
-        }
-        inputs = [*(FileVersion(*file[:3]) for file in manifests.files), *map(FileVersion, manifests.absent)]
-        options |= {"masked": table} if secrets.count else {}  # the table whose tasks need `secrets`
-        named = [*map(FileVersion, writer.tried), *dict.fromkeys(manifests.text_files)]
-        return Found(self.name, items, options, inputs=inputs, named=named, duration_column="duration")
-
-    def pieces(self, item: Item, weight: int, found: Found, planning: Planning) -> list[Item]:
-        return parts.pieces(planning.tables, item, weight)
-
-    def content(self, item: Item, options: Mapping[str, Any], tables: Path) -> Any:
-        return parts.content(tables, item)
-
-    def file_of(self, item: Item) -> SourceFile | None:
-        return item if item.facts["is_file"] else None
-
-    def reads_bytes(self, columns: Sequence[str] | None) -> bool:
-        from .reading import wants_audio
-
-        return wants_audio(columns)
-
-    def read(self, reading: Reading) -> Iterator[Rows]:
-        from .reading import read
-
-        return read(reading, self.rules)
-
-    def loader(self, options: Mapping[str, Any], spec: Spec, scratch: Path) -> Loader | None:
-        from .loading import AudioLoader, Recordings
-        from .reading import wants_audio
-
-        if not wants_audio(spec.load_opts.get("columns")):
-            return lambda row: {}
-        return AudioLoader(Recordings(self.rules, options["cwd"], scratch), options["manifests"])
+            return found_of(self.name, collectors, manifests, Locator(manifests), "the manifest's entries")
 
 
 def _joined(base: str, data_files: Any) -> dict[str, list[str]]:
@@ -142,11 +85,6 @@ def _check_options(spec: Spec, builder: str) -> None:
         raise SpecError(f"allow_commands must be True or False, not {options['allow_commands']!r}")
     if not isinstance(options.get("audio_root", ""), str):
         raise SpecError(f"audio_root must be a folder or a URL, not {options['audio_root']!r}")
-
-
-def _check_columns(spec: Spec, names: list[str]) -> None:
-    if unknown := [name for name in spec.load_opts.get("columns", ()) if name not in names]:
-        raise SpecError(f"columns names {unknown}, but the manifest gives {names}")
 
 
 class Kaldi(Manifest):

@@ -7,7 +7,7 @@ import os
 import pickle
 import subprocess
 import tempfile
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -21,10 +21,12 @@ from ...errors import BadValue, DataError, SourceError
 from ...redact import public_name, redact
 from ...transport import shell
 from ..base import LOAD
-from .entries import COMMAND, Cut, Rules
+from .entries import COMMAND, Cut, Rules, place_of
 
 MAX_OVERSHOOT = 0.5  # seconds, as in Kaldi
 _SMALL_BYTES = 1 << 20  # such a file is read at once
+
+Content = Callable[[], "bytes | IO[bytes]"]
 
 
 class Whole(NamedTuple):
@@ -42,6 +44,7 @@ class Load(NamedTuple):
     id: str
     file_name: str | None
     result: Samples | Whole | DataError | None = None  # if the reading thread has done the work
+    content: bytes | None = None  # of a clip in an archive
 
 
 class Recordings:
@@ -60,10 +63,12 @@ class Recordings:
     def clip(self, location: str) -> Clip:
         return self._cutter(location).clip
 
-    def _cutter(self, location: str) -> Cutter:
+    def _cutter(self, location: str, content: Content | None = None) -> Cutter:
         if location not in self._open:
             try:
-                self._open[location] = Cutter(Clip(self._content(location), for_segments=True))
+                self._open[location] = Cutter(
+                    Clip(content() if content else self._content(location), for_segments=True)
+                )
             except DataError as error:
                 self._open[location] = error
         found = self._open[location]
@@ -85,10 +90,13 @@ class Recordings:
         except OSError as error:
             raise SourceError(f"{location}: cannot be read: {error.strerror}") from None
 
-    def cut(self, cut: Cut) -> Samples | Whole:
+    def cut(self, cut: Cut, content: Content | None = None) -> Samples | Whole:
+        """:param content: gives the recording, if that is no file of its own"""
         locations = [location for location, _ in cut.tracks]
         if not self._open.keys() <= set(locations):
             self.close()
+        if content:
+            self._cutter(locations[0], content)
         if len(locations) == 1 and (whole := self._whole(cut)):
             return whole
         parts = [self._part(cut, location, channels) for location, channels in cut.tracks]
@@ -172,19 +180,22 @@ def _run(command: str, cwd: str, sink: IO[bytes]) -> None:
 
 
 class AudioLoader:
-    """The row function that gives a row its audio and its duration."""
+    """The row function that gives a row its audio and its duration. Without `recordings` it only drops rows."""
 
-    def __init__(self, recordings: Recordings, manifests: Sequence[str]) -> None:
+    def __init__(self, recordings: Recordings | None, manifests: Sequence[str]) -> None:
         self._recordings, self._manifests = recordings, manifests
 
-    def __call__(self, row: MutableMapping[str, Any]) -> Mapping[str, Any]:
+    def __call__(self, row: MutableMapping[str, Any]) -> Mapping[str, Any] | str:
         load: Load = pickle.loads(row[LOAD])
+        if load.cut.dropped or not self._recordings:
+            return load.cut.dropped or {}
+        content = load.content
         try:
-            result = load.result or self._recordings.cut(load.cut)
+            result = load.result or self._recordings.cut(load.cut, None if content is None else lambda: content)
             if isinstance(result, DataError):
                 raise result
         except DataError as error:
-            raise error.within(f"{self._manifests[load.cut.manifest]}, line {load.cut.line}") from None
+            raise error.within(place_of(self._manifests, load.cut.manifest, load.cut.line)) from None
         if isinstance(result, Whole):
             audio = AudioValue(result.data, load.file_name or f"{load.id}.{result.format}")
             return {"audio": audio, "duration": result.seconds}

@@ -21,7 +21,7 @@ from ..base import Planning
 from ..files.compression import open_plain
 from ..files.json import values as json_values
 from ..items import as_damage
-from .entries import Wrong
+from .entries import Wrong, place_of
 
 MAX_ENTRY_BYTES = 64 << 20
 
@@ -32,6 +32,7 @@ class Manifests:
     def __init__(self, planning: Planning) -> None:
         self.planning = planning
         self.files: list[SourceFile] = []
+        self.names: list[str] = []
         self.absent: list[str] = []  # those that would have been read if they had been there
         self.text_files: list[FileVersion] = []  # that entries name, also those that are not there
         self._numbers: dict[str, int] = {}
@@ -39,6 +40,7 @@ class Manifests:
     def number(self, file: SourceFile) -> int:
         if self._numbers.setdefault(file.url, len(self.files)) == len(self.files):
             self.files.append(file)
+            self.names.append(file.url)
         return self._numbers[file.url]
 
     def beside(self, file: SourceFile, name: str) -> SourceFile | None:
@@ -49,8 +51,8 @@ class Manifests:
         self.absent += [] if is_remote(url) else [url]
         return None
 
-    def place(self, manifest: int, line: int) -> str:
-        return f"{self.files[manifest].url}, line {line}"
+    def place(self, manifest: int | str, line: int) -> str:
+        return place_of(self.names, manifest, line)
 
     @contextmanager
     def open(self, file: SourceFile) -> Iterator[BinaryIO]:

@@ -60,7 +60,7 @@ class _RecordingNames:
 
 
 def parse(files: list[SourceFile], into: Collector) -> None:
-    names, into.on_repeat = _RecordingNames(), _numbered
+    names, into.on_repeat = _RecordingNames(), numbered
     skipped = _parse(files, into, names)
     if names.settle():
         into.clear()
@@ -69,8 +69,8 @@ def parse(files: list[SourceFile], into: Collector) -> None:
         log.info("%s: %d lines have _skipme, and so give no row", files[0].url, skipped)
 
 
-def _numbered(entry: ManifestEntry, earlier: list[ManifestEntry]) -> ManifestEntry:
-    """A clip may be listed again, as with its translation."""
+def numbered(entry: ManifestEntry, earlier: list[ManifestEntry]) -> ManifestEntry:
+    """For ids that were made up. A clip may be listed again, as with its translation."""
     return entry if entry.has_own_id else entry._replace(id=f"{entry.id}+{len(earlier) + 1}")
 
 

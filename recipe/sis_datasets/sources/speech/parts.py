@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgpack
@@ -13,8 +13,10 @@ import xxhash
 from ...columns import buffers
 from ...errors import OutputError
 from ...plan.found import Item
-from ..base import LOAD, WEIGHT
+from ..base import LOAD, WEIGHT, Preview
 from .entries import COMMAND, Cut
+
+_PREVIEWED = 3
 
 
 def batches(folder: Path, item: Item) -> Iterator[tuple[int, pa.RecordBatch]]:
@@ -50,6 +52,8 @@ def pieces(folder: Path, item: Item, weight: int) -> list[Item]:
     extra = item.facts
     if extra["weight"] <= weight or extra["samples"] == 1:
         return [item]
+    if "point" in extra or extra.get("whole"):  # each piece would decompress or download all of it
+        return [item]
     weights = []
     for _, batch in batches(folder, item):
         if _runs_command(cuts_of(batch[:1])[0]):
@@ -73,3 +77,18 @@ def content(folder: Path, item: Item) -> object:
         said = [cut if cut.problem else cut._replace(manifest=0, line=0, siblings=0, secret=0) for cut in cuts]
         digest.update(repr((place, batch.schema.metadata, batch.drop_columns([LOAD]).to_pydict(), said)).encode())
     return digest.hexdigest()
+
+
+def preview(folder: Path, items: Sequence[Item]) -> Preview:
+    found = Preview()
+    for _, batch in (each for item in items for each in batches(folder, item)):
+        for row, cut in enumerate(cuts_of(batch)):
+            if cut.problem:
+                found.bad_rows += 1
+            elif cut.dropped:
+                found.dropped[cut.dropped] = found.dropped.get(cut.dropped, 0) + 1
+            else:
+                found.rows += 1
+                if found.rows <= _PREVIEWED:
+                    found.first.append((batch["id"][row].as_py(), batch["text"][row].as_py()))
+    return found

@@ -7,7 +7,7 @@ import pickle
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import lru_cache, partial
 from shutil import which
 
@@ -21,9 +21,11 @@ from ...columns.rows import BadRow, Rows
 from ...errors import DataError
 from ...redact import public_name
 from ...transport.source import SourceFile, is_remote
+from ..archives.contents import ArchiveContents
+from ..archives.model import ArchivedFile
 from ..base import LOAD, WEIGHT, Reading
 from . import parts, secrets
-from .entries import COMMAND, Cut, Rules
+from .entries import COMMAND, Cut, Rules, place_of
 from .loading import Load, Recordings
 
 _PIECE_BYTES = 1 << 20  # half a minute
@@ -31,8 +33,11 @@ _WORD = re.compile(r"""(>+\s*\S+)|'([^']*)'|"([^"]*)"|([^\s"'|<>;&()=]+)""")
 
 
 def read(reading: Reading, rules: Rules) -> Iterator[Rows]:
-    with closing(Recordings(rules, reading.options["cwd"], reading.scratch)) as recordings:
-        reader = _SegmentReader(reading, recordings)
+    with ExitStack() as stack:
+        recordings = stack.enter_context(closing(Recordings(rules, reading.options["cwd"], reading.scratch)))
+        is_archive = "stored" in reading.file.facts and wants_audio(reading.columns)
+        archive = stack.enter_context(closing(ArchiveContents(reading))) if is_archive else None
+        reader = _SegmentReader(reading, recordings, archive)
         for base, batch in parts.batches(reading.tables, reading.file):
             if wants_audio(reading.columns) and not reading.path:
                 cuts = map(reader.spelled, parts.cuts_of(batch[max(reading.start - base, 0) :]))
@@ -57,11 +62,11 @@ def _local_files(cuts: list[Cut], cwd: str) -> Iterator[str]:
 class _SegmentReader:
     """
     Decodes in this thread what the workers would otherwise each decode again from its start: the output of a command,
-    and a long recording in a codec where a seek changes the samples.
+    a long recording in a codec where a seek changes the samples, and one in an archive.
     """
 
-    def __init__(self, reading: Reading, recordings: Recordings) -> None:
-        self._reading, self._recordings = reading, recordings
+    def __init__(self, reading: Reading, recordings: Recordings, archive: ArchiveContents | None) -> None:
+        self._reading, self._recordings, self._archive = reading, recordings, archive
         self._local = lru_cache(64)(self._fetch)
         self._secret = lru_cache(8192)(
             partial(secrets.locations_of, reading.tables.parent, reading.options.get("masked", ""))
@@ -92,7 +97,7 @@ class _SegmentReader:
         bad, loads = [], []
         for at, (cut, key) in enumerate(zip(cuts, ids), place):
             if cut.problem:
-                bad.append(BadRow(at, f"{names[cut.manifest]}, line {cut.line}: {cut.problem}", key))
+                bad.append(BadRow(at, f"{place_of(names, cut.manifest, cut.line)}: {cut.problem}", key))
             is_wanted = not cut.problem and at >= self._reading.start
             loads.append(pickle.dumps(self._load(cut, key), pickle.HIGHEST_PROTOCOL) if is_wanted else b"")
         sizes = np.fromiter(map(len, loads), np.int64, len(loads))
@@ -107,8 +112,12 @@ class _SegmentReader:
         return Rows(good.table, features, good.places, bad=tuple(bad))
 
     def _load(self, cut: Cut, key: str) -> Load:
+        if cut.dropped or (cut.archived and not self._archive):
+            return Load(cut, key, None)
         named = cut.tracks[0][0]
         name = None if named.startswith(COMMAND) else public_name(named).rpartition("/")[2]
+        if cut.archived:
+            return self._from_archive(Load(cut, key, name), ArchivedFile(*cut.archived))
         cut = cut._replace(
             tracks=[(self._local(location), channels) for location, channels in self.spelled(cut).tracks]
         )
@@ -118,6 +127,16 @@ class _SegmentReader:
             return Load(cut, key, name, self._recordings.cut(cut))
         except DataError as error:
             return Load(cut, key, name, error)
+
+    def _from_archive(self, load: Load, file: ArchivedFile) -> Load:
+        assert self._archive
+        cut, content = load.cut, partial(self._archive.content, file, load.file_name or "")
+        try:
+            if not cut.siblings and cut.end is None and isinstance(clip := content(), bytes):
+                return load._replace(content=clip)
+            return load._replace(result=self._recordings.cut(cut, content))
+        except DataError as error:
+            return load._replace(result=error)
 
     def _is_ours(self, location: str, siblings: int) -> bool:
         if not wants_audio(self._reading.columns):

@@ -6,26 +6,29 @@ those. It holds the rows without their audio, their weights, and in `LOAD` each 
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
-import msgpack
 import pyarrow as pa
 import xxhash
 
 from ...columns.build import build
 from ...columns.features import AUDIO, BINARY, FLOAT64, INT64, STRING, Features, list_of, schema_of
 from ...columns.widen import widen_all
-from ...errors import DataError, NotFound
-from ...plan.found import Item
+from ...errors import DataError, NotFound, SpecError
+from ...plan.found import Found, Item
+from ...plan.listing import join
 from ...redact import public_name
-from ...transport.source import ItemFacts, SourceFile
+from ...store.versions import FileVersion
+from ...transport.source import ItemFacts, SourceFile, is_remote
 from ..base import LOAD, WEIGHT
 from .collect import Collector
 from .entries import COMMAND, Cut, ManifestEntry
-from .locate import Locator
+from .locate import InArchive, Locator
 from .manifests import Manifests
 from .secrets import SecretsWriter
 
@@ -37,9 +40,41 @@ _UNKNOWN_BYTES = 1 << 20
 _BATCH_ROWS = 4096
 _LONG = 1 << 40  # as the weight of a recording with more rows than a batch
 _TOLD = 10
+_GAP_BYTES = 64 << 10  # that are rather fetched from an archive than asked around
 
 
-def features_for(collectors: Iterable[Collector]) -> Features:
+def found_of(
+    builder: str, collectors: Mapping[str, Collector], manifests: Manifests, locator: Locator, entries: str
+) -> Found:
+    """
+    Writes the table, and refuses what is wrong in it.
+
+    :param entries: what a message calls them
+    """
+    planning, features = manifests.planning, _features_for(collectors.values())
+    names = list(features)[:-2]
+    if unknown := [name for name in planning.spec.load_opts.get("columns", ()) if name not in names]:
+        raise SpecError(f"columns names {unknown}, but the manifest gives {names}")
+    with ExitStack() as stack:
+        stack.callback((draft := planning.draft()).unlink, missing_ok=True)
+        secrets = stack.enter_context(closing(SecretsWriter(planning.tables.parent)))
+        with open(draft, "wb") as sink:
+            writer = TableWriter(sink, features, manifests, secrets, locator)
+            items = {name: writer.write(collector) for name, collector in collectors.items()}
+        writer.check(skip_bad_rows=planning.spec.skip_bad_rows, entries=entries)
+        table = planning.keep(draft)
+        secrets.publish(table)
+    for item in (item for listed in items.values() for item in listed):
+        item.facts["table"] = table
+    root = join(os.getcwd(), planning.spec.source_options.get("audio_root", "."))
+    options: dict[str, Any] = {"manifests": manifests.names, "cwd": os.getcwd() if is_remote(root) else root}
+    options |= {"masked": table} if secrets.count else {}  # the table whose tasks need `secrets`
+    inputs = [*(FileVersion(*file[:3]) for file in manifests.files), *map(FileVersion, manifests.absent)]
+    named = [*map(FileVersion, writer.tried), *dict.fromkeys(manifests.text_files)]
+    return Found(builder, items, options, inputs=inputs, named=named, duration_column="duration")
+
+
+def _features_for(collectors: Iterable[Collector]) -> Features:
     features: Features = dict.fromkeys(("id", "recording", "speaker", "text"), STRING)
     features |= {"start": FLOAT64, "duration": FLOAT64, "audio": AUDIO}
     more: Features = {}
@@ -98,13 +133,27 @@ class _Listed:
     rows: int = 0
     weight: int = 0
     at: int = 0
+    stretch: tuple[str, int] | None = None  # of an archive
+    stored: list[list[int]] = field(default_factory=list)
+
+    def add_stored(self, start: int, stop: int) -> None:
+        if self.stored and start <= self.stored[-1][1] + _GAP_BYTES:
+            self.stored[-1][1] = max(self.stored[-1][1], stop)
+        else:
+            self.stored.append([start, stop])
+
+    def item(self) -> Item:
+        facts = ItemFacts(weight=self.weight, samples=self.rows, at=self.at, is_file=self.is_file)
+        return self.file._replace(extra=facts | self.file.facts | {"stored": self.stored} if self.stretch else facts)
 
 
 class TableWriter:
-    def __init__(self, sink: BinaryIO, features: Features, manifests: Manifests, secrets: SecretsWriter) -> None:
+    def __init__(
+        self, sink: BinaryIO, features: Features, manifests: Manifests, secrets: SecretsWriter, locator: Locator
+    ) -> None:
         self._sink, self._features, self._manifests, self._secrets = sink, features, manifests, secrets
-        self._advice = ""
-        self._schema, self._locator = schema_of(features), Locator(manifests)
+        self._advice = self._bad_advice = ""
+        self._schema, self._locator = schema_of(features), locator
         self._missing, self._bad, self._found = Faults(), Faults(), 0
         self.tried: list[str] = []  # where the missing recordings were looked for
         self._waiting: list[_TableRow] = []
@@ -115,17 +164,23 @@ class TableWriter:
         count, recordings = collector.by_recording()
         items: list[_Listed] = []
         self._advice = self._advice or collector.advice
+        self._bad_advice = self._bad_advice or collector.bad_advice
         per_item = -(-count // MAX_ITEMS)
         for run, files in self._located(_runs(recordings)):
-            if run.is_first and not run.recording % per_item:
+            inside = self._locator.archived(files[0].url) if files and files[0] else None
+            if inside:
+                stretch = inside.archive.url, inside.file.stretch
+                if not items or items[-1].stretch != stretch:
+                    items.append(_Listed(inside.archive, is_file=True, stretch=stretch))
+                items[-1].add_stored(*inside.file.stored)
+            elif run.is_first and not run.recording % per_item:
                 items.append(self._item(run.entries[0], files, alone=per_item == 1))
             if not items[-1].is_file:  # so that the plan still differs if a recording does
                 stamp = xxhash.xxh3_64_hexdigest(repr((items[-1].file.stamp, list(map(_public, files)))).encode())
                 items[-1].file = items[-1].file._replace(stamp=stamp)
-            self._add(items[-1], run, files)
+            self._add(items[-1], run, files, inside)
         self._flush()
-        extras = (ItemFacts(weight=i.weight, samples=i.rows, at=i.at, is_file=i.is_file) for i in items)
-        return [item.file._replace(extra=extra) for item, extra in zip(items, extras)]
+        return [listed.item() for listed in items]
 
     def _located(self, runs: Iterator[_RecordingRun]) -> Iterator[tuple[_RecordingRun, list[SourceFile | None]]]:
         while True:
@@ -143,18 +198,18 @@ class TableWriter:
     def _item(self, first: ManifestEntry, files: list[SourceFile | None], *, alone: bool) -> _Listed:
         file = files[0] if files else None
         if not alone or not file or file.url.startswith(COMMAND):
-            return _Listed(SourceFile(self._manifests.files[first.manifest].url), is_file=False)
+            return _Listed(SourceFile(self._manifests.place(first.manifest, 0)), is_file=False)
         name = public_name(file.url)
         is_file = name == file.url and len(files) == 1
         return _Listed(file if is_file else SourceFile(name), is_file)
 
-    def _add(self, item: _Listed, run: _RecordingRun, files: list[SourceFile | None]) -> None:
+    def _add(self, item: _Listed, run: _RecordingRun, files: list[SourceFile | None], inside: InArchive | None) -> None:
         entries, absent = run.entries, self._absent(run, files)
         spelled = [file.url for file in files if file]
         urls = list(map(public_name, spelled))
-        secret = [self._secrets.add(spelled)] if urls != spelled else []
+        secret = self._secrets.add(spelled) if urls != spelled else 0
         size = sum(file.size or _UNKNOWN_BYTES for file in files if file)
-        weights = [1 if absent or entry.problem else _weight(entry, size) for entry in entries]
+        weights = [1 if absent or entry.problem or entry.dropped else _weight(entry, size) for entry in entries]
         total = sum(weights)
         all_weights = total if run.is_first else _LONG
         for entry, weight in zip(entries, weights):
@@ -163,10 +218,10 @@ class TableWriter:
                 self._bad.add(f"{self._manifests.place(entry.manifest, entry.line)}: {named}{entry.problem}")
             tracks = [(url, channels) for url, (_, channels) in zip(urls, entry.tracks)]
             problem = entry.problem or absent
-            cut = Cut(
-                entry.manifest, entry.line, tracks, entry.start, entry.end, entry.slack, problem, all_weights - weight
-            )
-            self._waiting.append(_TableRow(entry, weight, msgpack.packb([*cut[:-1], *secret])))
+            times, siblings = (entry.start, entry.end, entry.slack), all_weights - weight
+            rare = secret, entry.dropped, inside.file if inside else None
+            cut = Cut(entry.manifest, entry.line, tracks, *times, problem, siblings, *rare)
+            self._waiting.append(_TableRow(entry, weight, cut.packed()))
         item.weight += total
         before = self._owners.pop()[1] if self._owners and self._owners[-1][0] is item else 0
         self._owners.append((item, before + len(entries)))
@@ -195,8 +250,12 @@ class TableWriter:
             item.rows, start = item.rows + count, start + count
         self._waiting, self._owners = [], []
 
-    def check(self, *, skip_bad_rows: bool) -> None:
-        """What would fail a task hours later fails now."""
+    def check(self, *, skip_bad_rows: bool, entries: str) -> None:
+        """
+        What would fail a task hours later fails now.
+
+        :param entries: what to call them
+        """
         if self._missing.count:
             message = f"{self._missing.count:,} of the recordings are missing:{self._missing}\n"
             if not skip_bad_rows or not self._found:
@@ -206,7 +265,8 @@ class TableWriter:
             log.warning("%sTheir segments become bad rows", message)
         if self._bad.count and not (skip_bad_rows and self._found):
             advice = '\nMend them, or leave them out with on_error="skip"' * bool(self._found)
-            raise DataError(f"{self._bad.count:,} of the manifest's entries cannot be used:{self._bad}{advice}")
+            advice += f"\n{self._bad_advice}" * bool(self._bad_advice)
+            raise DataError(f"{self._bad.count:,} of {entries} cannot be used:{self._bad}{advice}")
 
 
 def _public(file: SourceFile | None) -> SourceFile | None:

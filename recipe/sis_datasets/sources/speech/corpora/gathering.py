@@ -1,0 +1,180 @@
+"""Lists the folders and archives that a spec names."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+from isal import isal_zlib
+
+from ....errors import DataError, NotFound, SpecError
+from ....plan import local
+from ....plan.downloads import check_whole, is_draft
+from ....plan.listing import join
+from ....plan.patterns import by_split
+from ....spec import Spec
+from ....store.versions import FileVersion, hashed, look_at
+from ....transport.source import SourceFile, is_remote
+from ...archives.model import is_archive
+from ...archives.scan import ArchiveScan, first_files
+from ...archives.stored import StoredArchive
+from ...base import Planning
+from .layout import CorpusLayout
+from .names import is_audio
+from .tree import AUDIO, SPEAKERS, TEXT, FileTree
+
+log = logging.getLogger("sis_datasets")
+
+
+def patterns_of(spec: Spec, builder: str) -> dict[str, list[str]]:
+    """By the keys of `data_files`. Without those, the one key is ``train``."""
+    base = os.getcwd() if spec.path == builder else join(os.getcwd(), spec.path)
+    base = join(base, spec.load_opts["data_dir"]) if spec.load_opts.get("data_dir") else base
+    given = by_split(spec.load_opts["data_files"]) if spec.load_opts.get("data_files") else {"train": [base]}
+    return {name: [join(base, pattern) for pattern in patterns] for name, patterns in given.items()}
+
+
+def _place(url: str) -> str:
+    return url.partition("?")[0] if is_remote(url) else url
+
+
+@dataclass
+class Downloads:
+    """What some patterns stand for: folders, and files of their own."""
+
+    planning: Planning
+    folders: list[str]
+    files: list[SourceFile]
+
+    @classmethod
+    def of(cls, patterns: list[str], planning: Planning) -> Downloads:
+        folders, others = list[str](), list[str]()
+        for pattern in map(planning.lister.pinned, patterns):
+            if pattern.startswith("pipe:"):
+                raise SpecError("a corpus cannot come from a pipe, since it is read twice. Name its file or URL")
+            is_far_folder = is_remote(pattern) and not os.path.splitext(_place(pattern))[1][1:2].isalpha()
+            if is_far_folder and pattern.startswith("http") and not planning.spec.load_opts.get("data_files"):
+                raise SpecError(f"{_place(pattern)}: HTTP cannot be listed. Name the archives in data_files")
+            is_folder = os.path.isdir(pattern) or (is_far_folder and not pattern.startswith("http"))
+            (folders if is_folder and "*" not in pattern[-1:] else others).append(pattern)
+        return cls(planning, folders, planning.lister.find_all({"": others})[""] if others else [])
+
+    @property
+    def root(self) -> str:
+        start = os.path.commonprefix([*(f"{f.rstrip('/')}/" for f in self.folders), *(f.url for f in self.files)])
+        return _place(start)[: _place(start).rfind("/") + 1]
+
+    def _in_folders(self) -> Iterator[SourceFile]:
+        """A local file has no size yet."""
+        lister = self.planning.lister
+        for folder in self.folders:
+            if is_remote(folder):
+                yield from lister.find_all({"": [join(folder, "**")]})[""]
+            else:
+                yield from map(SourceFile, local.each_file(folder, lister.avoid))
+
+    def names(self, layout: CorpusLayout) -> Iterator[str]:
+        """Of the files that `gather` would take, without opening any."""
+        root = self.root
+        for file in chain(self.files, self._in_folders()):
+            place = layout.place_of(_place(file.url))
+            if is_archive(file.url) or (layout.kind_of(place, place.removeprefix(root)) and layout.is_wanted(place)):
+                yield file.url
+
+    def gather(self, layout: CorpusLayout, tree: FileTree) -> None:
+        drafts = []
+        for file in chain(self.files, self._in_folders()):
+            place = layout.place_of(_place(file.url))
+            tree.saw(_place(file.url))
+            self.planning.lister.counted(1)
+            drafts += [file.url] * is_draft(file.url)
+            if is_archive(file.url):
+                tree.archives.append(_described(file))
+            elif (kind := layout.kind_of(place, place.removeprefix(tree.root))) and layout.is_wanted(place):
+                tree.add(kind, place, _described(file))
+        for folder in self.folders:
+            if not is_remote(folder):
+                check_whole(folder, [*drafts, *(file.url for file in tree.archives)], drafts, lambda path: True)
+        for file in tree.archives:
+            archive = StoredArchive(file, self.planning)
+            if self._is_needed(archive, layout, tree):
+                self._add_archive(archive, layout, tree)
+        if not tree.counts[AUDIO] and not tree.counts[TEXT] and layout.asked and layout.splits:
+            return  # which splits there are is the better message
+        if not tree.counts[AUDIO] or not tree.counts[TEXT]:
+            lacking = "audio" if tree.counts[TEXT] else "transcripts"
+            where = ", ".join([*self.folders, *(file.url for file in self.files)][:3])
+            raise NotFound(f"{where}: found no {lacking}. Looked for {layout.sought}. {tree.contents()}")
+
+    def _is_needed(self, archive: StoredArchive, layout: CorpusLayout, tree: FileTree) -> bool:
+        """A download often lies beside others, and beside what it has been unpacked to."""
+        if not self.folders and len(tree.archives) == 1:
+            return True
+        names, crc = first_files(archive, is_audio)
+        if crc is None:
+            return True
+        url = _place(archive.file.url)
+        place = layout.place_of(url[: url.rfind("/") + 1] + names[-1])
+        if not layout.needs_archive(url.rpartition("/")[2], place):
+            tree.saw(f"{url}/{names[-1]}")
+            return False
+        for twin in tree.audio_called(os.path.splitext(place.rpartition("/")[2])[0]):
+            is_local = not twin.archive and not is_remote(twin.name)
+            if is_local and twin.name.endswith(f"/{names[-1]}") and _crc_of(twin.name) == crc:
+                log.warning("%s is not read, since it lies unpacked in %s", url, twin.name.removesuffix(names[-1]))
+                return False
+        return True
+
+    def _add_archive(self, archive: StoredArchive, layout: CorpusLayout, tree: FileTree) -> None:
+        url = _place(archive.file.url)
+        folder = url[: url.rfind("/") + 1]
+
+        def kind_of(name: str) -> str | None:
+            place = layout.place_of(folder + name)
+            return layout.kind_of(place, place.removeprefix(tree.root))
+
+        purpose = layout.purpose, tree.root
+        scan = ArchiveScan(archive, lambda name: kind_of(name) in (TEXT, SPEAKERS), purpose, self.planning)
+        scan.run()
+        tree.scans.append(scan)
+        tops = set()
+        for name, inside, copy in scan.files():
+            tree.saw(folder + name)
+            tops.add(name[: name.find("/") + 1])
+            kind, place = kind_of(name), layout.place_of(folder + name)
+            if kind and layout.is_wanted(place):
+                if kind != AUDIO and not copy:
+                    raise DataError(f"{url}/{name} is a link to a file of another kind. Pack it again with tar -h")
+                tree.add(kind, place, SourceFile(f"{url}/{name}", inside.size), inside, copy)
+        if len(tops) == len(self.files) == 1 and not self.folders:
+            tree.top = folder + tops.pop()
+
+
+def _described(file: SourceFile) -> SourceFile:
+    if file.size is not None or is_remote(file.url):
+        return file
+    if not (found := local.describe(file.url)):
+        raise NotFound(f"{file.url}: it is no file, or a link that leads nowhere")
+    return found
+
+
+def _crc_of(path: str) -> int:
+    crc = 0
+    with open(path, "rb") as stream:
+        while block := stream.read(1 << 20):
+            crc = isal_zlib.crc32(block, crc)
+    return crc
+
+
+def versions(tree: FileTree) -> Iterator[FileVersion]:
+    """For the plan's listing. Taken before the files are read, so that a change meanwhile shows."""
+    yield from (FileVersion(*file[:3]) for file in tree.archives)
+    for kind in (TEXT, SPEAKERS):
+        for file in (file for file in tree.files(kind) if not file.archive):
+            now = None if is_remote(file.name) else hashed(look_at(file.name))
+            yield now if now and now[:3] == file.source[:3] else FileVersion(*file.source[:3])
+    for file in (file for file in tree.files(AUDIO) if not file.archive):
+        yield FileVersion(file.name) if file.size else FileVersion(*file.source[:3])  # no task looks at an empty one

@@ -1,0 +1,73 @@
+"""Praat's TextGrid. Each interval with a text is a segment, and where there are several tiers, each is a speaker."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from praatio import textgrid
+from praatio.utilities.errors import PraatioException
+
+from ....errors import Ambiguous
+from .records import TextFile, TextRecord
+
+
+def read(file: TextFile) -> Iterator[TextRecord]:
+    try:
+        tiers = [tier for tier in _opened(file).tiers if isinstance(tier, textgrid.IntervalTier)]
+    except (PraatioException, ValueError, IndexError) as error:
+        yield TextRecord(problem=f"it is no TextGrid in Praat's text form: {error}")
+        return
+    wanted = file.options.get("tiers")
+    wanted = [wanted] if isinstance(wanted, str) else wanted
+    chosen = [tier for tier in tiers if wanted is None or any(fnmatchcase(tier.name, each) for each in wanted)]
+    if cut := next(filter(_is_cut_off, tiers), None):
+        yield TextRecord(problem=f"it is cut off: its tier {cut.name!r} ends early")
+        return
+    if not any(map(_said, chosen)):
+        yield TextRecord(problem=f"no wanted tier has a text. Its tiers of intervals are {[t.name for t in tiers]}")
+    if wanted is None and (pair := next((two for two in combinations(chosen, 2) if _are_parallel(*two)), None)):
+        names = [tier.name for tier in pair]
+        raise Ambiguous(
+            f"{file.name}: the tiers {names} cover the same times, so they may describe the same speech. Choose with"
+            f' tiers={names[:1]}, or set tiers="*" if each tier is a speaker'
+        )
+    for tier in chosen:
+        speaker = tier.name if len(chosen) > 1 else None
+        for start, end, label in _said(tier):
+            said = " ".join(label.split())
+            yield TextRecord(0, said, start=start, end=end, speaker=speaker, more={"tier": tier.name})
+
+
+def _opened(file: TextFile) -> Any:
+    """praatio takes a path, and tells UTF-8 from UTF-16, which Praat writes by turns."""
+    with tempfile.NamedTemporaryFile() as copy, file.open() as stream:
+        data, encoding = stream.read(), file.options.get("encoding")
+        copy.write(data.decode(encoding).encode() if encoding else data)
+        copy.flush()
+        return textgrid.openTextgrid(copy.name, True, "silence", "rename")
+
+
+def _said(tier: Any) -> list[Any]:
+    return [interval for interval in tier.entries if interval.label.strip()]
+
+
+def _is_cut_off(tier: Any) -> bool:
+    """Praat fills a tier's gaps with empty intervals. Some other programs leave those out."""
+    entries = tier.entries
+    return len(_said(tier)) < len(entries) and entries[-1].end < tier.maxTimestamp - 0.01
+
+
+def _are_parallel(one: Any, other: Any) -> bool:
+    """Whether more than half of one tier's time is also the other's."""
+    ours, theirs = (np.array([interval[:2] for interval in _said(tier)]).reshape(-1, 2) for tier in (one, other))
+    if not len(ours) or not len(theirs):
+        return False
+    lengths = np.diff(theirs).ravel()
+    covered = np.stack([np.cumsum(lengths) - lengths, np.cumsum(lengths)], axis=1)  # of theirs, up to each of its times
+    shared = np.diff(np.interp(ours, theirs.ravel(), covered.ravel())).sum()
+    return 2 * shared > min(np.diff(ours).sum(), lengths.sum())
