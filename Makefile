@@ -6,7 +6,7 @@ PEERS = $(VENV)-peers
 SCRIPT ?= run
 # lhotse needs torch, whose import would slow other peers down. So its benchmarks have an environment of their own.
 # It also imports urllib3 without asking for it.
-WITH_LHOTSE = $(filter speech training,$(SCRIPT))
+WITH_LHOTSE = $(filter corpora speech training,$(SCRIPT))
 BENCH = $(VENV)-bench$(if $(WITH_LHOTSE),-lhotse)
 TORCH ?= torch==2.13.0
 # Only what is imported gets compiled, and that once, though the tests start a thousand processes.

@@ -201,6 +201,9 @@ class Flow:
             pending.first_index, pending.numbered = self._next_index, len(rows)
             self._next_index += len(rows)
         pending.inputs += [rows.features] if len(rows) else []
+        if self._steps[pending.step].passes(rows):
+            pending.left = 0
+            return
         pending.edges, at = self._steps[pending.step].edges(rows), 0
         for start, done in [*sorted(pending.slices[pending.step].items()), (len(rows), Slice(0, rows))]:
             pending.todo += [(at, start)] if at < start else []
@@ -210,8 +213,9 @@ class Flow:
     def _join(self, pending: PendingUnit) -> None:
         step, slices, before = self._steps[pending.step], pending.slices[pending.step], pending.rows
         try:
-            rows = step.joined([slices[start].rows for start in sorted(slices)]) if slices else Rows.empty()
-            pending.rows = concat([rows, Rows.empty(bad=before.bad)]) if before.bad else rows
+            if not len(before) or not step.passes(before):
+                rows = step.joined([slices[start].rows for start in sorted(slices)]) if slices else Rows.empty()
+                pending.rows = concat([rows, Rows.empty(bad=before.bad)]) if before.bad else rows
         except (TypeConflict, BadValue) as error:
             pending.failure = conflict_in(step.name, before, error)
         pending.step, pending.left = pending.step + 1, -1

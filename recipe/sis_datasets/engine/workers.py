@@ -134,7 +134,6 @@ def _child(parent: int, run: Callable[[], None]) -> NoReturn:
 
 def _fork_server(control: socket.socket, serve: Serve, threads: int, salt: object) -> None:
     """A number with a socket asks for a worker of that rank; one without, for that process's exit status."""
-    _limit_threads(threads)
     workers, server = set(), os.getpid()
     forks: Counter[int] = Counter()  # by rank
     with suppress(OSError):
@@ -144,6 +143,8 @@ def _fork_server(control: socket.socket, serve: Serve, threads: int, salt: objec
                 workers.discard(number)
                 control.sendall(_NUMBER.pack(os.waitpid(number, 0)[1]))
                 continue
+            if not forks:  # only now, since it takes a while and some passes need no worker
+                _limit_threads(threads)
             with socket.socket(fileno=request[1][0]) as channel:
                 channel.set_inheritable(False)
                 forks[number] += 1

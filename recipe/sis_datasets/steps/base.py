@@ -73,6 +73,10 @@ class WorkerStep(Protocol):
         """By option, the columns that must turn up. `run` reports those that did."""
         return {}
 
+    def passes(self, rows: Rows) -> bool:
+        """Whether these rows would come back as they are, so that no worker need get them."""
+        return False
+
     def edges(self, rows: Rows) -> Sequence[int]:
         """Where the calls of a unit begin, and its length."""
         if self.call_rows == 1:

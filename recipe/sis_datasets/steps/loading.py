@@ -21,6 +21,9 @@ class Loading:
 
     def __call__(self, row: Lazy) -> str | None:
         """Returns the reason if the row is dropped."""
+        if row.get(LOAD) is None:  # the source has loaded it
+            row.pop(LOAD, None)
+            return None
         try:
             loaded = self.loader(row)
         except (DataError, SourceError) as error:
@@ -34,6 +37,5 @@ class Loading:
             if isinstance(value, Media) and self.features and kind(self.features[name]) in MEDIA:
                 value.feature = self.features[name]
             row[name] = value
-        if LOAD in row:
-            del row[LOAD]
+        del row[LOAD]
         return None

@@ -19,6 +19,7 @@ from ..columns.features import Features, declared
 from ..columns.rows import BadRow, Rows, concat
 from ..describe import name_of
 from ..errors import SpecError
+from ..sources.base import LOAD
 from ..spec import MapOptions
 from ..traits import StatesTypes
 from . import dropping, results
@@ -57,6 +58,10 @@ class MapStep(WorkerStep):
 
     def wanted_columns(self) -> dict[str, Sequence[str]]:
         return {REMOVED: self.options.remove_columns, DECLARED: list(self._typing.declared or ()), **self._filters}
+
+    def passes(self, rows: Rows) -> bool:
+        only_loads = self.whole_items and len(self._functions) == 1 and self.options == MapOptions()
+        return only_loads and LOAD not in rows.features
 
     def given(self, rows: Rows) -> Given:
         return Given(rows, rows.features)

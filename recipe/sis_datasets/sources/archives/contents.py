@@ -18,7 +18,7 @@ from ..base import Reading
 from . import streams
 from .model import AccessPoint, ArchivedFile
 
-_STEP = 1 << 20
+_STEP = 1 << 18  # stays in the processor's cache
 _HELD_BYTES = 32 << 20  # a larger file goes into a scratch file without a name
 _ZIP_HEADER = struct.Struct("<4s22xHH")
 

@@ -39,7 +39,7 @@ def rows_of(reading: Reading, files: Sequence[SourceFile], contents: Sequence[by
     """
     extras, kind = [file.facts for file in files], reading.options["media"]
     feature, default = {"_type": kind}, kind.lower()
-    own = _media([file.name for file in files], contents, feature) if contents is not None else None
+    own = media_array([file.name for file in files], contents, feature) if contents is not None else None
     columns: dict[str, Built] = {}
     if "metadata" not in extras[0]:
         assert own
@@ -79,13 +79,13 @@ def _referred(reading: Reading, files: Any, feature: Feature) -> Built:
     if files is None:
         return pa.nulls(1), NULL
     named = [SourceFile(**file) for file in (files if isinstance(files, list) else [files])]
-    array, _ = _media([file.name for file in named], [_bytes_of(reading, file) for file in named], feature)
+    array, _ = media_array([file.name for file in named], [_bytes_of(reading, file) for file in named], feature)
     if isinstance(files, list):
         return buffers.lists(pa.list_(array.type), [len(files)], cast_exactly(array, feature, "")), list_of(feature)
     return array, feature
 
 
-def _media(names: list[str], contents: Sequence[bytes], feature: Feature) -> Built:
+def media_array(names: list[str], contents: Sequence[bytes], feature: Feature) -> Built:
     data = buffers.joined(pa.binary(), list(map(len, contents)), b"".join(contents))
     return buffers.struct(len(names), {"bytes": data, "path": strings(names, "path")}), feature
 

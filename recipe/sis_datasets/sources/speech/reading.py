@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from ...audio.clip import is_sequential
 from ...columns import buffers
-from ...columns.features import Features, features_of
+from ...columns.features import AUDIO, Features, features_of
 from ...columns.rows import BadRow, Rows
 from ...errors import DataError
 from ...redact import public_name
@@ -24,11 +24,13 @@ from ...transport.source import SourceFile, is_remote
 from ..archives.contents import ArchiveContents
 from ..archives.model import ArchivedFile
 from ..base import LOAD, WEIGHT, Reading
+from ..files.folder import media_array
 from . import parts, secrets
 from .entries import COMMAND, Cut, Rules, place_of
-from .loading import Load, Recordings
+from .loading import Load, Recordings, Whole
 
 _PIECE_BYTES = 1 << 20  # half a minute
+_STATES_LENGTH = (b"fLaC", b"RIFF", b"NIST")  # other clips take work to measure, which the workers share
 _WORD = re.compile(r"""(>+\s*\S+)|'([^']*)'|"([^"]*)"|([^\s"'|<>;&()=]+)""")
 
 
@@ -94,12 +96,16 @@ class _SegmentReader:
     def rows(self, batch: pa.RecordBatch, place: int) -> Rows:
         cuts, ids, names = parts.cuts_of(batch), batch["id"].to_pylist(), self._reading.options["manifests"]
         places = np.arange(place, place + len(batch))
-        bad, loads = [], []
+        bad, loaded = [], []
         for at, (cut, key) in enumerate(zip(cuts, ids), place):
             if cut.problem:
                 bad.append(BadRow(at, f"{place_of(names, cut.manifest, cut.line)}: {cut.problem}", key))
-            is_wanted = not cut.problem and at >= self._reading.start
-            loads.append(pickle.dumps(self._load(cut, key), pickle.HIGHEST_PROTOCOL) if is_wanted else b"")
+            is_wanted = not cut.problem and (at >= self._reading.start or self._archive)
+            loaded.append(self._load(cut, key) if is_wanted else None)
+        clips = [(load.file_name or "", load.result) for load in loaded if load and isinstance(load.result, Whole)]
+        if self._archive and len(clips) == len(batch):
+            return self._finished(batch, places, clips)
+        loads = [pickle.dumps(load, pickle.HIGHEST_PROTOCOL) if load else b"" for load in loaded]
         sizes = np.fromiter(map(len, loads), np.int64, len(loads))
         # Units must be cut alike on every run, so the size of `LOAD`, which holds paths and samples, is taken out.
         own = [buffers.numbers(parts.weights_of(batch) - sizes), buffers.joined(pa.binary(), sizes, b"".join(loads))]
@@ -110,6 +116,14 @@ class _SegmentReader:
             return rows
         good = rows.take(np.flatnonzero([not cut.problem for cut in cuts]))
         return Rows(good.table, features, good.places, bad=tuple(bad))
+
+    def _finished(self, batch: pa.RecordBatch, places: np.ndarray, clips: list[tuple[str, Whole]]) -> Rows:
+        """Rows that need no loader, and so without a function no worker."""
+        features = {name: feature for name, feature in self._features(batch).items() if name not in (WEIGHT, LOAD)}
+        audio, _ = media_array([name for name, _ in clips], [whole.data for _, whole in clips], AUDIO)
+        own = {"audio": audio, "duration": buffers.numbers(np.array([whole.seconds for _, whole in clips]))}
+        arrays = [own[name] if name in own else batch[name] for name in features]
+        return Rows(pa.Table.from_arrays(arrays, names=list(features)), features, places)
 
     def _load(self, cut: Cut, key: str) -> Load:
         if cut.dropped or (cut.archived and not self._archive):
@@ -132,7 +146,8 @@ class _SegmentReader:
         assert self._archive
         cut, content = load.cut, partial(self._archive.content, file, load.file_name or "")
         try:
-            if not cut.siblings and cut.end is None and isinstance(clip := content(), bytes):
+            is_clip = not cut.siblings and cut.end is None
+            if is_clip and isinstance(clip := content(), bytes) and not clip.startswith(_STATES_LENGTH):
                 return load._replace(content=clip)
             return load._replace(result=self._recordings.cut(cut, content))
         except DataError as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from ...files import text
 from ...files.base import ENCODING_HINT
 from ...files.compression import Plain
 from ...items import as_damage
+
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class TextRecord(NamedTuple):
@@ -77,7 +80,7 @@ class TextFile:
         with self.open() as stream:
             decoded = io.TextIOWrapper(stream, self.options.get("encoding", "utf-8"), "surrogateescape")
             for number, line in enumerate(text.lines(decoded), 1):
-                if not line.isascii() and any("\udc80" <= char <= "\udcff" for char in line):
+                if not line.isascii() and _UNDECODED.search(line):
                     raise DataError(f"line {number}: {ENCODING_HINT}")
                 yield number, line.rstrip("\n")
 
