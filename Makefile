@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-# A second environment holds the oldest supported Hugging Face libraries, torch, MosaicML's library and what i6_core needs.
+# A second environment holds the oldest supported Hugging Face libraries, torch, MosaicML's library, lhotse and what
+# i6_core needs.
 PEERS = $(VENV)-peers
 SCRIPT ?= run
 # lhotse needs torch, whose import would slow other peers down. So its benchmarks have an environment of their own.

@@ -9,7 +9,9 @@ import sys
 import datasets
 import pytest
 
+from sis_datasets.training import returnn_dataset
 from support import data
+from support.miniatures import miniature
 from support.sis import example_setup, needs_sisyphus
 from support.training import from_hdf, from_ogg_zip, sequences
 
@@ -84,13 +86,14 @@ def test_peoples_speech_from_its_tars(tmp_path, serve):
 
 @needs_sisyphus
 def test_common_voice(tmp_path):
-    said = {f"common_voice_en_{i}": text for i, text in enumerate(['"Come in.', "007", 'Shut it."'])}
-    tar = data.tar_bytes([(f"en_train_0/{name}.mp3", data.clip(0.5, 48_000, format="MP3")) for name in said])
-    table = "client_id\tpath\tsentence\n" + "".join(f"c\t{name}.mp3\t{text}\n" for name, text in said.items())
-    data.write(tmp_path / "common_voice", {"audio/en_train_0.tar": tar, "train.tsv": table})
-    assert transcripts(run_example(tmp_path, "common_voice"), "common_voice") == {
-        f"en_train_0/{n}": (t, 8000) for n, t in said.items()
+    miniature("commonvoice").download(tmp_path)
+    setup = run_example(tmp_path, "common_voice")
+    found = sequences(returnn_dataset(setup.job(), split="train"), "orth", "data")
+    assert {tag: (bytes(orth.tolist()).decode(), len(samples)) for tag, (orth, samples) in found.items()} == {
+        "common_voice_de_0": ('"Herein, rief sie.', 4800),
+        "common_voice_de_1": ('"Gut."', 6400),
     }
+    assert data.lines_in(setup.output("common_voice/test.stm"))[0].endswith(" <d0> NA")
 
 
 @needs_sisyphus
@@ -102,9 +105,9 @@ def test_long_recordings(tmp_path):
     )
     setup = run_example(tmp_path, "long_recordings")
     assert transcripts(setup, "recordings") == {
-        "a/0000": ("one", 24_000),
-        "a/0001": ("three", 8000),
-        "b/0000": ("two", 16_000),
+        "a-00000000": ("one", 24_000),
+        "a-00004000": ("three", 8000),
+        "b-00002000": ("two", 16_000),
     }
     assert json.loads(setup.output("recordings/stats.json").read_text())["hours"] == pytest.approx(3 / 3600)
-    assert sequences(from_hdf([str(setup.output("recordings/master.hdf"))]), "data")["b/0000"][0].any()
+    assert sequences(from_hdf([str(setup.output("recordings/master.hdf"))]), "data")["b-00002000"][0].any()

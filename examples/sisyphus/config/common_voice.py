@@ -1,37 +1,22 @@
-"""Common Voice: tars of MP3 clips, and a TSV with `path` and `sentence`, to OggZip."""
+"""Common Voice as it is downloaded, to a training set and the references of its test set."""
 
 import os
 
 from sisyphus import tk
-from speech.corpora import mp3_name
 
-from sis_datasets import Lookup
 from sis_datasets.audio import Transcode
-from sis_datasets.jobs import ExportOggZipJob, TransformAndMapHuggingFaceDatasetJob
+from sis_datasets.jobs import ExportTranscriptsJob, TransformAndMapHuggingFaceDatasetJob
 
-CORPUS, BUCKETS = tk.Path(os.path.abspath("common_voice"), hash_overwrite="common-voice"), 20
+DOWNLOAD, BUCKETS = tk.Path(os.path.abspath("cv-corpus-17.0-2024-03-15-de.tar.gz"), hash_overwrite="cv-17-de"), 20
 
 job = TransformAndMapHuggingFaceDatasetJob(
-    CORPUS,
-    load_dataset_opts={"data_files": "audio/*.tar", "split": "train"},
-    map_func=[
-        # Quotes are ordinary characters in this TSV.
-        Lookup(
-            CORPUS.join_right("train.tsv"), key="path", on=mp3_name, columns=["sentence"], table_opts={"quoting": 3}
-        ),
-        Transcode(
-            column="mp3",
-            output_column="audio",
-            sampling_rate=16_000,
-            num_channels=1,
-            format="ogg",
-            duration_column="seconds",
-        ),
-    ],
-    map_opts={"remove_columns": ["mp3"]},
+    "commonvoice",
+    load_dataset_opts={"data_dir": DOWNLOAD},
+    map_func=Transcode(sampling_rate=16_000, num_channels=1, format="ogg"),
     concurrent=BUCKETS,
 )
 job.rqmt = {"cpu": 4, "mem": 4, "time": 8}
 
-tk.register_output("common_voice/zips", ExportOggZipJob(job.out_dirs).out_zips)
+tk.register_report("common_voice/train", job.returnn_dataset(split="train"))  # for a ReturnnConfig, as in training.py
+tk.register_output("common_voice/test.stm", ExportTranscriptsJob(job.out_dirs, split="test", format="stm").out_file)
 tk.register_output("common_voice/stats.json", job.out_stats)

@@ -121,12 +121,15 @@ class Downloads:
         if not layout.needs_archive(url.rpartition("/")[2], place):
             tree.saw(f"{url}/{names[-1]}")
             return False
-        for twin in tree.audio_called(os.path.splitext(place.rpartition("/")[2])[0]):
-            is_local = not twin.archive and not is_remote(twin.name)
-            if is_local and twin.name.endswith(f"/{names[-1]}") and _crc_of(twin.name) == crc:
-                log.warning("%s is not read, since it lies unpacked in %s", url, twin.name.removesuffix(names[-1]))
+        namesakes = (file.name for file in tree.audio_called(os.path.splitext(os.path.basename(place))[0]))
+        for twin in (os.path.join(os.path.dirname(url), names[-1]), *namesakes):
+            if twin.endswith(f"/{names[-1]}") and self._holds(twin) and _crc_of(twin) == crc:
+                log.warning("%s is not read, since it lies unpacked in %s", url, twin.removesuffix(names[-1]))
                 return False
         return True
+
+    def _holds(self, path: str) -> bool:
+        return os.path.isfile(path) and any(path.startswith(os.path.join(folder, "")) for folder in self.folders)
 
     def _add_archive(self, archive: StoredArchive, layout: CorpusLayout, tree: FileTree) -> None:
         url = _place(archive.file.url)

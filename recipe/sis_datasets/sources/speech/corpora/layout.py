@@ -34,6 +34,7 @@ class CorpusLayout:
         names = [part.name for part in selection.parse(split)] if split else ["all"]
         self.asked = None if names == ["all"] else names  # None for the usual splits
         self.splits: dict[str, None] = {}  # all that were seen, wanted or not
+        self.advice = ""  # set once a text lacks its audio, or audio its text
 
     def kind_of(self, place: str, below: str) -> str | None:
         """
@@ -58,10 +59,6 @@ class CorpusLayout:
     def entries(self, tree: FileTree, planning: Planning) -> Iterator[SplitEntry]:
         """Of the wanted splits, with the bad and the dropped rows."""
         raise NotImplementedError
-
-    def advice(self, tree: FileTree) -> str:
-        """For the case of bad rows."""
-        return ""
 
 
 def opened(files: Iterator[TreeFile], planning: Planning) -> Iterator[tuple[TreeFile, TextFile]]:
@@ -92,3 +89,7 @@ def entry_of(record: TextRecord, text: str, audio: TreeFile, key: str, recording
         channels,
         further(record.more or {}),
     )
+
+
+def stray(audio: TreeFile, key: str) -> ManifestEntry:
+    return ManifestEntry(audio.name, 0, key, problem="it is audio without a text")

@@ -15,7 +15,7 @@ from ...base import Planning
 from ..entries import ManifestEntry, Wrong
 from . import plain_texts, stm, tables
 from .labels import Labels, fit
-from .layout import CorpusLayout, SplitEntry, entry_of, opened
+from .layout import CorpusLayout, SplitEntry, entry_of, opened, stray
 from .matching import AudioFinder
 from .names import TRANSCRIPT_ENDINGS, is_audio, is_paperwork
 from .records import TextFile, TextRecord
@@ -56,7 +56,7 @@ class OwnLayout(CorpusLayout):
         start = tree.root if is_at_root else tree.top
         return (file for file in tree.files(TEXT) if self._matches(file.place.removeprefix(start)))
 
-    def advice(self, tree: FileTree) -> str:
+    def _on_pairing(self, tree: FileTree) -> str:
         unread = [tree.examples[ending] for ending in tables.ENDINGS if ending in tree.examples and not self._globs]
         example = f", as {unread[0]} may" if unread else ""
         return (
@@ -68,15 +68,16 @@ class OwnLayout(CorpusLayout):
         if not any(self._texts(tree)):
             raise SpecError(f"{tree.root}: found no transcripts. Looked for {self.sought}. {tree.contents()}")
         split_of, pairing = self._splitting(tree), _Pairing(tree, self._template, self._fields, bool(self._globs))
+        advice = self._on_pairing(tree)
         for file, text in opened(self._texts(tree), planning):
             split = split_of(file)
             for entry, rank in pairing.entries(file, text):
-                self.splits[split] = None
+                self.splits[split], self.advice = None, advice if pairing.lacks_audio else ""
                 if not self.asked or split in self.asked:
                     yield SplitEntry(split, entry, rank)
         for audio, entry in pairing.strays():
             split = split_of(audio) if split_of(audio) in self.splits else next(iter(self.splits), "train")
-            self.splits[split] = None
+            self.splits[split], self.advice = None, advice
             if not self.asked or split in self.asked:
                 yield SplitEntry(split, entry)
 
@@ -103,6 +104,7 @@ class _Pairing:
         self._tree, self._template, self._fields, self._are_named = tree, template, fields, are_named
         self._finder, self._labels = AudioFinder(tree), Labels(tree)
         self._transcript_of: dict[int, int] = {}  # by the files' numbers
+        self.lacks_audio = False
 
     def entries(self, file: TreeFile, text: TextFile) -> Iterator[tuple[ManifestEntry, int]]:
         try:
@@ -167,6 +169,7 @@ class _Pairing:
             name = record.audio[0] if record.audio else file.stem
             found = self._finder.called(name, file) if record.audio else None
         if not found:
+            self.lacks_audio = True
             raise Wrong(f"it is a text without audio: there is no audio file {name!r}")
         return found
 
@@ -177,6 +180,7 @@ class _Pairing:
             raise Wrong(record.problem)
         audio = self._audio(record, file, namesake)
         self._finder.use(audio)
+        record = record._replace(text=" ".join((record.text or "").split()))
         if not record.text and "stm_label" not in (record.more or {}):  # in an STM, that stands for silence
             raise Wrong("its text is empty")
         recording = self._labels.of(audio, is_named=bool(record.audio))
@@ -194,8 +198,7 @@ class _Pairing:
         shape = re.compile(".*".join(map(re.escape, "".join(literals).lstrip("./").split("*"))) + r"(\.\w+)?$", re.I)
         for audio in self._finder.unused():
             if shape.search(audio.place):
-                key = self._labels.of(audio, is_named=False)
-                yield audio, ManifestEntry(audio.name, 0, key, problem="it is audio without a text")
+                yield audio, stray(audio, self._labels.of(audio, is_named=False))
 
 
 def _filled(template: str, record: TextRecord, row: dict[str, Any] | None) -> str:

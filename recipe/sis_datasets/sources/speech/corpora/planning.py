@@ -59,8 +59,9 @@ def plan_corpus(builder: str, layouts: Sequence[tuple[CorpusLayout, list[str]]],
             for split, entry, rank in layout.entries(tree, planning):
                 if split not in collectors:
                     collectors[split] = stack.enter_context(closing(Collector(manifests)))
-                    collectors[split].on_repeat, collectors[split].bad_advice = numbered, layout.advice(tree)
+                    collectors[split].on_repeat = numbered
                 collectors[split].add(entry, rank)
+                collectors[split].bad_advice = layout.advice
         seen = sorted({split for layout, _ in layouts for split in layout.splits}, key=_usual_order)
         selection.needed(spec.load_opts.get("split"), seen, spec.path)
         if lacking := [split for split in layouts[0][0].asked or () if split not in collectors]:

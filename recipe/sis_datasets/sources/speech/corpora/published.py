@@ -12,7 +12,7 @@ from ....errors import NotFound
 from ....spec import Spec
 from ...base import Planning
 from ..entries import ManifestEntry, Wrong
-from .layout import CorpusLayout, SplitEntry, entry_of, opened
+from .layout import CorpusLayout, SplitEntry, entry_of, opened, stray
 from .matching import AudioFinder
 from .records import RecordReader, TextFile, TextRecord
 from .tree import AUDIO, SPEAKERS, TEXT, FileTree, TreeFile
@@ -111,9 +111,6 @@ class PublishedLayout(CorpusLayout):
         is_other_language = self._is_named and language not in (None, self._name) and f"{language}." in name
         return self.is_wanted(first_audio) or not (is_one_part or is_other_language)
 
-    def advice(self, tree: FileTree) -> str:
-        return self._about.advice
-
     def _takes(self, split: str) -> bool:
         self.splits[split] = None
         return split in self.asked if self.asked else split not in self._about.on_request
@@ -136,7 +133,8 @@ class PublishedLayout(CorpusLayout):
             split = self._groups(audio.place)[0] or (None if self.asked and len(self.splits) > 1 else first_split)
             if split and self._takes(split):
                 dropped = self._defect((NO_TEXT, ALWAYS, *[EMPTY_FILE] * (not audio.size)), audio, audio.stem)
-                yield SplitEntry(split, ManifestEntry(audio.name, 0, audio.stem, problem=_STRAY, dropped=dropped))
+                self.advice = self.advice if dropped else about.advice
+                yield SplitEntry(split, stray(audio, audio.stem)._replace(dropped=dropped))
         if left := not self.asked and [split for split in self.splits if split in about.on_request]:
             log.warning("the splits %s are read only where split names them", left)
 
@@ -166,6 +164,7 @@ class PublishedLayout(CorpusLayout):
         if dropped := record.dropped or self._defect(states, file, key) or (None if record.text else _EMPTY_TEXT):
             return left_out._replace(id=key, dropped=dropped), 0
         if not audio:
+            self.advice = self._about.advice
             return left_out._replace(id=key, problem=f"it is a text without audio: there is no {names[0]}"), 0
         more = {**speakers.get(record.speaker or "", {}), **self._about.columns, **(record.more or {})}
         return entry_of(record._replace(more=more), file.name, audio, key, record.recording or key), audio.rank
@@ -178,6 +177,3 @@ class PublishedLayout(CorpusLayout):
             return all(None in pair or pair[0] == pair[1] for pair in pairs)
 
         return fits
-
-
-_STRAY = "it is audio without a text"

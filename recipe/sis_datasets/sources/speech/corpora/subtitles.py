@@ -46,7 +46,7 @@ def read(file: TextFile) -> Iterator[TextRecord]:
         yield TextRecord(problem="it holds no cue with a text")
     for record in _unrolled(records):
         if record.problem or record.text:
-            yield record._replace(text=" ".join((record.text or "").split()))
+            yield record
 
 
 def _is_time_line(line: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ....errors import Ambiguous, SpecError
 from ...files import parquet
+from ...files.base import HeldBytes
 from ...files.csv import reader as csv
 from ...files.csv.layout import find_layout
 from ...files.json import reader as jsonl
@@ -52,6 +53,8 @@ def rows_of(file: TextFile, numbers: Sequence[str] | None = None, **options: Any
         if numbers is not None and (layout := find_layout(reading)):
             texts = [name.lower() for name in layout.names if name not in numbers]
             reading.options = {**reading.options, "text_columns": texts}
+        if file.ending == ".parquet" and reading.read_at:
+            reading.read_at = HeldBytes(reading.read_at(0, file.span.size))
         for rows in _READERS.get(file.ending, csv.read)(reading):
             bad = [(row.place, Wrong(row.error)) for row in rows.bad]
             yield from sorted([*zip(rows.places.tolist(), rows.table.to_pylist()), *bad], key=lambda row: row[0])
@@ -112,10 +115,12 @@ def _record(line: int, row: dict[str, Any], roles: Mapping[str, str]) -> TextRec
         return found.strip() or None if found else None
 
     def time(role: str) -> float:
+        if row[roles[role]] is None:
+            raise Wrong(f"its {roles[role]!r} is empty")
         return seconds_in(row[roles[role]], role)
 
     start = end = None
-    if "start" in roles and any(row[roles[role]] is not None for role in ("start", "end") if role in roles):
+    if "start" in roles:
         start = time("start")
         end = time("end") if "end" in roles else round(start + time("duration"), 9)
     naming = next((role for role in ("audio", "recording", "name") if role in roles), None)

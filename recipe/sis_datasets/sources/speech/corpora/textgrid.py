@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -13,21 +14,26 @@ from praatio import textgrid
 from praatio.utilities.errors import PraatioException
 
 from ....errors import Ambiguous
+from ...files.base import ENCODING_HINT
 from .records import TextFile, TextRecord
+
+# The number of tiers, and in each tier the line after its name and its two times.
+_COUNTS = re.compile(rb'(?:<exists>\s+|"(?:Interval|Text)Tier"\s+(?:\S.*\n\s*){3})(?:[a-z: ]+= *)?(\d+)\s')
 
 
 def read(file: TextFile) -> Iterator[TextRecord]:
+    with file.open() as stream:
+        data, encoding = stream.read(), file.options.get("encoding")
+        data = data.decode(encoding).encode() if encoding else data
     try:
-        tiers = [tier for tier in _opened(file).tiers if isinstance(tier, textgrid.IntervalTier)]
+        tiers = [tier for tier in _all_tiers(data) if isinstance(tier, textgrid.IntervalTier)]
     except (PraatioException, ValueError, IndexError) as error:
-        yield TextRecord(problem=f"it is no TextGrid in Praat's text form: {error}")
+        hint = f"; {ENCODING_HINT}" if isinstance(error, UnicodeError) else ""
+        yield TextRecord(problem=f"it is no whole TextGrid in Praat's text form: {error}{hint}")
         return
     wanted = file.options.get("tiers")
     wanted = [wanted] if isinstance(wanted, str) else wanted
     chosen = [tier for tier in tiers if wanted is None or any(fnmatchcase(tier.name, each) for each in wanted)]
-    if cut := next(filter(_is_cut_off, tiers), None):
-        yield TextRecord(problem=f"it is cut off: its tier {cut.name!r} ends early")
-        return
     if not any(map(_said, chosen)):
         yield TextRecord(problem=f"no wanted tier has a text. Its tiers of intervals are {[t.name for t in tiers]}")
     if wanted is None and (pair := next((two for two in combinations(chosen, 2) if _are_parallel(*two)), None)):
@@ -39,27 +45,23 @@ def read(file: TextFile) -> Iterator[TextRecord]:
     for tier in chosen:
         speaker = tier.name if len(chosen) > 1 else None
         for start, end, label in _said(tier):
-            said = " ".join(label.split())
-            yield TextRecord(0, said, start=start, end=end, speaker=speaker, more={"tier": tier.name})
+            yield TextRecord(0, label, start=start, end=end, speaker=speaker, more={"tier": tier.name})
 
 
-def _opened(file: TextFile) -> Any:
-    """praatio takes a path, and tells UTF-8 from UTF-16, which Praat writes by turns."""
-    with tempfile.NamedTemporaryFile() as copy, file.open() as stream:
-        data, encoding = stream.read(), file.options.get("encoding")
-        copy.write(data.decode(encoding).encode() if encoding else data)
+def _all_tiers(data: bytes) -> Any:
+    """praatio takes a path, and tells UTF-8 from UTF-16, which Praat writes by turns. It does not notice a cut."""
+    with tempfile.NamedTemporaryFile() as copy:
+        copy.write(data)
         copy.flush()
-        return textgrid.openTextgrid(copy.name, True, "silence", "rename")
+        tiers = textgrid.openTextgrid(copy.name, True, "silence", "rename").tiers
+    stated = [int(count) for count in _COUNTS.findall(data.replace(b"\0", b""))]
+    if stated != [len(tiers), *(len(tier.entries) for tier in tiers)]:
+        raise ValueError("it does not have as many tiers and intervals as it states")
+    return tiers
 
 
 def _said(tier: Any) -> list[Any]:
     return [interval for interval in tier.entries if interval.label.strip()]
-
-
-def _is_cut_off(tier: Any) -> bool:
-    """Praat fills a tier's gaps with empty intervals. Some other programs leave those out."""
-    entries = tier.entries
-    return len(_said(tier)) < len(entries) and entries[-1].end < tier.maxTimestamp - 0.01
 
 
 def _are_parallel(one: Any, other: Any) -> bool:

@@ -1,0 +1,328 @@
+import gzip
+import json
+import os
+import unicodedata
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from praatio import textgrid
+
+from sis_datasets import DataError, SisDatasetsError, SourceError, SpecError, export, prepare
+from support import data
+from support.miniatures import packed, rows_by_split, sound
+from support.speech import RATE, record, samples
+
+
+def wav(tenths):
+    return sound(tenths / 10, "wav")
+
+
+TALK = {"talk.flac": sound(10, "flac")}
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Writes the files into a new folder, and returns these columns of its rows. `read.splits` has all of them."""
+
+    def read(files, *columns, skip=False, builder="transcripts", **options):
+        number = len(os.listdir(tmp_path))
+        data.write(folder := tmp_path / f"in{number}", files)
+        read.out = tmp_path / f"out{number}"
+        skipping = {"on_error": "skip", "max_bad_rows": 9} if skip else {}
+        options = {"data_dir": folder, **options} if builder else options
+        prepare(builder or folder, out=read.out, load_dataset_opts=options, num_proc=1, **skipping)
+        read.splits = rows_by_split(read.out)
+        return [tuple(row[name] for name in columns) for rows in read.splits.values() for row in rows]
+
+    return read
+
+
+# Which text belongs to which audio
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a/1.wav": wav(1), "a/1.txt": "\ufeffone\r\n", "b/1.WAV": wav(2), "b/1.LAB": "two\nlines\n\n"},
+        {"wav/a/1.wav": wav(1), "txt/a/1.txt": "one", "wav/b/1.wav": wav(2), "txt/b/1.txt": "two lines"},
+        {"a/wav/1.wav": wav(1), "a/txt/1.txt": "one", "b/wav/1.wav": wav(2), "b/txt/1.txt": "two lines"},
+        {"a.wav": wav(1), "b.wav": wav(2), "texts/A.txt": "one", "texts/b.txt": "two lines", "README.txt": "Hello"},
+        {"a.b.wav": wav(1), "a.b.en.txt": "one", "a.c.wav": wav(2), "a.c.wav.txt": "two lines"},
+        {"ä.wav": wav(1), unicodedata.normalize("NFD", "ä.txt"): "one", "ö.wav": wav(2), "ö.txt": "two lines"},
+        {"a.zip": packed(".zip", {"1.wav": wav(1), "1.txt": "one", "__MACOSX/._1.wav": "x"})}
+        | {"b.zip": packed(".zip", {"1.wav": wav(2), "1.txt": "two lines"})},
+    ],
+)
+@pytest.mark.parametrize("builder", ["transcripts", None])
+def test_a_clip_gets_the_text_of_its_name(read, files, builder):
+    assert sorted(read(files, "text", "seconds", builder=builder)) == [("one", 0.1), ("two lines", 0.2)]
+
+
+@pytest.mark.parametrize(
+    "files, options",
+    [
+        ({"a/1.txt": "lost", "a/2.txt": "two", "b/1.txt": "one"}, {}),
+        ({"a/l.csv": "id,text\n1,lost\n2,two\n", "b/l.csv": "id,text\n1,one\n"}, {"texts": "*/l.csv"}),
+    ],
+)
+def test_a_missing_clip_is_not_replaced_by_its_namesake(read, files, options):
+    files = {"a/2.wav": wav(2), "b/1.wav": wav(1), **files}
+    assert sorted(read(files, "text", "seconds", skip=True, **options)) == [("one", 0.1), ("two", 0.2)]
+
+
+@pytest.mark.parametrize(
+    "files, options, message",
+    [
+        ({"a.txt": "A", "b.txt": "B", "c.wav": wav(1)}, {}, r"(?s)b.txt: .*without audio.*c.wav: .*without a text"),
+        ({"a.txt": " \n"}, {}, "a.txt: its text is empty"),
+        ({"a.txt": "A", "a.lab": "A"}, {}, r"a.wav has two transcripts.*texts=\"\*\*/\*.txt\""),
+        ({"a.txt": "A", "a.flac": wav(1)}, {}, "may be .*a.flac or .*a.wav. Choose as in audio="),
+        ({"a.txt": "ä".encode("cp1252")}, {}, "a.txt: line 1: .* Set encoding="),
+        ({"a.txt": "A".encode("utf-16")}, {}, "a.txt: line 1: .* Set encoding="),
+        ({"a.lab": "0 2500000 sil\n2500000 4000000 a\n"}, {}, "a.lab: its lines begin with times"),
+        ({"l.csv": "id,text\na,A\n"}, {}, "found no transcripts. Looked for audio, each with .* 1 such as 'l.csv'"),
+        ({"a.txt": "A"}, {"texts": "*.stm"}, r"Looked for audio and texts='\*.stm'"),
+        ({"l.csv": "id,Wort\na,A\n"}, {"texts": "l.csv"}, r"which of its columns \['id', 'Wort'\] is the text"),
+        ({"l.csv": "id,start,text\na,1,A\n"}, {"texts": "l.csv"}, "is the end"),
+        ({"l.csv": "id,text\na,A\na,B\n"}, {"texts": "l.csv"}, "line 3: 'a': its id is repeated from .*line 2"),
+        ({"l.csv": "id,text\na,A\n"}, {"texts": "l.csv", "fields": {"text": "Wort"}}, r"fields names \['Wort'\]"),
+        ({"l.csv": "id,text\na,A\n"}, {"texts": "l.csv", "fields": {"Wort": "text"}}, "'Wort' is no role"),
+        ({"l.csv": "id,text\na,A\n"}, {"texts": "l.csv", "audio": "{clip}.wav"}, "cannot be filled in: 'clip'"),
+        ({"l.txt": "a\tann\tA\n"}, {"texts": "l.txt"}, "line 1: .*more cells than a name and a text"),
+        ({"l.csv": "id,start,end,text\na,0,0.1,A\na,,,B\n"}, {"texts": "l.csv"}, "line 3: its 'start' is empty"),
+        ({"l.xlsx": "PK"}, {"texts": "l.xlsx"}, "Save it as CSV"),
+        (
+            {"t/l.txt": "1 A", "x/1.wav": wav(1), "y/1.wav": wav(1)},
+            {"texts": "t/*"},
+            "'1' may be .*x/1.wav or .*y/1.wav",
+        ),
+        ({"l.txt": "../../../etc/a A"}, {"texts": "l.txt", "audio": "{id}.wav"}, "text without audio"),
+        ({"a.txt": "A"}, {"text": "a.txt"}, "has no option text. Its own are texts"),
+    ],
+)
+def test_what_is_missing_or_unclear_is_refused_with_its_place(read, files, options, message):
+    with pytest.raises(SisDatasetsError, match=message):
+        read({"a.wav": wav(1), **files}, **options)
+
+
+def test_texts_and_audio_choose_among_several(read):
+    files = {"a.wav": wav(1), "a.mp3": sound(0.3, "mp3"), "a.txt": "one", "a.lab": "other"}
+    assert read(files, "text", "seconds", texts="*.TXT", audio="{recording}.wav") == [("one", 0.1)]
+
+
+def test_an_archive_gives_the_rows_of_the_folder_that_it_unpacks_to(tmp_path, read):
+    files = {"ref/all.stm": "talk 1 ann 1 2 one\n", "sound/talk.flac": TALK["talk.flac"]}
+    options = {"texts": "ref/*.stm", "audio": "sound/{recording}.flac"}
+    wanted = read(files, "id", "text", "audio", **options)
+    for name in ("c.zip", "c.tar", "c.tar.gz"):
+        (archive,) = data.write(
+            tmp_path, {name: packed(name, {f"corpus/{n}": content for n, content in files.items()})}
+        )
+        assert read({}, "id", "text", "audio", data_dir=archive, **options) == wanted
+
+
+def test_ids_follow_from_the_paths_and_suit_every_export(tmp_path, read):
+    stems = ["a/1", "a-1", "A_1/x", "Dr. Who (1963); $x", "हिन्दी", "long/" * 50 + "b", "b", "B"]
+    files = {f"{stem}.{end}": content for stem in stems for end, content in (("wav", wav(1)), ("txt", "said"))}
+    keys = [key for (key,) in read(files, "id")]
+    assert {"A_1-x", "Dr__Who__1963____x", "हिन्दी"} < set(keys) and len({key.lower() for key in keys}) == len(stems)
+    for format in ("stm", "kaldi", "bliss", "oggzip", "webdataset"):
+        export(read.out, format, out=tmp_path / format)
+    assert [line.split()[0] for line in data.lines_in(tmp_path / "kaldi")] == sorted(keys)
+
+
+@pytest.mark.parametrize(
+    "stems, wanted",
+    [
+        (["train/a", "dev/a", "more/a"], {"train": 2, "validation": 1}),
+        (["train_1", "test_1"], {"train": 1, "test": 1}),
+        (["talk", "test 1"], {"train": 2}),
+    ],
+)
+def test_splits_follow_from_the_paths_and_lose_no_row(read, stems, wanted):
+    read({f"{stem}.{end}": content for stem in stems for end, content in (("wav", wav(1)), ("txt", "said"))})
+    assert {split: len(rows) for split, rows in read.splits.items()} == wanted
+
+
+def test_data_files_may_name_the_splits(tmp_path, read):
+    archives = {f"{n}.zip": packed(".zip", {"1.wav": wav(n), "1.txt": f"clip {n}"}) for n in (1, 2)}
+    files = dict(zip(("train", "dev"), data.write(tmp_path, archives)))
+    assert read({}, "text", "seconds", data_dir=None, data_files=files) == [("clip 1", 0.1), ("clip 2", 0.2)]
+    assert list(read.splits) == ["train", "dev"]
+
+
+# The formats
+
+CUES = [(0.5, 2.5, "hello there"), (4, 5, "at 10:30:00,5 or 11:00:00,5 12")]
+SRT = (
+    "1\n00:00:00,500 --> 00:00:03,000\n{\\an8}<i>hello</i> <font color='red'>there</font>\n\n"
+    "2\n00:00:03,000 --> 00:00:03,500\n\n3\n00:00:04,000 --> 00:00:09,000 X1:5\nat 10:30:00,5 or 11:00:00,5\n12\n"
+)
+VTT = (
+    "WEBVTT - a title\nKind: captions\n\nSTYLE\n::cue { color: red }\n\nintro\n00:00.500 --> 00:03.000 line:0\n"
+    "<v.loud Ann>hello <c.red>there</c></v>\n\nNOTE check\nthis\n\nlast\n00:00:04.000 --> 00:00:09.000\n"
+    "at 10:30:00,5 <00:00:05.000>or&nbsp;<00:00:06.000>11:00:00,5\n12\n"
+)
+ROLLING = (
+    "WEBVTT\n\n00:00:00.500 --> 00:00:03.000\n \nhello<00:00:01.000><c> there</c>\n\n"
+    "00:00:03.000 --> 00:00:03.010\nhello there\n \n\n"
+    "00:00:04.000 --> 00:00:09.000\nhello there\nat 10:30:00,5 or<00:00:05.000><c> 11:00:00,5 12</c>\n"
+)
+
+
+@pytest.mark.parametrize(
+    "name, content",
+    [
+        ("talk.srt", SRT),
+        ("talk.srt", "\ufeff" + SRT.replace("\n", "\r\n")),
+        ("talk.srt", SRT.replace("\n12", " 12").replace("\n", "\r\r\n")),
+        ("talk.SRT", SRT.replace("\n\n", "\n").replace(" --> ", "->")),
+        ("talk.de.srt", "A title\n\n" + SRT.replace(",500", ".5").replace("00:00:0", "0:00:0")),
+        ("talk.srt.gz", gzip.compress(SRT.encode())),
+        ("talk.vtt", VTT),
+        ("talk.en.vtt", ROLLING),
+    ],
+)
+def test_each_cue_with_a_text_is_a_row(read, name, content):
+    assert read({**TALK, name: content}, "start", "duration", "text") == CUES
+
+
+def test_a_cue_keeps_its_speaker_and_what_is_no_style(read):
+    cue = "WEBVTT\n\n00:01.000 --> 00:02.000\n<v Ann Lee>R&amp;D <unk> {laughs} 1 < 2\n"
+    assert read({**TALK, "talk.vtt": cue}, "speaker", "text") == [("Ann Lee", "R&D <unk> {laughs} 1 < 2")]
+
+
+@pytest.mark.parametrize(
+    "times",
+    ["00:00:04 --> 00:00:09", "00:00:04,000 – 00:00:09,000", "-00:00:04,000 --> 00:00:09,000", "00:00:04,000 -->", "x"],
+)
+@pytest.mark.parametrize("name, head", [("talk.srt", "1\n"), ("talk.vtt", "WEBVTT\n\n")])
+def test_a_cue_with_damaged_times_is_a_bad_row_and_no_part_of_its_neighbour(read, times, name, head):
+    files = {**TALK, name: f"{head}00:00:01.000 --> 00:00:02.000\none\n\n2\n{times}\ntwo\n"}
+    with pytest.raises(DataError, match=rf"{name}, line [5-7]: .*times"):
+        read(files)
+    assert read(files, "text", skip=True) == [("one",)]
+
+
+@pytest.mark.parametrize("left, right", ["12", "AB", "01"])
+def test_an_stm_chooses_channels_and_keeps_its_words(tmp_path, read, left, right):
+    both = record(tmp_path / "stereo.wav", 4, channels=2)
+    lines = f";; a comment\ncall {left} ann 0.5 1 <o,f0,male> one\ncall {right} bob 0.5 2 <unk> two\n"
+    lines += (
+        f"call {left} inter_segment_gap 1 2\ncall {left} ann 2 3 IGNORE_TIME_SEGMENT_IN_SCORING\ncall {left} ann 3 4\n"
+    )
+    files = {"phone 1.wav": (tmp_path / "stereo.wav").read_bytes(), "phone 1.stm": lines}
+    assert read(files, "id", "speaker", "text", "stm_label") == [
+        ("phone_1-00000500", "ann", "one", "o,f0,male"),
+        ("phone_1-00000500+2", "bob", "<unk> two", None),
+        ("phone_1-00003000", "ann", "", None),
+    ]
+    assert np.array_equal(samples(read.splits["train"][1]), both[RATE // 2 : 2 * RATE, 1])
+
+
+def test_an_stm_of_several_recordings_puts_no_text_on_its_namesake(read):
+    files = {**TALK, "talk.stm": "lost 1 ann 1 2 other\ntalk 1 ann 2 3 own\n"}
+    assert read(files, "text", skip=True) == [("own",)]
+
+
+def grid(tmp_path, form="long_textgrid", **tiers):
+    made = textgrid.Textgrid()
+    for name, intervals in tiers.items():
+        made.addTier(textgrid.IntervalTier(name, intervals, 0, 10))
+    made.addTier(textgrid.PointTier("bell", [(1, "ding")], 0, 10))
+    made.save(tmp_path / "grid", form, includeBlankSpaces=True)
+    return (tmp_path / "grid").read_text()
+
+
+@pytest.mark.parametrize("form, encoding", [("long_textgrid", "utf-16"), ("short_textgrid", "utf-8")])
+def test_each_tier_of_a_textgrid_is_a_speaker(tmp_path, read, form, encoding):
+    content = grid(tmp_path, form, ann=[(1, 3, 'grüß "Gott"')], bob=[(2.5, 5, "two\nlines")])
+    wanted = [("ann", 1, 2, 'grüß "Gott"'), ("bob", 2.5, 2.5, "two lines")]
+    assert read({**TALK, "talk.TextGrid": content.encode(encoding)}, "speaker", "start", "duration", "text") == wanted
+
+
+def test_tiers_that_describe_the_same_speech_must_be_chosen(tmp_path, read):
+    files = {**TALK, "talk.TextGrid": grid(tmp_path, words=[(1, 3, "hi")], phones=[(1, 2, "h"), (2, 3, "aI")])}
+    with pytest.raises(DataError, match=r"cover the same times.*tiers=\['words'\]"):
+        read(files, skip=True)
+    assert read(files, "speaker", "tier", "text", tiers="words") == [(None, "words", "hi")]
+
+
+@pytest.mark.parametrize("form", ["long_textgrid", "short_textgrid"])
+def test_a_textgrid_that_is_cut_off_is_refused(tmp_path, read, form):
+    content = grid(tmp_path, form, ann=[(1, 2, "one"), (3, 4, "two")], bob=[(5, 6, "three")])
+    lines = content[: content.index('"three"')].splitlines(keepends=True)
+    for count in range(1, len(lines)):
+        with pytest.raises(DataError, match="talk.TextGrid: "):
+            read({**TALK, "talk.TextGrid": "".join(lines[:count])})
+
+
+SAID = {"text": "Grüß Gott", "Ort": "Wien"}
+BY_TEMPLATE = {"audio": "ton/00{D}.flac", "fields": {"start": "von", "end": "Bis"}}
+
+
+@pytest.mark.parametrize(
+    "name, content, options",
+    [
+        ("l.csv", "Recording,Start,End,Text,Ort\n007,0.5,2,Grüß Gott,Wien\n", {}),
+        ("l.csv", "Meine Liste;;;;\n\nFile Name;Begin;End;Text;Ort\nton\\007.FLAC;0,5;2;Grüß Gott;Wien\n;;;;\n", {}),
+        ("l.tsv", "path\tstart\tend\ttext\tOrt\nC:/old/ton/007.flac\t00:00:00,500\t0:02\tGrüß Gott\tWien\n", {}),
+        ("l.csv", 'file,start,end,text,Ort\n007,0.5,2," Grüß\xa0\nGott",Wien\n', {}),
+        ("007.csv", "id,start,end,text,Ort\n1,0.5,2,Grüß Gott,Wien\n", {}),
+        ("l.txt", "007|0.5|2|Grüß Gott|Wien\n", {"fields": ["recording", "start", "end", "text", "Ort"]}),
+        ("l.csv", "D,Von,Bis,text,Ort\n7,0.5,2,Grüß Gott,Wien\n", BY_TEMPLATE),
+        ("l.csv", "audio,start,end,text,Ort\n007,0.5,2,Grüß Gott,Wien\n".encode("cp1252"), {"encoding": "cp1252"}),
+        ("l.jsonl", json.dumps({"audio_filepath": "ton/007.flac", "offset": 0.5, "duration": 1.5, **SAID}), {}),
+        ("l.parquet", data.parquet_bytes(pa.Table.from_pylist([{"id": "007", "start": 0.5, "end": 2, **SAID}])), {}),
+    ],
+)
+def test_a_table_gives_the_same_row_however_it_is_written(read, name, content, options):
+    files = {"ton/007.flac": TALK["talk.flac"], name: content}
+    (row,) = read(files, "recording", "start", "duration", "text", "Ort", texts=name, **options)
+    assert (row[0].removeprefix("ton-"), *row[1:]) == ("007", 0.5, 1.5, "Grüß Gott", "Wien")
+
+
+def test_a_table_keeps_its_ids_and_its_numbers_as_text(read):
+    files = {"a.wav": wav(1), "b.wav": wav(2), "l.csv": "id,file,name,speaker,text\n01,a,Ann,007,1.50\nx 2,b,Ann,8,2\n"}
+    found = read(files, "id", "custom_id", "name", "speaker", "text", texts="l.csv")
+    assert found == [("01", None, "Ann", "007", "1.50"), ("x_2", "x 2", "Ann", "8", "2")]
+
+
+def test_lines_of_an_id_and_a_text(read):
+    files = {"wavs/a.1.wav": wav(1), "wavs/b.wav": wav(2), "text": "; a comment\na.1  one two\n\nb.wav:\tthree\n"}
+    assert read(files, "id", "text", "seconds", texts="text") == [("a_1", "one two", 0.1), ("b", "three", 0.2)]
+
+
+# Without the builder's name
+
+
+def test_audiofolder_reads_the_audio_alone_and_says_who_reads_the_rest(tmp_path, run, caplog):
+    data.write(tmp_path / "in", {**TALK, "talk.srt": SRT})
+    assert data.table_of(run("audiofolder", opts={"data_dir": tmp_path / "in"}) / "dataset").column_names == ["audio"]
+    assert 'talk.srt are not read. The builder "transcripts"' in caplog.text
+
+
+@pytest.mark.parametrize(
+    "files, columns",
+    [
+        ({"a.wav": wav(1), "b.wav": wav(1), "README.txt": "Hello"}, ["audio"]),
+        ({"a.wav": wav(1), "a.txt": "old", "metadata.csv": "file_name,said\na.wav,new\n"}, ["audio", "said"]),
+        ({"a.tar": packed(".tar", {"a.wav": wav(1), "a.txt": "one"})}, ["__key__", "__url__", "txt", "wav"]),
+    ],
+)
+def test_other_folders_are_read_as_they_were(tmp_path, run, files, columns):
+    data.write(tmp_path / "in", files)
+    assert sorted(data.table_of(run(tmp_path / "in") / "dataset").column_names) == columns
+
+
+def test_a_bare_folder_ignores_no_subtitles(read):
+    with pytest.raises(DataError, match="other.srt.*text without audio"):
+        read({**TALK, "other.srt": SRT}, builder=None)
+
+
+def test_the_builder_needs_a_place(tmp_path):
+    with pytest.raises(SpecError, match="needs data_dir"):
+        prepare("transcripts", out=tmp_path / "out")
+    with pytest.raises(SourceError, match="nowhere: no such file"):
+        prepare("transcripts", out=tmp_path / "out", load_dataset_opts={"data_dir": tmp_path / "nowhere"})
