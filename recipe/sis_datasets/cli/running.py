@@ -192,7 +192,7 @@ def plan(args: argparse.Namespace) -> None:
     with Meter("listing", counts="files") as meter, planning_for(spec, meter.add, None) as planning:
         found = resolve(planning)
         report = summarise(spec, found)
-        for name, items in found.splits.items():
+        for name, items in () if found.slices else found.splits.items():
             if preview := source_of(found.builder).preview(items, planning.tables):
                 report["splits"][name] |= vars(preview)
     if args.json:

@@ -63,6 +63,8 @@ def final_features(task: BucketRun, one: Pass, track: Track) -> Features:
     stated = one.steps[-1].features_without_rows({}) if one.steps else known
     if stated:
         return stated
+    if one.split in task.items and any(item.facts.get("whole") for item in task.job.plan.first_files(one.split)):
+        return {}  # it would take a whole download, and the last check gives it its siblings' columns
     try:
         features = _probed(task, one).features
         if not features and not known and one.split in task.items:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 from collections.abc import Callable, Iterator
 from operator import attrgetter, itemgetter
@@ -10,6 +11,8 @@ from operator import attrgetter, itemgetter
 from ..errors import SourceError
 from ..transport.source import SourceFile
 from .patterns import Glob, is_glob
+
+_LITTER = re.compile(r"(^|/)(\.[_#]|\.DS_Store$|(\.\w[^/]*|__MACOSX|__pycache__)/)")
 
 
 def describe(path: str) -> SourceFile | None:
@@ -45,8 +48,13 @@ def find(pattern: str, counted: Callable[[int], object], avoid: str | None) -> l
     return found
 
 
+def is_litter(path: str) -> bool:
+    """What systems and tools leave among a user's files. A title may begin with a dot too, so other files count."""
+    return bool(_LITTER.search(path))
+
+
 def each_file(folder: str, avoid: str | None) -> Iterator[str]:
-    """As `find` for a folder, but one by one and without a look at each. A folder's files come before its folders."""
+    """All but litter, one by one and without a look at each. A folder's files come before its folders."""
     avoided = [os.stat(avoid)] if avoid and os.path.isdir(avoid) else []
 
     def below(path: str, above: list[os.stat_result]) -> Iterator[str]:
@@ -56,9 +64,9 @@ def each_file(folder: str, avoid: str | None) -> Iterator[str]:
         with os.scandir(path) as entries:
             for entry in entries:
                 (folders if entry.is_dir() else names).append(entry.name)
-        yield from (os.path.join(path, name) for name in sorted(names) if not name.startswith("."))
+        yield from (os.path.join(path, name) for name in sorted(names) if not is_litter(name))
         for name in sorted(folders):
-            if not name.startswith((".", "__")):
+            if not is_litter(f"{name}/"):
                 yield from below(os.path.join(path, name), [*above, here])
 
     try:

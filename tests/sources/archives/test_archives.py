@@ -109,10 +109,17 @@ def test_an_archive_on_the_hub_survives_dropped_connections(tmp_path, serve, nam
 @pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz", "a.tar.xz"])
 def test_a_server_without_ranges_sends_an_archive_twice_and_its_signature_is_not_stored(tmp_path, name):
     data.write(tmp_path, {name: packed(name, files := corpus(12))})
-    with serving(partial(SimpleHTTPRequestHandler, directory=tmp_path)) as url:
+    whole_replies = []
+
+    class Counting(SimpleHTTPRequestHandler):
+        def copyfile(self, source, sink):
+            whole_replies.extend([] if self.headers.get("Range") in ("bytes=0-0", "bytes=0-15") else [self.path])
+            super().copyfile(source, sink)
+
+    with serving(partial(Counting, directory=tmp_path)) as url:
         prepare("transcripts", out=tmp_path / "out", **arguments(f"{url}/{name}?token=s3cret", concurrent=4))
     check(tmp_path / "out", files)
-    assert sorted(rows_by_bucket(tmp_path / "out")) == [0, 0, 0, 12]
+    assert sorted(rows_by_bucket(tmp_path / "out")) == [0, 0, 0, 12] and len(whole_replies) == 2
     assert not [path for path in (tmp_path / "out").rglob("*") if path.is_file() and b"s3cret" in path.read_bytes()]
 
 

@@ -18,7 +18,6 @@ from typing import Any, BinaryIO, NamedTuple
 
 import msgpack
 import xxhash
-from isal import isal_zlib
 
 from ... import files
 from ...errors import DataError, SourceError
@@ -56,28 +55,22 @@ def _naming(archive: StoredArchive) -> Iterator[None]:
         with as_damage(archive.file.url):
             yield
     except DataError as error:
-        raise DataError(f"{archive.file.url}: {error}. If it is a download, finish or repeat that") from None
+        cause = "it is a web page" if archive.head.lstrip().startswith(b"<") else error
+        raise DataError(f"{archive.file.url}: {cause}. If it is a download, finish or repeat that") from None
 
 
-def first_files(archive: StoredArchive, is_last: Callable[[str], object]) -> tuple[list[str], int | None]:
-    """The first names, up to one that `is_last` accepts, and that file's CRC. None if no such name comes early."""
-    names, crcs = list[str](), list[int]()
-
-    def keep(name: str, parts: Parts) -> None:
-        if is_last(name):
-            crcs.append(0)
-            for part in parts:
-                crcs[0] = isal_zlib.crc32(part, crcs[0])
-
+def first_files(archive: StoredArchive, is_last: Callable[[str], object]) -> list[str]:
+    """The first names, up to one that `is_last` accepts. Of a tar, only those that come early."""
+    names = []
     with _naming(archive):
-        for step in walk(archive, keep):
+        for step in walk(archive, lambda name, parts: None):
             if isinstance(step, StretchStart) or isinstance(step[1], ArchiveLink):
                 continue
             names.append(step[0])
             is_far = len(names) > _LOOKED_AT_FILES or step[1].offset > _LOOKED_AT_BYTES
-            if crcs or (is_far and archive.codec != "zip"):
+            if is_last(step[0]) or (is_far and archive.codec != "zip"):
                 break
-    return names, next(iter(crcs), None)
+    return names
 
 
 class ArchiveScan:

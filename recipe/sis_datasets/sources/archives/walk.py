@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -13,13 +12,13 @@ from typing import NamedTuple
 from isal import isal_zlib
 
 from ...errors import DataError
+from ...plan.local import is_litter
 from ..files.tar import Member, Tar
 from . import streams
 from .contents import zip_parts
 from .model import AccessPoint, ArchivedFile, Boundary
 from .stored import StoredArchive
 
-_HIDDEN = re.compile(r"(^|/)(\.[^./]|\.\.[^/]|__)")  # as in a folder
 _STRETCHES, _LONGEST_STRETCH, _SHORTEST_PACKED = 256, 16 << 20, 128 << 10
 _LOOKAHEAD = 64  # bytes that an inflater may want beyond those that it needs
 _ENDLESS = 1 << 62
@@ -59,9 +58,9 @@ def _stretch_bytes(archive: StoredArchive) -> int:
 
 
 def _plain_name(name: str) -> str | None:
-    """None for a hidden file. No name leads out of the archive."""
+    """None for litter. No name leads out of the archive."""
     name = posixpath.normpath("/" + name.replace("\\", "/")).lstrip("/")
-    return None if _HIDDEN.search(name) else name
+    return None if is_litter(name) else name
 
 
 def _zip(archive: StoredArchive, keep: Keep) -> Iterator[Walked]:

@@ -72,11 +72,67 @@ def test_a_missing_clip_is_not_replaced_by_its_namesake(read, files, options):
 
 
 @pytest.mark.parametrize(
+    "audio, text",
+    [
+        ("ann/1.wav", "bob/1.txt"),
+        ("recording1/1.wav", "recording2/1.txt"),
+        ("train/1.wav", "test/1.txt"),
+        ("train_wav/1.wav", "test_txt/1.txt"),
+        ("wav/ann/1.wav", "txt/bob/1.txt"),
+        ("ch.wav", "ch.1.txt"),
+        ("rec.wav", "rec.notes.txt"),
+        ("take.wav", "take.old.txt"),
+    ],
+)
+def test_a_text_of_a_like_name_is_not_taken_for_a_clip_s(read, audio, text):
+    with pytest.raises(DataError, match=rf"(?s)(?=.*{text}: [^\n]*without audio).*{audio}: .*without a text"):
+        read({audio: wav(1), text: "another's"})
+
+
+def test_names_that_begin_with_a_dot_count_and_litter_does_not(tmp_path, read):
+    stems, litter = ["...and then", ".net talk", "__b/x"], ["._x", ".git/x", "__MACOSX/x", ".#x"]
+    files = {f"{stem}.{end}": content for stem in stems + litter for end, content in (("wav", wav(1)), ("txt", stem))}
+    for form in (files, {"a.zip": packed(".zip", files)}):
+        assert sorted(read(form, "text")) == [(stem,) for stem in stems]
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz"])
+@pytest.mark.parametrize("folder", ["", "a/", "elsewhere/"])
+def test_an_archive_that_lies_unpacked_counts_once_and_half_of_it_is_refused(read, name, folder):
+    files = {"1.wav": wav(1), "1.txt": "one", "2.wav": wav(2), "2.txt": "two"}
+    archive, unpacked = {name: packed(name, files)}, {folder + member: content for member, content in files.items()}
+    assert read(archive | unpacked | {f"{folder}2.txt": "mended"}, "text") == [("one",), ("mended",)]
+    for kept, lost in ("12", "21"):
+        with pytest.raises(DataError, match=f"{name} lies unpacked in .*, but {lost}.wav is missing"):
+            read(archive | {member: content for member, content in unpacked.items() if f"{kept}." in member}, skip=True)
+    other = {f"{folder}1.wav": wav(1)[:-2] + b"\1\1", f"{folder}1.txt": "of the same size"}
+    assert len(read(archive | other)) == 3
+
+
+def test_a_text_in_another_encoding_is_one_bad_row_and_no_option_garbles_the_others(read):
+    files = {"a.wav": wav(1), "a.txt": "grüße".encode("cp1252"), "b.wav": wav(2)}
+    assert read({**files, "b.txt": "grüße"}, "id", "text", skip=True) == [("b", "grüße")]
+    assert read({**files, "b.txt": "plain"}, "text", encoding="cp1252") == [("grüße",), ("plain",)]
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        with pytest.raises(DataError, match="b.txt is in Unicode, and not in cp1252"):
+            read({**files, "b.txt": "grüße".encode(encoding)}, encoding="cp1252", skip=True)
+
+
+def test_timit_s_texts_lose_their_sample_numbers(read):
+    files = {"SA1.WAV": sound(0.2, "sph"), "SA1.TXT": "0 3200 She had it.\n", "SA1.PHN": "0 3200 h#\n"}
+    assert read(files, "text") == [("She had it.",)]
+
+
+@pytest.mark.parametrize(
     "files, options, message",
     [
         ({"a.txt": "A", "b.txt": "B", "c.wav": wav(1)}, {}, r"(?s)b.txt: .*without audio.*c.wav: .*without a text"),
         ({"a.txt": " \n"}, {}, "a.txt: its text is empty"),
-        ({"a.txt": "A", "a.lab": "A"}, {}, r"a.wav has two transcripts.*texts=\"\*\*/\*.txt\""),
+        ({"a.en.txt": "A", "a.de.lab": "A"}, {}, r'two transcripts.*texts="\*\*/\*.de.lab" or texts="\*\*/\*.en.txt"'),
+        ({"a.txt": "0 32000 She had"}, {}, "a.txt: its lines begin with times"),
+        ({"l.csv": "id,file,Von,Bis,text\nu,a,0,1,A\nv,a,1,2,B\n"}, {"texts": "l.csv"}, "line 3: .* has several rows"),
+        ({"l.csv": "file,start_frame,end_frame,text\na,0,1,A\n"}, {"texts": "l.csv"}, "is the start"),
+        ({"a.tsv": "start\tend\ttext\n0\t2000\tA\n"}, {"texts": "a.tsv"}, "may be milliseconds. Set time_unit"),
         ({"a.txt": "A", "a.flac": wav(1)}, {}, "may be .*a.flac or .*a.wav. Choose as in audio="),
         ({"a.txt": "ä".encode("cp1252")}, {}, "a.txt: line 1: .* Set encoding="),
         ({"a.txt": "A".encode("utf-16")}, {}, "a.txt: line 1: .* Set encoding="),
@@ -85,7 +141,7 @@ def test_a_missing_clip_is_not_replaced_by_its_namesake(read, files, options):
         ({"a.txt": "A"}, {"texts": "*.stm"}, r"Looked for audio and texts='\*.stm'"),
         ({"l.csv": "id,Wort\na,A\n"}, {"texts": "l.csv"}, r"which of its columns \['id', 'Wort'\] is the text"),
         ({"l.csv": "id,start,text\na,1,A\n"}, {"texts": "l.csv"}, "is the end"),
-        ({"l.csv": "id,text\na,A\na,B\n"}, {"texts": "l.csv"}, "line 3: 'a': its id is repeated from .*line 2"),
+        ({"l.txt": "a A\na B\n"}, {"texts": "l.txt"}, "line 2: 'a': its id is repeated from .*line 1"),
         ({"l.csv": "id,text\na,A\n"}, {"texts": "l.csv", "fields": {"text": "Wort"}}, r"fields names \['Wort'\]"),
         ({"l.csv": "id,text\na,A\n"}, {"texts": "l.csv", "fields": {"Wort": "text"}}, "'Wort' is no role"),
         ({"l.csv": "id,text\na,A\n"}, {"texts": "l.csv", "audio": "{clip}.wav"}, "cannot be filled in: 'clip'"),
@@ -137,12 +193,33 @@ def test_ids_follow_from_the_paths_and_suit_every_export(tmp_path, read):
     [
         (["train/a", "dev/a", "more/a"], {"train": 2, "validation": 1}),
         (["train_1", "test_1"], {"train": 1, "test": 1}),
-        (["talk", "test 1"], {"train": 2}),
+        (["talk", "test 1", "test"], {"train": 3}),
+        (["lecture/a", "driving-test/a", "web dev/a"], {"train": 3}),
+        (["asr_train/a", "asr_test/a"], {"train": 1, "test": 1}),
     ],
 )
 def test_splits_follow_from_the_paths_and_lose_no_row(read, stems, wanted):
     read({f"{stem}.{end}": content for stem in stems for end, content in (("wav", wav(1)), ("txt", "said"))})
     assert {split: len(rows) for split, rows in read.splits.items()} == wanted
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        {"train.csv": "id,text\na,A\n", "test.csv": "id,text\nb,B\n", "extra.csv": "id,text\nc,C\n"},
+        {"all.csv": "id,text,Split\na,A,train\nb,B,TEST\nc,C,train\n"},
+    ],
+)
+def test_a_table_tells_its_splits(read, texts):
+    read({f"{name}.wav": wav(1) for name in "abc"} | texts, texts="*.csv")
+    assert {s: [row["text"] for row in rows] for s, rows in read.splits.items()} == {"train": ["A", "C"], "test": ["B"]}
+
+
+def test_the_folders_and_archives_of_the_audio_tell_splits_too(read):
+    read({"train/a.wav": wav(1), "test/b.wav": wav(1), "all.csv": "id,text\na,A\nb,B\n"}, texts="*.csv")
+    assert [(split, row["text"]) for split, (row,) in read.splits.items()] == [("train", "A"), ("test", "B")]
+    read({f"{split}.zip": packed(".zip", {"1.wav": wav(1), "1.txt": split}) for split in ("train", "test")})
+    assert [(split, row["text"]) for split, (row,) in read.splits.items()] == [("train", "train"), ("test", "test")]
 
 
 def test_data_files_may_name_the_splits(tmp_path, read):
@@ -189,8 +266,8 @@ def test_each_cue_with_a_text_is_a_row(read, name, content):
 
 
 def test_a_cue_keeps_its_speaker_and_what_is_no_style(read):
-    cue = "WEBVTT\n\n00:01.000 --> 00:02.000\n<v Ann Lee>R&amp;D <unk> {laughs} 1 < 2\n"
-    assert read({**TALK, "talk.vtt": cue}, "speaker", "text") == [("Ann Lee", "R&D <unk> {laughs} 1 < 2")]
+    cue = "WEBVTT\n\n00:01.000 --> 00:02.000\n<v Ann Lee>R&amp;D <unk> {laughs} a < b > c\n"
+    assert read({**TALK, "talk.vtt": cue}, "speaker", "text") == [("Ann Lee", "R&D <unk> {laughs} a < b > c")]
 
 
 @pytest.mark.parametrize(
@@ -247,6 +324,8 @@ def test_tiers_that_describe_the_same_speech_must_be_chosen(tmp_path, read):
     with pytest.raises(DataError, match=r"cover the same times.*tiers=\['words'\]"):
         read(files, skip=True)
     assert read(files, "speaker", "tier", "text", tiers="words") == [(None, "words", "hi")]
+    with pytest.raises(DataError, match="the tier 'comments' may be no speaker"):
+        read({**TALK, "talk.TextGrid": grid(tmp_path, ann=[(1, 3, "hi")], comments=[(5, 6, "a door")])})
 
 
 @pytest.mark.parametrize("form", ["long_textgrid", "short_textgrid"])
@@ -259,34 +338,44 @@ def test_a_textgrid_that_is_cut_off_is_refused(tmp_path, read, form):
 
 
 SAID = {"text": "Grüß Gott", "Ort": "Wien"}
-BY_TEMPLATE = {"audio": "ton/00{D}.flac", "fields": {"start": "von", "end": "Bis"}}
+BY_TEMPLATE = {"audio": "sound/00{D}.flac", "fields": {"start": "von", "end": "Bis"}}
 
 
 @pytest.mark.parametrize(
     "name, content, options",
     [
         ("l.csv", "Recording,Start,End,Text,Ort\n007,0.5,2,Grüß Gott,Wien\n", {}),
-        ("l.csv", "Meine Liste;;;;\n\nFile Name;Begin;End;Text;Ort\nton\\007.FLAC;0,5;2;Grüß Gott;Wien\n;;;;\n", {}),
-        ("l.tsv", "path\tstart\tend\ttext\tOrt\nC:/old/ton/007.flac\t00:00:00,500\t0:02\tGrüß Gott\tWien\n", {}),
+        ("l.csv", "Meine Liste;;;;\n\nFile Name;Begin;End;Text;Ort\nsound\\007.FLAC;0,5;2;Grüß Gott;Wien\n;;;;\n", {}),
+        ("l.tsv", "path\tstart\tend\ttext\tOrt\nC:/old/sound/007.flac\t00:00:00,500\t0:02\tGrüß Gott\tWien\n", {}),
         ("l.csv", 'file,start,end,text,Ort\n007,0.5,2," Grüß\xa0\nGott",Wien\n', {}),
+        ("l [1].csv", "file,Start (s),end_sec,text,Ort\n007,0.5,2,Grüß Gott,Wien\n", {}),
+        ("l.csv", "file,start_ms,End [ms],text,Ort\n007,500,2000,Grüß Gott,Wien\n", {}),
+        ("007.tsv", "start\tend\ttext\tOrt\n500\t2000\tGrüß Gott\tWien\n", {"time_unit": "ms"}),
+        ("007.json", json.dumps({"segments": [{"id": 0, "start": 0.5, "end": 2, **SAID}]}), {"field": "segments"}),
         ("007.csv", "id,start,end,text,Ort\n1,0.5,2,Grüß Gott,Wien\n", {}),
         ("l.txt", "007|0.5|2|Grüß Gott|Wien\n", {"fields": ["recording", "start", "end", "text", "Ort"]}),
         ("l.csv", "D,Von,Bis,text,Ort\n7,0.5,2,Grüß Gott,Wien\n", BY_TEMPLATE),
         ("l.csv", "audio,start,end,text,Ort\n007,0.5,2,Grüß Gott,Wien\n".encode("cp1252"), {"encoding": "cp1252"}),
-        ("l.jsonl", json.dumps({"audio_filepath": "ton/007.flac", "offset": 0.5, "duration": 1.5, **SAID}), {}),
+        ("l.jsonl", json.dumps({"audio_filepath": "sound/007.flac", "offset": 0.5, "duration": 1.5, **SAID}), {}),
         ("l.parquet", data.parquet_bytes(pa.Table.from_pylist([{"id": "007", "start": 0.5, "end": 2, **SAID}])), {}),
     ],
 )
 def test_a_table_gives_the_same_row_however_it_is_written(read, name, content, options):
-    files = {"ton/007.flac": TALK["talk.flac"], name: content}
+    files = {"sound/007.flac": TALK["talk.flac"], name: content}
     (row,) = read(files, "recording", "start", "duration", "text", "Ort", texts=name, **options)
-    assert (row[0].removeprefix("ton-"), *row[1:]) == ("007", 0.5, 1.5, "Grüß Gott", "Wien")
+    assert (row[0].removeprefix("sound-"), *row[1:]) == ("007", 0.5, 1.5, "Grüß Gott", "Wien")
 
 
 def test_a_table_keeps_its_ids_and_its_numbers_as_text(read):
     files = {"a.wav": wav(1), "b.wav": wav(2), "l.csv": "id,file,name,speaker,text\n01,a,Ann,007,1.50\nx 2,b,Ann,8,2\n"}
     found = read(files, "id", "custom_id", "name", "speaker", "text", texts="l.csv")
     assert found == [("01", None, "Ann", "007", "1.50"), ("x_2", "x 2", "Ann", "8", "2")]
+
+
+def test_fields_may_say_that_a_table_has_no_times(read):
+    files = {"a.wav": wav(3), "l.csv": "id,file,start,end,text\nde,a,7,8,eins\nen,a,7,8,one\n"}
+    found = read(files, "text", "seconds", "end", texts="l.csv", fields={"start": None})
+    assert found == [("eins", 0.3, 8), ("one", 0.3, 8)]
 
 
 def test_lines_of_an_id_and_a_text(read):
@@ -319,6 +408,11 @@ def test_other_folders_are_read_as_they_were(tmp_path, run, files, columns):
 def test_a_bare_folder_ignores_no_subtitles(read):
     with pytest.raises(DataError, match="other.srt.*text without audio"):
         read({**TALK, "other.srt": SRT}, builder=None)
+
+
+def test_texts_names_the_builder_too(tmp_path, run):
+    data.write(tmp_path / "in", {"a.wav": wav(1), "l.csv": "id,text\na,one\n"})
+    assert data.table_of(run(tmp_path / "in", opts={"texts": "l.csv"}) / "dataset")["text"].to_pylist() == ["one"]
 
 
 def test_the_builder_needs_a_place(tmp_path):

@@ -88,6 +88,18 @@ def test_a_split_that_is_not_there_is_told_with_those_that_are(tmp_path, read):
             read("librispeech", data_dir=tmp_path, split=split)
 
 
+def test_a_wrong_split_or_name_and_a_second_copy_are_told_the_way_on(tmp_path, read):
+    for name in ("commonvoice", "gigaspeech"):
+        miniature(name).unpack(tmp_path / name)
+    with pytest.raises(SpecError, match=r"no split 'validation', only \[.*'train'"):
+        read("commonvoice", "de", data_dir=tmp_path / "commonvoice", split="validation")
+    with pytest.raises(SourceError, match="no 'xs' for name .* chosen with split"):
+        read("gigaspeech", "xs", data_dir=tmp_path / "gigaspeech")
+    miniature("commonvoice").unpack(tmp_path / "commonvoice/newer")
+    with pytest.raises(DataError, match="two copies or releases. Give data_dir one of them"):
+        read("commonvoice", data_dir=tmp_path / "commonvoice", skip=True)
+
+
 def test_archives_of_other_splits_and_corpora_are_not_read(tmp_path, read):
     miniature("librispeech").download(tmp_path / "in")
     others = {f"LibriSpeech/train-clean-360/1/2/1-2-{n:04d}.flac": os.urandom(400_000) for n in range(4)}

@@ -193,7 +193,7 @@ def _vctk(file: TextFile) -> Iterator[TextRecord]:
 
 def _vctk_speakers(file: TextFile) -> Iterator[tuple[str, dict[str, Any]]]:
     for _, line in file.lines():
-        if found := re.fullmatch(r"(\w+)\s+(\d+)\s+(\w)\s+(\w+)([^(]*).*", line):
+        if found := re.fullmatch(r"(\w+)\s+(\d+)\s+(\w)\s+(\w+(?: English)?)([^(]*).*", line):
             speaker, age, gender, accent, region = found.groups()
             facts = {"gender": gender, "age": int(age), "accent": accent, "region": " ".join(region.split()) or None}
             yield f"p{speaker}" if speaker.isdigit() else speaker, facts

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-
-from isal import isal_zlib
 
 from ....errors import DataError, NotFound, SpecError
 from ....plan import local
@@ -25,8 +22,7 @@ from ...base import Planning
 from .layout import CorpusLayout
 from .names import is_audio
 from .tree import AUDIO, SPEAKERS, TEXT, FileTree
-
-log = logging.getLogger("sis_datasets")
+from .unpacked import is_unpacked
 
 
 def patterns_of(spec: Spec, builder: str) -> dict[str, list[str]]:
@@ -102,7 +98,7 @@ class Downloads:
             archive = StoredArchive(file, self.planning)
             if self._is_needed(archive, layout, tree):
                 self._add_archive(archive, layout, tree)
-        if not tree.counts[AUDIO] and not tree.counts[TEXT] and layout.asked and layout.splits:
+        if layout.splits and not tree.counts[TEXT] and not layout.splits.keys() >= {*(layout.asked or ())}:
             return  # which splits there are is the better message
         if not tree.counts[AUDIO] or not tree.counts[TEXT]:
             lacking = "audio" if tree.counts[TEXT] else "transcripts"
@@ -110,26 +106,16 @@ class Downloads:
             raise NotFound(f"{where}: found no {lacking}. Looked for {layout.sought}. {tree.contents()}")
 
     def _is_needed(self, archive: StoredArchive, layout: CorpusLayout, tree: FileTree) -> bool:
-        """A download often lies beside others, and beside what it has been unpacked to."""
+        """A download often lies beside others."""
         if not self.folders and len(tree.archives) == 1:
             return True
-        names, crc = first_files(archive, is_audio)
-        if crc is None:
+        url, names = _place(archive.file.url), first_files(archive, is_audio)
+        if not names or not is_audio(names[-1]):
             return True
-        url = _place(archive.file.url)
-        place = layout.place_of(url[: url.rfind("/") + 1] + names[-1])
-        if not layout.needs_archive(url.rpartition("/")[2], place):
-            tree.saw(f"{url}/{names[-1]}")
-            return False
-        namesakes = (file.name for file in tree.audio_called(os.path.splitext(os.path.basename(place))[0]))
-        for twin in (os.path.join(os.path.dirname(url), names[-1]), *namesakes):
-            if twin.endswith(f"/{names[-1]}") and self._holds(twin) and _crc_of(twin) == crc:
-                log.warning("%s is not read, since it lies unpacked in %s", url, twin.removesuffix(names[-1]))
-                return False
-        return True
-
-    def _holds(self, path: str) -> bool:
-        return os.path.isfile(path) and any(path.startswith(os.path.join(folder, "")) for folder in self.folders)
+        if layout.needs_archive(os.path.basename(url), layout.place_of(f"{os.path.dirname(url)}/{names[-1]}")):
+            return True
+        tree.saw(f"{url}/{names[-1]}")
+        return False
 
     def _add_archive(self, archive: StoredArchive, layout: CorpusLayout, tree: FileTree) -> None:
         url = _place(archive.file.url)
@@ -142,6 +128,8 @@ class Downloads:
         purpose = layout.purpose, tree.root
         scan = ArchiveScan(archive, lambda name: kind_of(name) in (TEXT, SPEAKERS), purpose, self.planning)
         scan.run()
+        if tree.has_loose_audio and is_unpacked(scan, layout, tree):
+            return
         tree.scans.append(scan)
         tops = set()
         for name, inside, copy in scan.files():
@@ -162,14 +150,6 @@ def _described(file: SourceFile) -> SourceFile:
     if not (found := local.describe(file.url)):
         raise NotFound(f"{file.url}: it is no file, or a link that leads nowhere")
     return found
-
-
-def _crc_of(path: str) -> int:
-    crc = 0
-    with open(path, "rb") as stream:
-        while block := stream.read(1 << 20):
-            crc = isal_zlib.crc32(block, crc)
-    return crc
 
 
 def versions(tree: FileTree) -> Iterator[FileVersion]:

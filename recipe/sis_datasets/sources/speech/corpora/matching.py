@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 
 from ..entries import Wrong
-from .names import is_audio, is_paperwork
+from .names import is_audio, is_paperwork, split_called
 from .tree import AUDIO, TEXT, FileTree, TreeFile, folded
+
+_OF_TEXTS = re.compile("te?xt|trans|lab|stm|srt|vtt|subs|subtitle|caption|annot|align|prompt|ref|tsv|csv|json")
+_OF_SOUNDS = re.compile("wav|flac|mp3|sph|ogg|opus|audio|sound|clip|recording|media|video")
 
 
 class AudioFinder:
@@ -21,9 +25,11 @@ class AudioFinder:
         self._used = bytearray()
         self._last: tuple[object, TreeFile | None] = None, None
 
-    def use(self, audio: TreeFile) -> None:
+    def use(self, audio: TreeFile) -> bool:
+        """Returns whether it was used before."""
         self._used += bytes(max(audio.number + 1 - len(self._used), 0))
-        self._used[audio.number] = 1
+        before, self._used[audio.number] = self._used[audio.number], 1
+        return bool(before)
 
     def unused(self) -> Iterator[TreeFile]:
         used = self._used
@@ -70,9 +76,9 @@ class AudioFinder:
         name = path.rpartition("/")[2]
         return self._tree.audio_called(os.path.splitext(name)[0] if is_audio(name) else name, below)
 
-    def namesake_of(self, text: TreeFile) -> TreeFile | None:
-        """Beside the text, or where audio and texts have folders side by side. ``talk.en.srt`` is that of ``talk``."""
-        for stem in dict.fromkeys([text.stem, os.path.splitext(text.stem)[0]]):
+    def namesake_of(self, text: TreeFile, stems: Sequence[str]) -> TreeFile | None:
+        """Beside the text, or where audio and texts have folders side by side."""
+        for stem in stems:
             folders = [text.folder] if text.folder in self._tree.folders[AUDIO] else self._mirrors(text.folder)
             namesakes = [file for f in folders for file in self._tree.audio_called(stem, f) if file.folder == f]
             with_ending = [file for file in namesakes if folded(file.place).endswith("/" + folded(text.stem))]
@@ -83,7 +89,7 @@ class AudioFinder:
     def _mirrors(self, folder: str) -> list[str]:
         """The folders of audio alone whose paths differ from this one in one name, or by one name."""
         alike = (self._by_rest.get(rest, ()) for rest in _less_one_name(folder))
-        return sorted({*chain.from_iterable(alike)})
+        return sorted({other for other in chain.from_iterable(alike) if _differ_in_kind(folder, other)})
 
     @cached_property
     def _by_rest(self) -> dict[tuple[int, str], list[str]]:
@@ -93,6 +99,16 @@ class AudioFinder:
             for rest in _less_one_name(folder):
                 found[rest].append(folder)
         return found
+
+
+def _differ_in_kind(texts: str, sounds: str) -> bool:
+    """As ``txt/`` and ``wav/`` do, and two speakers' or two splits' folders do not."""
+    ours, theirs = (set(folder.lower().split("/")) for folder in (texts, sounds))
+    is_other_split = {*map(split_called, ours - theirs)} - {*map(split_called, theirs - ours), None}
+    own, other = "/".join(ours - theirs), "/".join(theirs - ours)
+    names_texts = _OF_TEXTS.search(own) and not _OF_TEXTS.search(other)
+    names_sounds = _OF_SOUNDS.search(other) and not _OF_SOUNDS.search(own)
+    return bool(names_texts or names_sounds) and not is_other_split
 
 
 def _less_one_name(folder: str) -> Iterator[tuple[int, str]]:

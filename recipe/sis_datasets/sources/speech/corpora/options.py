@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ....errors import SpecError
-from ....spec import Spec
+from ....spec import Spec, check_choice
 from ...files import options as file_options
 from .source import OWN, OWN_OPTIONS
 from .tables import check_fields
@@ -16,6 +16,7 @@ def check_own(spec: Spec) -> None:
     if unknown := sorted(options.keys() - {*OWN_OPTIONS}) + ["name"] * bool(spec.name):
         raise SpecError(f"{OWN!r} has no option {', '.join(unknown)}. Its own are {', '.join(OWN_OPTIONS)}")
     file_options.check(OWN, OWN_OPTIONS, options)
+    check_choice("time_unit", options.get("time_unit", "s"), "s", "ms")
     for key in options.keys() & {"texts", "tiers"}:
         listed = options[key] if isinstance(options[key], list | tuple) else [options[key]]
         if not listed or not all(isinstance(each, str) for each in listed):

@@ -7,12 +7,16 @@ from collections.abc import Iterator
 
 from .records import TextFile, TextRecord
 
+_SAMPLES = re.compile(r"^0 \d{4,} ")
 _TIMED = re.compile(r"(\d+([.,]\d+)?)\s+(\d+([.,]\d+)?)\s+\S.*")
 
 
-def whole_text(file: TextFile) -> Iterator[TextRecord]:
+def whole_text(file: TextFile, *, like_timit: bool) -> Iterator[TextRecord]:
+    """:param like_timit: a text begins with the numbers of its first and its last sample"""
     lines = [line for _, line in file.lines()]
-    if lines and all(map(_TIMED.fullmatch, lines)) and (len(lines) > 1 or "\t" in lines[0]):
+    if like_timit and len(lines) == 1 and _SAMPLES.match(lines[0]):
+        yield TextRecord(text=_SAMPLES.sub("", lines[0]))
+    elif lines and all(map(_TIMED.fullmatch, lines)) and (lines[1:] or "\t" in lines[0] or _SAMPLES.match(lines[0])):
         advice = 'If they are seconds between tabs, name these files in texts, with fields=["start", "end", "text"]'
         yield TextRecord(problem=f"its lines begin with times, as in a label file. {advice}")
     else:

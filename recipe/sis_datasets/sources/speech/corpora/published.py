@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ....errors import NotFound
+from ....errors import Ambiguous, NotFound
 from ....spec import Spec
 from ...base import Planning
 from ..entries import ManifestEntry, Wrong
@@ -117,9 +117,11 @@ class PublishedLayout(CorpusLayout):
 
     def entries(self, tree: FileTree, planning: Planning) -> Iterator[SplitEntry]:
         if self._is_named and self._name not in self._names:
-            raise NotFound(f"the corpus has no {self._name!r} for name to choose, only {list(self._names)}")
+            others = f"only {list(self._names)}" if self._names else "and needs none. Its parts are chosen with split"
+            raise NotFound(f"the corpus has no {self._name!r} for name to choose, {others}")
         finder, about, first_split = AudioFinder(tree), self._about, None
         speakers = self._speakers(tree, planning)
+        self._refuse_copies(tree)
         for file, text in opened(tree.files(TEXT), planning):
             own_split = self._groups(file.place)[0] or "train"
             for record in about.records(text):
@@ -137,6 +139,13 @@ class PublishedLayout(CorpusLayout):
                 yield SplitEntry(split, stray(audio, audio.stem)._replace(dropped=dropped))
         if left := not self.asked and [split for split in self.splits if split in about.on_request]:
             log.warning("the splits %s are read only where split names them", left)
+
+    def _refuse_copies(self, tree: FileTree) -> None:
+        seen: dict[object, str] = {}
+        for file in tree.files(TEXT):
+            key = self._groups(file.place), file.place.rpartition("/")[2]
+            if seen.setdefault(key, file.name) != file.name:
+                raise Ambiguous(f"{seen[key]} and {file.name} are of two copies or releases. Give data_dir one of them")
 
     def _speakers(self, tree: FileTree, planning: Planning) -> dict[str, dict[str, Any]]:
         read = self._about.speaker_facts

@@ -63,10 +63,10 @@ def _inside(file: SourceFile, planning: Planning) -> list[str]:
     with suppress(DataError):  # whoever reads it tells what is wrong
         archive, glance = StoredArchive(file, planning), iter(range(_GLANCE, 0, -1))
         if archive.codec != "zip":
-            names = first_files(archive, lambda name: not next(glance, 0))[0]
+            names = first_files(archive, lambda name: not next(glance, 0))
         tops = "|".join(f"(?:{each.folder})/" for each in DESCRIPTIONS.values() if each.folder)
         if archive.codec == "zip" or any(re.match(tops, name) for name in names):
-            names = first_files(archive, lambda name: False)[0]
+            names = first_files(archive, lambda name: False)
     return [f"{folder}/{name}" for name in names]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 import os
 import re
@@ -11,15 +12,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
-from ....errors import DataError
+from ....errors import Ambiguous, DataError
 from ....transport.source import SourceFile
 from ...archives.scan import LocalSpan
 from ...base import Reading
 from ...files import text
 from ...files.base import ENCODING_HINT
+from ...files.blocks import is_utf8
 from ...files.compression import Plain
 from ...items import as_damage
 
+_HEAD_BYTES = 1 << 20
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -61,11 +64,22 @@ class TextFile:
         with open(self.span.path, "rb", buffering=0) as stream:
             reading = Reading("", SourceFile(self.name, self.span.size), options | self.options)
             reading.read_at = partial(self._read_at, stream.fileno())
+            self._check_encoding(reading.read_at)
             try:
                 with as_damage(self.name):
                     yield reading
             except DataError as error:
                 raise error if self.name in str(error) else error.within(self.name) from None
+
+    def _check_encoding(self, read_at: Callable[[int, int], bytes]) -> None:
+        """One `encoding` holds for all files, and one such as cp1252 would turn any bytes into wrong letters."""
+        encoding = self.options.get("encoding")
+        if not encoding or codecs.lookup(encoding).name.startswith("utf"):
+            return
+        head = read_at(0, _HEAD_BYTES)
+        is_unicode = not head.isascii() and is_utf8(head if len(head) < _HEAD_BYTES else head.rpartition(b"\n")[0])
+        if is_unicode or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise Ambiguous(f"{self.name} is in Unicode, and not in {encoding}. Save all texts as UTF-8, as with iconv")
 
     def _read_at(self, descriptor: int, offset: int, size: int) -> bytes:
         return os.pread(descriptor, max(min(size, self.span.size - offset), 0), self.span.offset + offset)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .layout import CorpusLayout
 
 OWN = "transcripts"
-OWN_OPTIONS = ("texts", "audio", "fields", "tiers", *file_options.CSV)
+OWN_OPTIONS = ("texts", "audio", "fields", "tiers", "time_unit", "field", *file_options.CSV)
 _PUBLISHED = "librispeech libritts mls commonvoice tedlium ljspeech vctk gigaspeech voxpopuli fleurs"
 
 
@@ -35,6 +35,8 @@ class CorpusSource(SegmentSource):
 
     def _is_meant(self, spec: Spec) -> bool:
         """The name may also be that of a folder, in which `data_dir` and `data_files` then lie."""
+        if self.name == OWN and "texts" in spec.load_opts and os.path.exists(spec.path) and spec.path != OWN:
+            return True
         if spec.path != self.name or formats.follows_0_2():
             return False
         data_dir, data_files = spec.load_opts.get("data_dir"), spec.load_opts.get("data_files")

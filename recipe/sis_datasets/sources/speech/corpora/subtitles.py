@@ -91,8 +91,8 @@ def _record(cue: _Cue) -> TextRecord:
         shown = f"its times are {cue.times!r:.60}, and" if cue.times else "it has no times, which are written"
         return TextRecord(cue.line, problem=f"{shown} {'not ' * bool(cue.times)}as in 00:01:02,500 --> 00:01:04,000")
     times = "{}:{}:{},{} --> {}:{}:{},{}".format(*found.groups("0"))
-    # In one line, and with a mark at its start, pysubs2 takes no part of the text for a cue's number.
-    said = _INNER_TIME.sub("", r"\N".join(cue.lines)).replace(":", "&#58;")
+    # In one line, with a mark at its start, and so escaped, no part of the text is taken for a number, a time or a tag.
+    said = _INNER_TIME.sub("", r"\N".join(cue.lines)).replace(":", "&#58;").replace("< ", "&lt; ")
     (event,) = pysubs2.SSAFile.from_string(f"{times}\n\\N{said}", "srt", keep_unknown_html_tags=True)
     voices = {html.unescape(name).strip() for name in _VOICE.findall(event.text)}
     words = html.unescape(_BREAK.sub("\n", _MARKUP.sub("", event.text))).strip()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from ...files.csv import reader as csv
 from ...files.csv.layout import find_layout
 from ...files.json import reader as jsonl
 from ..entries import Wrong, name_or_none
+from .labels import fit
 from .records import TextFile, TextRecord
 from .stm import channel_of
 from .times import seconds_in
@@ -29,14 +31,18 @@ USUAL_COLUMNS = {
     "end": ("end", "end_time"),
     "duration": ("duration", "seconds"),
     "channel": ("channel",),
+    "split": ("split",),
 }
 _NUMBERS = ("start", "end", "duration")
+_UNIT = re.compile(r"[ _]*[ _(\[](s|secs?|seconds|(?P<ms>ms|msec|milliseconds))[)\]]?$")
+_LIKE_A_TIME = re.compile(r"(start|begin|end|onset|stop)(?![a-z])|(start|end)time|t?(min|max)$")
+_LONG = 300  # seconds. Whole numbers that lie further apart are rather milliseconds
 
-Fields = Mapping[str, str] | Sequence[str]
+Fields = Mapping[str, "str | None"] | Sequence[str]
 
 
 def check_fields(fields: Any) -> None:
-    names = fields.values() if isinstance(fields, Mapping) else fields
+    names = filter(None, fields.values()) if isinstance(fields, Mapping) else fields
     if not isinstance(fields, Mapping | list | tuple) or not all(isinstance(name, str) for name in names):
         raise SpecError(f"fields must be a dict from roles to columns, or a list of the columns' names: {fields!r}")
     if unknown := isinstance(fields, Mapping) and [key for key in fields if key not in (*USUAL_COLUMNS, "id")]:
@@ -64,7 +70,8 @@ def read(file: TextFile, fields: Fields, *, has_namesake: bool) -> Iterator[Text
     """:param has_namesake: a recording has the table's name, so that its rows need not name one"""
     stated = {"name" if role == "id" else role: fields[role] for role in fields} if isinstance(fields, Mapping) else {}
     names = [name for role, usual in USUAL_COLUMNS.items() if role not in _NUMBERS for name in usual]
-    names += [column.strip().lower() for role, column in stated.items() if role not in _NUMBERS]
+    names += [name.replace("_", " ") for name in names]
+    names += [column.strip().lower() for role, column in stated.items() if column and role not in _NUMBERS]
     header = {} if isinstance(fields, Mapping) else {"names": list(fields)}
     known: dict[tuple[str, ...], dict[str, str]] = {}
     for line, row in rows_of(file, text_columns=names, **header):
@@ -75,29 +82,34 @@ def read(file: TextFile, fields: Fields, *, has_namesake: bool) -> Iterator[Text
                 known[columns] = _roles(columns, stated, file)
                 if _is_no_name(known[columns], fields, has_namesake):
                     del known[columns]["name"]
-            yield _record(line, row, known[columns])
+            yield _record(line, row, known[columns], file)
         except Wrong as error:
             yield TextRecord(line, problem=str(error))
 
 
-def _roles(columns: Sequence[str], stated: Mapping[str, str], file: TextFile) -> dict[str, str]:
-    """Each role's column."""
-    spelled = {name.lower(): name for name in columns}
-    if absent := [name for name in stated.values() if name.strip().lower() not in spelled]:
+def _roles(columns: Sequence[str], stated: Mapping[str, str | None], file: TextFile) -> dict[str, str]:
+    """Each role's column. One that is stated as None has none."""
+    spelled, given = {name.lower(): name for name in columns}, {role: name for role, name in stated.items() if name}
+    if absent := [name for name in given.values() if name.strip().lower() not in spelled]:
         raise SpecError(f"{file.name}: fields names {absent}, but its columns are {list(columns)}")
-    roles = {role: name if name in columns else spelled[name.strip().lower()] for role, name in stated.items()}
-    free = {name.replace(" ", "_"): column for name, column in spelled.items() if column not in roles.values()}
+    roles = {role: name if name in columns else spelled[name.strip().lower()] for role, name in given.items()}
+    free = {name: column for name, column in spelled.items() if column not in roles.values()}
+    free = {_UNIT.sub("", name).replace(" ", "_"): column for name, column in free.items()}
     for role, usual in USUAL_COLUMNS.items():
-        is_settled = role in roles or (role == "audio" and "recording" in stated)
+        is_settled = role in stated or (role == "audio" and "recording" in given)
+        is_settled |= role in _NUMBERS and "start" in stated and "start" not in given
         if not is_settled and (column := next((free[name] for name in usual if name in free), None)):
             roles[role] = column
+    has_times = "end" in roles or ("start" not in stated and any(map(_LIKE_A_TIME.match, free)))
     has_end = "end" in roles or "duration" in roles
     lacking = "text" if "text" not in roles else "end" if "start" in roles and not has_end else None
-    lacking = lacking or ("start" if "end" in roles and "start" not in roles else None)
+    lacking = lacking or ("start" if has_times and "start" not in roles else None)
     if lacking:
         raise Ambiguous(
             f"{file.name}: which of its columns {list(columns)} is the {lacking}? Say so with"
             f" fields={{{lacking!r}: COLUMN}}, or list the columns' names in fields if it has no header"
+            + ". If each row is a whole file, set fields={'start': None}"
+            * (lacking != "text")
         )
     return roles
 
@@ -109,7 +121,7 @@ def _is_no_name(roles: Mapping[str, str], fields: Fields, has_namesake: bool) ->
     return roles["name"].lower() == "name" if roles.keys() & {"audio", "recording"} else has_namesake
 
 
-def _record(line: int, row: dict[str, Any], roles: Mapping[str, str]) -> TextRecord:
+def _record(line: int, row: dict[str, Any], roles: Mapping[str, str], file: TextFile) -> TextRecord:
     def word(role: str) -> str | None:
         found = name_or_none(row[roles[role]], role) if role in roles else None
         return found.strip() or None if found else None
@@ -117,12 +129,18 @@ def _record(line: int, row: dict[str, Any], roles: Mapping[str, str]) -> TextRec
     def time(role: str) -> float:
         if row[roles[role]] is None:
             raise Wrong(f"its {roles[role]!r} is empty")
-        return seconds_in(row[roles[role]], role)
+        return seconds_in(row[roles[role]], role) / (1000 if _unit_of(roles[role], file) == "ms" else 1)
 
     start = end = None
     if "start" in roles:
         start = time("start")
         end = time("end") if "end" in roles else round(start + time("duration"), 9)
+        is_whole_numbers = all(type(row[roles[role]]) is int for role in _NUMBERS if role in roles)
+        if is_whole_numbers and end - start >= _LONG and not _unit_of(roles["start"], file):
+            raise Ambiguous(
+                f"{file.name}, line {line}: it runs from {start:.0f} to {end:.0f}, which may be milliseconds. Set"
+                ' time_unit="ms" or "s"'
+            )
     naming = next((role for role in ("audio", "recording", "name") if role in roles), None)
     if naming and not word(naming):
         raise Wrong(f"it names no audio: its {roles[naming]!r} is empty")
@@ -139,4 +157,16 @@ def _record(line: int, row: dict[str, Any], roles: Mapping[str, str]) -> TextRec
         None if channel is None else channel_of(channel, 0),
         {name: value for name, value in row.items() if name not in roles.values()},
         row,
+        [_split_name(word("split"))] if "split" in roles else None,
     )
+
+
+def _unit_of(column: str, file: TextFile) -> str | None:
+    in_name = _UNIT.search(column.lower())
+    return file.options.get("time_unit") or (in_name and ("ms" if in_name["ms"] else "s"))
+
+
+def _split_name(cell: str | None) -> str:
+    if not cell:
+        raise Wrong("its split is empty")
+    return fit(cell).lower().replace("-", "_")

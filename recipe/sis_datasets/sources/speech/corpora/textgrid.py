@@ -17,6 +17,7 @@ from ....errors import Ambiguous
 from ...files.base import ENCODING_HINT
 from .records import TextFile, TextRecord
 
+_NOTES = re.compile(r"(?i)comment|note|event|noise|transl|gloss")
 # The number of tiers, and in each tier the line after its name and its two times.
 _COUNTS = re.compile(rb'(?:<exists>\s+|"(?:Interval|Text)Tier"\s+(?:\S.*\n\s*){3})(?:[a-z: ]+= *)?(\d+)\s')
 
@@ -41,6 +42,10 @@ def read(file: TextFile) -> Iterator[TextRecord]:
         raise Ambiguous(
             f"{file.name}: the tiers {names} cover the same times, so they may describe the same speech. Choose with"
             f' tiers={names[:1]}, or set tiers="*" if each tier is a speaker'
+        )
+    if wanted is None and len(chosen) > 1 and (notes := [t.name for t in chosen if _NOTES.search(t.name) and _said(t)]):
+        raise Ambiguous(
+            f'{file.name}: the tier {notes[0]!r} may be no speaker. Name the speakers in tiers, or set tiers="*"'
         )
     for tier in chosen:
         speaker = tier.name if len(chosen) > 1 else None

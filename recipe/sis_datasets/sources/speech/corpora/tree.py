@@ -82,6 +82,7 @@ class FileTree:
         self.scans: list[ArchiveScan] = []
         self.archives: list[SourceFile] = []  # also those that were not needed
         self.counts: Counter[str] = Counter()  # by kind
+        self.has_loose_audio = False
         self.folders: dict[str, set[str]] = {AUDIO: set(), TEXT: set(), SPEAKERS: set()}
         self.endings: Counter[str] = Counter()  # of all that is there
         self.examples: dict[str, str] = {}  # by ending
@@ -107,6 +108,7 @@ class FileTree:
         except UnicodeError:
             raise DataError(f"{file.url!r}: its name is not UTF-8. Rename it") from None
         self.counts[kind] += 1
+        self.has_loose_audio |= kind == AUDIO and not inside
         self.folders[kind].add(place[: place.rfind("/") + 1])
 
     def _select(self, condition: str, *values: Any) -> Iterator[TreeFile]:
@@ -121,6 +123,9 @@ class FileTree:
         return list(
             self._select("kind = ? AND key = ? AND place BETWEEN ? AND ?", AUDIO, folded(stem), below, below + _LAST)
         )
+
+    def has_loose(self, kind: str, place: str) -> bool:
+        return any(self._select("kind = ? AND place = ? AND archive = 0", kind, place))
 
     def named(self, name: str) -> TreeFile | None:
         return next(self._select("name = ?", name), None)

@@ -1,0 +1,158 @@
+"""Reads each of a user's texts in its format, and gives each record its audio and its id."""
+
+from __future__ import annotations
+
+import os
+import re
+import string
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ....errors import Ambiguous, DataError, SpecError
+from ..entries import ManifestEntry, Wrong
+from . import plain_texts, stm, tables
+from .labels import Labels, fit
+from .layout import entry_of, stray
+from .matching import AudioFinder
+from .names import audio_stems, is_paperwork
+from .records import TextFile, TextRecord
+from .tree import FileTree, TreeFile
+
+_UNREADABLE = (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".eaf", ".trs", ".xml")
+
+
+class Paired(NamedTuple):
+    record: TextRecord
+    entry: ManifestEntry
+    audio: TreeFile | None = None
+
+
+class Pairing:
+    """:param patterns: as `texts` has them"""
+
+    def __init__(self, tree: FileTree, options: Mapping[str, Any], patterns: Sequence[str]) -> None:
+        self._tree, self._are_named = tree, bool(patterns)
+        self._template, self._fields = options.get("audio"), options.get("fields")
+        self._inner_endings = {os.path.splitext(os.path.splitext(each)[0])[1].lower() for each in patterns} - {""}
+        self._finder, self._labels = AudioFinder(tree), Labels(tree)
+        self._transcript_of: dict[int, int] = {}  # by the files' numbers
+        self.lacks_audio = False
+
+    def entries(self, file: TreeFile, text: TextFile) -> Iterator[Paired]:
+        try:
+            namesake = self._namesake(file)
+        except Wrong as error:
+            raise Ambiguous(f'{file.name}: {error}. Choose as in audio="{{recording}}.wav"') from None
+        for record in self._up_to_damage(text, namesake):
+            try:
+                yield self._paired(record, file, namesake)
+            except Wrong as error:
+                key = record.id or next(iter(record.audio), None)
+                yield Paired(record, ManifestEntry(file.name, record.line, key, problem=str(error)))
+
+    def _up_to_damage(self, text: TextFile, namesake: TreeFile | None) -> Iterator[TextRecord]:
+        try:
+            yield from self._records(text, namesake)
+        except DataError as error:
+            if isinstance(error, Ambiguous) or not namesake:  # of a list, nobody knows how much is lost
+                raise
+            yield TextRecord(problem=str(error.without_place(text.name)))
+
+    def _namesake(self, file: TreeFile) -> TreeFile | None:
+        stems = audio_stems(file.place, self._inner_endings)
+        if not self._template:
+            return self._finder.namesake_of(file, stems)
+        for stem in stems:
+            try:
+                if found := self._finder.at(_filled(self._template, TextRecord(audio=[stem]), {}), file):
+                    return found
+            except SpecError:  # it has a table's columns
+                break
+        return None
+
+    def _records(self, text: TextFile, namesake: TreeFile | None) -> Iterator[TextRecord]:
+        if text.ending in (".srt", ".vtt"):
+            from . import subtitles
+
+            return subtitles.read(text)
+        if text.ending == ".textgrid":
+            from . import textgrid
+
+            return textgrid.read(text)
+        if text.ending == ".stm":
+            is_its_own = namesake and len(stm.recordings_in(text)) == 1
+            return (self._or_namesake(record) if is_its_own else record for record in stm.read(text))
+        if text.ending in _UNREADABLE:
+            raise SpecError(f"{text.name}: such files cannot be read. Save it as CSV, SRT or TextGrid")
+        if self._fields is not None or text.ending in tables.ENDINGS:
+            return tables.read(text, self._fields or {}, has_namesake=bool(namesake))
+        if namesake or (not self._are_named and not is_paperwork(text.place)):
+            return plain_texts.whole_text(text, like_timit=".phn" in self._tree.endings)
+        return iter(()) if is_paperwork(text.place) else plain_texts.keyed_lines(text)
+
+    def _or_namesake(self, record: TextRecord) -> TextRecord:
+        """An STM often calls its recording otherwise than the file is called."""
+        return record if any(map(self._tree.audio_called, record.audio)) else record._replace(audio=())
+
+    def _audio(self, record: TextRecord, file: TreeFile, namesake: TreeFile | None) -> TreeFile:
+        if not record.audio and namesake:
+            first = self._transcript_of.setdefault(namesake.number, file.number)
+            if first != file.number:
+                names = self._tree.numbered(first).name, file.name
+                endings = (os.path.basename(name)[len(namesake.stem) :] for name in names)
+                ways = " or ".join(f'texts="**/*{ending}"' for ending in endings)
+                raise Ambiguous(f"{namesake.name} has two transcripts, {' and '.join(names)}. Choose as in {ways}")
+            return namesake
+        if self._template:
+            name = _filled(self._template, record if record.audio else record._replace(audio=[file.stem]), record.row)
+            found = self._finder.at(name, file)
+        else:
+            name = record.audio[0] if record.audio else file.stem
+            found = self._finder.called(name, file) if record.audio else None
+        if not found:
+            self.lacks_audio = True
+            raise Wrong(f"it is a text without audio: there is no audio file {name!r}")
+        return found
+
+    def _paired(self, record: TextRecord, file: TreeFile, namesake: TreeFile | None) -> Paired:
+        if record.problem:
+            if namesake:
+                self._finder.use(namesake)
+            raise Wrong(record.problem)
+        audio = self._audio(record, file, namesake)
+        is_used = self._finder.use(audio)
+        if is_used and record.row and record.start is None and "start" not in (self._fields or ()):
+            raise Ambiguous(
+                f"{file.name}, line {record.line}: {audio.name} has several rows. Which of {list(record.row)} are their"
+                " times? Say so with fields={'start': COLUMN, 'end': COLUMN}. If each row is the whole file, set"
+                " fields={'start': None}"
+            )
+        record = record._replace(text=" ".join((record.text or "").split()))
+        if not record.text and "stm_label" not in (record.more or {}):  # in an STM, that stands for silence
+            raise Wrong("its text is empty")
+        recording = self._labels.of(audio, is_named=bool(record.audio))
+        is_whole = record.start is None
+        recording = fit(record.recording) if record.recording else recording
+        key = recording if is_whole else f"{recording}-{(record.start or 0) * 1000:08.0f}"
+        if record.id and (key := fit(record.id)) != record.id:
+            record = record._replace(more={**(record.more or {}), "id": record.id})
+        entry = entry_of(record, file.name, audio, key, recording)
+        return Paired(record, entry._replace(has_own_id=bool(record.id) or is_whole), audio)
+
+    def strays(self) -> Iterator[tuple[TreeFile, ManifestEntry]]:
+        """The audio without a text. With a template, only what that could name counts."""
+        literals = [part[0] + "*" * (part[1] is not None) for part in string.Formatter().parse(self._template or "{}")]
+        shape = re.compile(".*".join(map(re.escape, "".join(literals).lstrip("./").split("*"))) + r"(\.\w+)?$", re.I)
+        for audio in self._finder.unused():
+            if shape.search(audio.place):
+                yield audio, stray(audio, self._labels.of(audio, is_named=False))
+
+
+def _filled(template: str, record: TextRecord, row: dict[str, Any] | None) -> str:
+    name = record.audio[0]
+    roles = {"audio": name, "recording": record.recording or name, "id": record.id or name, "speaker": record.speaker}
+    fields = {**(row or {}), **roles, "name": roles["id"]}
+    try:
+        return template.format_map(fields)
+    except (LookupError, ValueError, TypeError, AttributeError) as error:
+        raise SpecError(f"audio={template!r} cannot be filled in: {error}. Its fields may be {list(fields)}") from None

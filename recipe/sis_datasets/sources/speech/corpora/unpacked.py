@@ -1,0 +1,66 @@
+"""Whether an archive lies unpacked in the same corpus, as downloaders leave it. Its rows must not come twice."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterator
+
+from isal import isal_zlib
+
+from ....errors import Ambiguous
+from ....transport.source import is_remote
+from ...archives.scan import ArchiveScan, ScannedFile
+from .layout import CorpusLayout
+from .tree import AUDIO, TEXT, FileTree, TreeFile
+
+log = logging.getLogger("sis_datasets")
+
+_SOUGHT_ANYWHERE = 20  # of its clips. The others are sought only beside it
+
+
+def is_unpacked(scan: ArchiveScan, layout: CorpusLayout, tree: FileTree) -> bool:
+    """Refuses one that is so in part, since that may be a choice or an accident."""
+    url = scan.archive.file.url.partition("?")[0] if is_remote(scan.archive.file.url) else scan.archive.file.url
+    beside = url[: url.rfind("/") + 1]
+
+    def wanted(*kinds: str) -> Iterator[tuple[str, ScannedFile]]:
+        for found in scan.files():
+            place = layout.place_of(beside + found.name)
+            if (kind := layout.kind_of(place, place.removeprefix(tree.root))) in kinds and layout.is_wanted(place):
+                yield kind or "", found
+
+    def folders() -> Iterator[str]:
+        for number, (_, clip) in enumerate(wanted(AUDIO)):
+            stem = os.path.splitext(os.path.basename(clip.name))[0]
+            for twin in tree.audio_called(
+                stem, "" if number < _SOUGHT_ANYWHERE else beside + os.path.dirname(clip.name)
+            ):
+                is_in_place = twin.place == layout.place_of(beside + clip.name)
+                if (is_in_place or twin.place.endswith(f"/{clip.name}")) and _is_copy(twin, clip, scan):
+                    yield beside if is_in_place else twin.place.removesuffix(clip.name)
+
+    if not (folder := next(folders(), None)):
+        return False
+    for kind, found in wanted(AUDIO, TEXT):
+        if not tree.has_loose(kind, layout.place_of(folder + found.name)):
+            raise Ambiguous(
+                f"{url} lies unpacked in {folder}, but {found.name} is missing there. Give data_dir either the archive"
+                " or a folder without it"
+            )
+    log.info("%s is left out, since it lies unpacked in %s", url, folder)
+    return True
+
+
+def _is_copy(twin: TreeFile, clip: ScannedFile, scan: ArchiveScan) -> bool:
+    """Clips of one length often have one size too."""
+    size = clip.file.size
+    if twin.archive or twin.size != size or is_remote(twin.name):
+        return not twin.archive and twin.size == size
+    with open(twin.name, "rb") as stream:
+        if clip.file.crc is None:
+            return stream.read(1 << 20) == scan.archive.read_at(clip.file.offset, min(size, 1 << 20))
+        crc = 0
+        while block := stream.read(1 << 20):
+            crc = isal_zlib.crc32(block, crc)
+    return crc == clip.file.crc
