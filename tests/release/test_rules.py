@@ -7,19 +7,21 @@ from pathlib import Path
 
 import pytest
 
+from release import bare, misread
 from release.cases import CURRENT
-from release.misread import CASES
 from sis_datasets import SisDatasetsError, open_dataset, prepare
 from support import data
 from support.exports import command
 
+CASES = misread.CASES | bare.CASES
 pytestmark = pytest.mark.skipif(not Path("/proc/self/cwd").exists(), reason="the fixtures' paths need Linux")
 
 
 @pytest.fixture(autouse=True)
 def inside(tmp_path, monkeypatch):
-    with tarfile.open(Path(__file__).with_name("0.2.0-misread.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
+    for module in ("misread", "bare"):
+        with tarfile.open(Path(__file__).with_name(f"0.2.0-{module}.tar.xz")) as archive:
+            archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
 
 
@@ -39,6 +41,13 @@ def test_all_rows_follow_the_rules_that_the_output_was_begun_under(name):
     with suppress(SisDatasetsError):  # today's rules refuse some
         CASES[name].run("fresh")
         assert rows_of("fresh") != rows_of(f"finished/{name}")
+
+
+@pytest.mark.parametrize("name", bare.CASES)
+def test_a_restart_gains_the_texts(name):
+    assert "text" not in rows_of(f"finished/{name}")[0]
+    prepare(CASES[name].builder, out=f"finished/{name}", restart=True, num_proc=1)
+    assert [row["text"].lower() for row in rows_of(f"finished/{name}")] == [f"clip {n}" for n in range(6)]
 
 
 def test_reuse_takes_no_row_of_the_old_rules():

@@ -9,6 +9,7 @@ The archive holds sources/, finished/NAME and killed/NAME. Fixtures that are com
 
 import csv
 import hashlib
+import importlib
 import io
 import json
 import multiprocessing
@@ -125,9 +126,10 @@ def write_outputs(version):
     return {"codecs": cases.codecs(), "shards": pinned}
 
 
-def write_misread():
-    from release import cases, misread
+def write_misread(module):
+    from release import cases
 
+    misread = importlib.import_module(f"release.{module}")
     misread.write_sources(Path("sources"))
     set_times(Path("sources"))
     for name, case in misread.CASES.items():
@@ -148,9 +150,9 @@ def main(checkout, version, which=None):
         os.symlink(recipe, "recipe")
         os.symlink(HERE.parent, "tests")
         sys.path[:1] = ["/proc/self/cwd/recipe", "/proc/self/cwd/tests"]
-        if which == "misread":
-            write_misread()
-            version += "-misread"
+        if which:
+            write_misread(which)
+            version += f"-{which}"
         else:
             write_sources(Path("sources"))
             (HERE / f"{version}.json").write_text(json.dumps(write_outputs(version), indent=1) + "\n")

@@ -31,7 +31,7 @@ from .stored import StoredArchive
 from .walk import ArchiveLink, Parts, StretchStart, walk
 
 _STRETCHES_A_NOTE = 16
-_LOOKED_AT_FILES, _LOOKED_AT_BYTES = 2000, 64 << 20
+FIRST_FILES, FIRST_BYTES = 2000, 64 << 20
 _LINK_STEPS = 4
 
 
@@ -67,7 +67,7 @@ def first_files(archive: StoredArchive, is_last: Callable[[str], object]) -> lis
             if isinstance(step, StretchStart) or isinstance(step[1], ArchiveLink):
                 continue
             names.append(step[0])
-            is_far = len(names) > _LOOKED_AT_FILES or step[1].offset > _LOOKED_AT_BYTES
+            is_far = len(names) > FIRST_FILES or step[1].offset > FIRST_BYTES
             if is_last(step[0]) or (is_far and archive.codec != "zip"):
                 break
     return names

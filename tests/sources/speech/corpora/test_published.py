@@ -195,6 +195,36 @@ def test_a_webdataset_that_was_made_of_a_corpus_stays_one(tmp_path, read):
     assert data.table_of(read(archive, split="train") / "dataset")["__key__"].to_pylist() == [key]
 
 
+def test_tars_of_audio_alone_stay_a_webdataset_wherever_they_lie(tmp_path, read):
+    clips = {"LibriSpeech/dev-clean/19/198/19-198-0000.flac": sound(0.1, "flac")}
+    (archive,) = data.write(tmp_path, {"GigaSpeech/a.tar": packed(".tar", clips)})
+    assert "flac" in data.table_of(read(archive, split="train") / "dataset").column_names
+
+
+def test_a_bare_archive_whose_texts_come_late_is_recognised(tmp_path, read):
+    files = miniature("ljspeech").downloads["LJSpeech-1.1.tar.bz2"]
+    more = {f"LJSpeech-1.1/wavs/LJ002-{n:04d}.wav": sound(0.01, "wav") for n in range(2100)}
+    table = files["LJSpeech-1.1/metadata.csv"] + "".join(f"LJ002-{n:04d}|A|a\n" for n in range(2100))
+    (archive,) = data.write(tmp_path, {"a.tgz": packed(".tgz", more | files | {"LJSpeech-1.1/metadata.csv": table})})
+    assert len(ids(read(archive))["train"]) == 2102
+
+
+@pytest.mark.parametrize("form, other", [("unpack", "mine/a.wav"), ("download", "mine.zip")])
+def test_a_bare_folder_with_other_audio_beside_the_corpus_is_refused(tmp_path, read, form, other):
+    getattr(miniature("librispeech"), form)(tmp_path / "in")
+    clip = sound(0.1, "wav")
+    data.write(tmp_path / "in", {other: packed(other, {"a.wav": clip}) if "zip" in other else clip})
+    with pytest.raises(SpecError, match="corpus.* Give .*builder"):
+        read(tmp_path / "in")
+    miniature("librispeech").check(read("librispeech", data_dir=tmp_path / "in"))
+
+
+def test_a_corpus_in_a_hub_repo(tmp_path, read, serve):
+    miniature("fleurs").download(tmp_path / "repo/data")
+    serve(tmp_path / "repo", repo="lab/fleurs")
+    miniature("fleurs").check(read("fleurs", "de_de", data_dir="hf://datasets/lab/fleurs/data"))
+
+
 def test_a_folder_of_a_corpus_s_name_stays_a_folder(tmp_path, read, monkeypatch):
     data.write(tmp_path, {"mls/german/train.jsonl": '{"a": 1}\n'})
     monkeypatch.chdir(tmp_path)

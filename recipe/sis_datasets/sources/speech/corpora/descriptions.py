@@ -55,8 +55,8 @@ def _librispeech(file: TextFile) -> Iterator[TextRecord]:
 
 LIBRISPEECH = CorpusDescription(
     sought="files such as dev-clean/19/198/19-198.trans.txt and 19-198-0000.flac",
-    texts=r"(?P<split>\w[\w.-]*)/\d+/\d+/\d+-\d+\.trans\.txt",
-    audio=r"(?P<split>\w[\w.-]*)/\d+/\d+/\d+-\d+-\d+\.(flac|wav)",
+    texts=r"(?P<split>[^/]+)/\d+/\d+/\d+-\d+\.trans\.txt",
+    audio=r"(?P<split>[^/]+)/\d+/\d+/\d+-\d+-\d+\.(flac|wav)",
     records=_librispeech,
     speakers=r"SPEAKERS\.TXT",
     speaker_facts=_genders,
@@ -79,8 +79,8 @@ def _libritts(file: TextFile) -> Iterator[TextRecord]:
 
 LIBRITTS = CorpusDescription(
     sought="files such as dev-clean/84/121123/84_121123.trans.tsv and 84_121123_000007_000001.wav",
-    texts=r"(?P<split>\w[\w.-]*)/\d+/\d+/\d+_\d+\.trans\.tsv",
-    audio=r"(?P<split>\w[\w.-]*)/\d+/\d+/\d+_\d+_\d+_\d+\.(wav|flac)",
+    texts=r"(?P<split>[^/]+)/\d+/\d+/\d+_\d+\.trans\.tsv",
+    audio=r"(?P<split>[^/]+)/\d+/\d+/\d+_\d+_\d+_\d+\.(wav|flac)",
     records=_libritts,
     speakers=r"SPEAKERS\.txt",
     speaker_facts=_genders,

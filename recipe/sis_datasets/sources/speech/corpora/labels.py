@@ -52,3 +52,7 @@ def fit(path: str) -> str:
     if len(label.encode()) > _LONGEST:
         return f"{label.encode()[-_LONGEST + 9 :].decode(errors='ignore')}-{_digest(path)}"
     return label
+
+
+def split_name(part: str) -> str:
+    return fit(part).lower().replace("-", "_")

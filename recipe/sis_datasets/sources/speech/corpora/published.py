@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ....errors import Ambiguous, NotFound
+from ....errors import Ambiguous, NotFound, SpecError
 from ....spec import Spec
 from ...base import Planning
 from ..entries import ManifestEntry, Wrong
+from .labels import split_name
 from .layout import CorpusLayout, SplitEntry, entry_of, opened, stray
 from .matching import AudioFinder
 from .records import RecordReader, TextFile, TextRecord
@@ -20,6 +21,7 @@ from .tree import AUDIO, SPEAKERS, TEXT, FileTree, TreeFile
 log = logging.getLogger("sis_datasets")
 
 NO_AUDIO, NO_TEXT, EMPTY_FILE, ALWAYS = "no audio", "no text", "empty file", "always"
+_LONGEST_MATCH = 300  # characters, which spares the search a deep folder's path
 _EMPTY_TEXT = "the release has an empty text for it"
 
 
@@ -54,25 +56,22 @@ class CorpusDescription:
     sign: str = ""  # what the audio's path also has where the folder is certainly this corpus
     advice: str = ""
 
+    def is_folder(self, name: str) -> bool:
+        return bool(self.folder and re.fullmatch(self.folder, name))
+
     def match(self, kind: str, place: str) -> re.Match[str] | None:
         pattern = {TEXT: self.texts, AUDIO: self.audio, SPEAKERS: self.speakers}[kind]
         return re.search(f"/(?:{pattern})$", place[-_LONGEST_MATCH:]) if pattern else None
 
 
-_LONGEST_MATCH = 300
-
-
-def _split_name(part: str) -> str:
-    return part.lower().replace("-", "_")
-
-
 class PublishedLayout(CorpusLayout):
-    def __init__(self, description: CorpusDescription, spec: Spec) -> None:
+    def __init__(self, description: CorpusDescription, spec: Spec, *, is_bare: bool) -> None:
+        """:param is_bare: the spec does not name the corpus"""
         super().__init__(spec)
-        self.asked = self.asked and list(map(_split_name, self.asked))
+        self.asked = self.asked and list(map(split_name, self.asked))
         self._about, self._name = description, spec.name or description.default_name
         self._names: dict[str, None] = {}
-        self._is_named = bool(spec.name)
+        self._is_named, self._is_bare = bool(spec.name), is_bare
         self.purpose = description.texts, description.speakers
 
     @property
@@ -91,7 +90,7 @@ class PublishedLayout(CorpusLayout):
         """The split and the name."""
         found = self._about.match(AUDIO, place) or self._about.match(TEXT, place)
         groups = found.groupdict() if found else {}
-        return groups.get("split") and _split_name(groups["split"]), groups.get("name")
+        return groups.get("split") and split_name(groups["split"]), groups.get("name")
 
     def is_wanted(self, place: str) -> bool:
         split, name = self._groups(place)
@@ -105,9 +104,12 @@ class PublishedLayout(CorpusLayout):
 
     def needs_archive(self, name: str, first_audio: str) -> bool:
         if not self._about.match(AUDIO, first_audio):
-            return bool(self._about.folder and re.search(f"/(?:{self._about.folder})/", first_audio))
+            is_ours = any(map(self._about.is_folder, first_audio.split("/")))
+            if self._is_bare and not is_ours:
+                raise SpecError(f"{name} is of another corpus than the rest. Give the builder's name, with data_dir")
+            return is_ours
         split, language = self._groups(first_audio)
-        is_one_part = split == _split_name(name.partition(".")[0])
+        is_one_part = split == split_name(name.partition(".")[0])
         is_other_language = self._is_named and language not in (None, self._name) and f"{language}." in name
         return self.is_wanted(first_audio) or not (is_one_part or is_other_language)
 

@@ -6,10 +6,10 @@ import logging
 import os
 import re
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from itertools import count
 
 from .... import formats
-from ....errors import DataError
+from ....errors import DataError, SpecError
 from ....plan.found import Found
 from ....transport.source import SourceFile, is_remote
 from ...archives.model import is_archive
@@ -38,46 +38,53 @@ def recognised_archive(files: Sequence[SourceFile], planning: Planning) -> Found
     """:param files: those that the spec names one by one"""
     if not _may_recognise(files) or not is_archive(files[0].url):
         return None
-    return _planned(_inside(files[0], planning), planning, may_pair=files[0].url.lower().endswith(".zip"))
+    return _planned(_by_archive(files[0], [], planning), planning)
 
 
 def recognised_folder(files: Sequence[SourceFile], likeliest: str, planning: Planning) -> Found | None:
     if likeliest not in ("audiofolder", "text", "csv", "json", "webdataset", WHOLE) or not _may_recognise(files):
         return None
     places = [file.url for file in files]
-    if not any(builder_of(place) == "audiofolder" for place in places):
-        if not (archive := next((file for file in files if is_archive(file.url)), None)):
-            return None
-        places += _inside(archive, planning)
-        return _planned(places, planning, may_pair=archive.url.lower().endswith(".zip"))
-    return _planned(places, planning, may_pair=likeliest in ("audiofolder", "text", WHOLE))
+    if any(builder_of(place) == "audiofolder" for place in places):
+        return _planned(_by_places(places, may_pair=likeliest in ("audiofolder", "text", WHOLE)), planning)
+    archive = next((file for file in files if is_archive(file.url)), None)
+    return _planned(_by_archive(archive, places, planning), planning) if archive else None
 
 
-def _inside(file: SourceFile, planning: Planning) -> list[str]:
-    """The places of a zip's files, or of a tar's first."""
-    from ...archives.scan import first_files
+def _planned(builder: str | None, planning: Planning) -> Found | None:
+    if not builder or planning.spec.source_options.keys() - {*(OWN_OPTIONS if builder == OWN else ())}:
+        return None
+    log.info("reading %s with the builder %r", planning.spec.path, builder)
+    return CORPORA[builder].plan(planning)
+
+
+def _by_archive(file: SourceFile, beside: list[str], planning: Planning) -> str | None:
+    """By all files of a zip, or the first of a tar. A tar with a text for each clip is a WebDataset."""
+    from ...archives.scan import FIRST_BYTES, FIRST_FILES, first_files
     from ...archives.stored import StoredArchive
     from .descriptions import DESCRIPTIONS
 
-    folder, names = file.url.partition("?")[0].rpartition("/")[0], list[str]()
-    with suppress(DataError):  # whoever reads it tells what is wrong
-        archive, glance = StoredArchive(file, planning), iter(range(_GLANCE, 0, -1))
-        if archive.codec != "zip":
-            names = first_files(archive, lambda name: not next(glance, 0))
-        tops = "|".join(f"(?:{each.folder})/" for each in DESCRIPTIONS.values() if each.folder)
-        if archive.codec == "zip" or any(re.match(tops, name) for name in names):
-            names = first_files(archive, lambda name: False)
-    return [f"{folder}/{name}" for name in names]
+    try:
+        archive, counted = StoredArchive(file, planning), count(1)
+        names = first_files(archive, lambda name: archive.codec != "zip" and next(counted) == _GLANCE)
+        top = names[0].partition("/")[0] if names else ""
+        by_top = next((name for name, about in DESCRIPTIONS.items() if about.is_folder(top)), None)
+        names = first_files(archive, lambda name: False) if by_top and archive.codec != "zip" else names
+    except DataError:  # whoever reads it tells what is wrong
+        return None
+    folder = file.url.partition("?")[0].rpartition("/")[0]
+    if found := _by_places([*beside, *(f"{folder}/{name}" for name in names)], may_pair=archive.codec == "zip"):
+        return found
+    # The first files may be all audio or all texts. In a WebDataset, several files share a key.
+    keys = {(os.path.dirname(name), _stem(name)) for name in names}
+    is_part = archive.codec != "zip" and (len(names) > FIRST_FILES or (file.size or 0) > FIRST_BYTES)
+    return by_top if is_part and len(keys) == len(names) else None
 
 
-def _planned(places: Sequence[str], planning: Planning, *, may_pair: bool) -> Found | None:
+def _by_places(places: Sequence[str], *, may_pair: bool) -> str | None:
     if any(is_metadata(place) and not _is_of_ljspeech(place) for place in places):
         return None
-    name = _published(places) or (OWN if may_pair and _has_transcripts(places) else None)
-    if not name or planning.spec.source_options.keys() - {*(OWN_OPTIONS if name == OWN else ())}:
-        return None
-    log.info("reading %s with the builder %r", planning.spec.path, name)
-    return CORPORA[name].plan(planning)
+    return _published(places) or (OWN if may_pair and _has_transcripts(places) else None)
 
 
 def _is_of_ljspeech(table: str) -> bool:
@@ -94,15 +101,15 @@ def _published(places: Sequence[str]) -> str | None:
     sounds = {place.rpartition("/")[0]: place for place in places if builder_of(place) == "audiofolder"}.values()
     others = [place.removesuffix(".gz") for place in places if builder_of(place) != "audiofolder"]
     for name, about in DESCRIPTIONS.items():
-        has_audio = any(about.match(AUDIO, place) and re.search(about.sign, place) for place in sounds)
-        if has_audio and any(about.match(TEXT, place) for place in others):
-            return name
-    # The first files of a tar may be all audio or all texts. In a WebDataset, several files share a key.
-    keys = [(folder, name.partition(".")[0]) for folder, _, name in (place.rpartition("/") for place in places)]
-    in_tar = [place for place in places[-1:] if not os.path.exists(place) and len(set(keys)) == len(keys)]
-    for name, about in DESCRIPTIONS.items():
-        if about.folder and any(re.search(f"/(?:{about.folder})/", place) for place in in_tar):
-            return name
+        own = [place for place in sounds if about.match(AUDIO, place) and re.search(about.sign, place)]
+        if own and any(about.match(TEXT, place) for place in others):
+            # Other audio beside the corpus's folder would be left out.
+            if all(any(map(about.is_folder, place.split("/"))) for place in {*sounds} - {*own}):
+                return name
+            raise SpecError(
+                f"{os.path.dirname(own[0])} is of the corpus {name!r}, and other audio lies beside that. Give that"
+                f' name, "{OWN}" or "audiofolder" as the builder, with data_dir'
+            )
     return None
 
 

@@ -69,7 +69,7 @@ class CorpusSource(SegmentSource):
             raise SpecError(f"{self.name!r} has no option {options}. To choose rows, put a Filter in map_func")
         if are_splits:
             raise SpecError(f"{self.name!r} names its splits itself. Give data_files as a list, and choose with split")
-        return [(PublishedLayout(DESCRIPTIONS[self.name], spec), patterns["train"])]
+        return [(PublishedLayout(DESCRIPTIONS[self.name], spec, is_bare=spec.path != self.name), patterns["train"])]
 
     def manifests(self, planning: Planning) -> list[str]:
         from .gathering import Downloads

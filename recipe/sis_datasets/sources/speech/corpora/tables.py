@@ -13,7 +13,7 @@ from ...files.csv import reader as csv
 from ...files.csv.layout import find_layout
 from ...files.json import reader as jsonl
 from ..entries import Wrong, name_or_none
-from .labels import fit
+from .labels import split_name
 from .records import TextFile, TextRecord
 from .stm import channel_of
 from .times import seconds_in
@@ -144,6 +144,8 @@ def _record(line: int, row: dict[str, Any], roles: Mapping[str, str], file: Text
     naming = next((role for role in ("audio", "recording", "name") if role in roles), None)
     if naming and not word(naming):
         raise Wrong(f"it names no audio: its {roles[naming]!r} is empty")
+    if "split" in roles and not word("split"):
+        raise Wrong("its split is empty")
     channel = word("channel")
     return TextRecord(
         line,
@@ -157,16 +159,10 @@ def _record(line: int, row: dict[str, Any], roles: Mapping[str, str], file: Text
         None if channel is None else channel_of(channel, 0),
         {name: value for name, value in row.items() if name not in roles.values()},
         row,
-        [_split_name(word("split"))] if "split" in roles else None,
+        [split_name(word("split") or "")] if "split" in roles else None,
     )
 
 
 def _unit_of(column: str, file: TextFile) -> str | None:
     in_name = _UNIT.search(column.lower())
     return file.options.get("time_unit") or (in_name and ("ms" if in_name["ms"] else "s"))
-
-
-def _split_name(cell: str | None) -> str:
-    if not cell:
-        raise Wrong("its split is empty")
-    return fit(cell).lower().replace("-", "_")
