@@ -124,7 +124,10 @@ class _MetadataMatcher:
         rows, index = self._read(table), len(self._found.options["metadata"])
         columns = {name: rows.table[name].to_pylist() for name in rows.features if metadata.media_column(name, "media")}
         if len(rows) and not columns:
-            raise DataError(f"{table.url}: no column is called file_name or *_file_name, only {list(rows.features)}")
+            raise DataError(
+                f"{table.url}: no column is called file_name or *_file_name, only {list(rows.features)}. Other tables"
+                ' of speech are read by the builder "transcripts", with texts and fields'
+            )
         self._found.options["metadata"].append(table._replace(extra=None))
         self._found.options["metadata_tables"].append(metadata.keep(rows, self._planning))
         if not table.extra:  # a zip is looked at as an item

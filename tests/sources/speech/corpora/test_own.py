@@ -72,6 +72,19 @@ def test_a_missing_clip_is_not_replaced_by_its_namesake(read, files, options):
 
 
 @pytest.mark.parametrize(
+    "files",
+    [
+        {"train/l.txt": "1 lost", "test/1.wav": wav(1)},
+        {"train.txt": "1 lost", "train/2.wav": wav(1), "test/1.wav": wav(1)},
+        {"ann/l.txt": "1 lost", "bob/1.wav": wav(1), "bob/2.wav": wav(1), "bob/l.txt": "2 found"},
+    ],
+)
+def test_a_list_takes_no_clip_of_another_split_or_speaker(read, files):
+    with pytest.raises(DataError, match="line 1: '1': it is a text without audio"):
+        read(files, texts="**/*.txt")
+
+
+@pytest.mark.parametrize(
     "audio, text",
     [
         ("ann/1.wav", "bob/1.txt"),
@@ -129,14 +142,23 @@ def test_timit_s_texts_lose_their_sample_numbers(read):
         ({"a.txt": "A", "b.txt": "B", "c.wav": wav(1)}, {}, r"(?s)b.txt: .*without audio.*c.wav: .*without a text"),
         ({"a.txt": " \n"}, {}, "a.txt: its text is empty"),
         ({"a.en.txt": "A", "a.de.lab": "A"}, {}, r'two transcripts.*texts="\*\*/\*.de.lab" or texts="\*\*/\*.en.txt"'),
-        ({"a.txt": "0 32000 She had"}, {}, "a.txt: its lines begin with times"),
+        ({"a.txt": "[00:00:00.000 --> 00:00:02.000] hello"}, {}, "a.txt: its lines have times"),
+        ({"a.txt": "Ann\t00:00:00.500\t0.5\thello"}, {}, "a.txt: its lines have times"),
+        ({"a.txt": "[00:01] hello\n[00:05] there"}, {}, "a.txt: its lines have times"),
+        ({"a.lab": "#\n0.2 125 pau\n0.5 125 ao"}, {}, "a.lab: its lines have times"),
+        ({"l.csv": "file,from,to,text\na,0,1,A\n"}, {"texts": "l.csv"}, "is the start"),
+        (dict.fromkeys(["all.csv", "test.csv"], "id,text\na,A\n"), {"texts": "*.csv"}, "two transcripts.* only one"),
+        (dict.fromkeys(["train.stm", "test.stm"], "a 1 s 0 0.1 A\n"), {}, "two transcripts.* only one"),
+        (dict.fromkeys(["b.zip", "b (1).zip"], packed(".zip", {"b.wav": wav(2)})), {}, "hold the same files"),
+        ({"b.tgz": packed(".tgz", {"texts.tar.gz": "x"})}, {}, "unpack the outer one"),
+        ({"a.txt": "0 32000 She had"}, {}, "a.txt: its lines have times"),
         ({"l.csv": "id,file,Von,Bis,text\nu,a,0,1,A\nv,a,1,2,B\n"}, {"texts": "l.csv"}, "line 3: .* has several rows"),
         ({"l.csv": "file,start_frame,end_frame,text\na,0,1,A\n"}, {"texts": "l.csv"}, "is the start"),
         ({"a.tsv": "start\tend\ttext\n0\t2000\tA\n"}, {"texts": "a.tsv"}, "may be milliseconds. Set time_unit"),
         ({"a.txt": "A", "a.flac": wav(1)}, {}, "may be .*a.flac or .*a.wav. Choose as in audio="),
         ({"a.txt": "ä".encode("cp1252")}, {}, "a.txt: line 1: .* Set encoding="),
         ({"a.txt": "A".encode("utf-16")}, {}, "a.txt: line 1: .* Set encoding="),
-        ({"a.lab": "0 2500000 sil\n2500000 4000000 a\n"}, {}, "a.lab: its lines begin with times"),
+        ({"a.lab": "0 2500000 sil\n2500000 4000000 a\n"}, {}, "a.lab: its lines have times"),
         ({"l.csv": "id,text\na,A\n"}, {}, "found no transcripts. Looked for audio, each with .* 1 such as 'l.csv'"),
         ({"a.txt": "A"}, {"texts": "*.stm"}, r"Looked for audio and texts='\*.stm'"),
         ({"l.csv": "id,Wort\na,A\n"}, {"texts": "l.csv"}, r"which of its columns \['id', 'Wort'\] is the text"),
@@ -195,6 +217,7 @@ def test_ids_follow_from_the_paths_and_suit_every_export(tmp_path, read):
         (["train_1", "test_1"], {"train": 1, "test": 1}),
         (["talk", "test 1", "test"], {"train": 3}),
         (["lecture/a", "driving-test/a", "web dev/a"], {"train": 3}),
+        (["TrainSet/a", "TestSet/a"], {"train": 1, "test": 1}),
         (["asr_train/a", "asr_test/a"], {"train": 1, "test": 1}),
     ],
 )
@@ -207,6 +230,7 @@ def test_splits_follow_from_the_paths_and_lose_no_row(read, stems, wanted):
     "texts",
     [
         {"train.csv": "id,text\na,A\n", "test.csv": "id,text\nb,B\n", "extra.csv": "id,text\nc,C\n"},
+        {"metadata.csv": "id,text\na,A\nc,C\n", "metadata_test.csv": "id,text\nb,B\n"},
         {"all.csv": "id,text,Split\na,A,train\nb,B,TEST\nc,C,train\n"},
     ],
 )
@@ -218,8 +242,14 @@ def test_a_table_tells_its_splits(read, texts):
 def test_the_folders_and_archives_of_the_audio_tell_splits_too(read):
     read({"train/a.wav": wav(1), "test/b.wav": wav(1), "all.csv": "id,text\na,A\nb,B\n"}, texts="*.csv")
     assert [(split, row["text"]) for split, (row,) in read.splits.items()] == [("train", "A"), ("test", "B")]
-    read({f"{split}.zip": packed(".zip", {"1.wav": wav(1), "1.txt": split}) for split in ("train", "test")})
-    assert [(split, row["text"]) for split, (row,) in read.splits.items()] == [("train", "train"), ("test", "test")]
+    read({"1.wav": wav(1), "1.txt": "A", "test.zip": packed(".zip", {"1.wav": wav(2), "1.txt": "B"})})
+    assert [(split, row["text"]) for split, (row,) in read.splits.items()] == [("train", "A"), ("test", "B")]
+
+
+def test_each_split_s_table_finds_its_own_of_two_clips_of_one_name(read):
+    files = {"train/1.wav": wav(1), "test/1.wav": wav(2), "train.txt": "1.wav one", "test.txt": "1.wav two"}
+    assert read(files, "text", "seconds", texts="*.txt") == [("one", 0.1), ("two", 0.2)]
+    assert read(files, "seconds", texts="test.txt", audio="test/{recording}.wav") == [(0.2,)]
 
 
 def test_data_files_may_name_the_splits(tmp_path, read):
@@ -257,7 +287,7 @@ ROLLING = (
         ("talk.SRT", SRT.replace("\n\n", "\n").replace(" --> ", "->")),
         ("talk.de.srt", "A title\n\n" + SRT.replace(",500", ".5").replace("00:00:0", "0:00:0")),
         ("talk.srt.gz", gzip.compress(SRT.encode())),
-        ("talk.vtt", VTT),
+        ("talk.transcript.vtt", VTT),
         ("talk.en.vtt", ROLLING),
     ],
 )
@@ -296,6 +326,17 @@ def test_an_stm_chooses_channels_and_keeps_its_words(tmp_path, read, left, right
         ("phone_1-00003000", "ann", "", None),
     ]
     assert np.array_equal(samples(read.splits["train"][1]), both[RATE // 2 : 2 * RATE, 1])
+
+
+def test_an_stm_counts_each_recording_s_channels_by_itself_and_keeps_a_leading_noise(read):
+    files = {name: data.clip(1, channels=2) for name in ("a.wav", "b.wav")}
+    found = read({**files, "all.stm": "a 1 s 0 1 <laugh> hi\nb 0 s 0 1 there\n"}, "channel", "text")
+    assert found == [(0, "<laugh> hi"), (0, "there")]
+
+
+def test_an_stm_finds_a_file_for_each_channel(read):
+    files = {"sw-A.wav": wav(5), "sw-B.wav": wav(6), "all.stm": "sw A s 0 0.5 one\nsw B t 0 0.6 two\n"}
+    assert read(files, "text", "seconds", audio="{recording}-{channel}.wav") == [("one", 0.5), ("two", 0.6)]
 
 
 def test_an_stm_of_several_recordings_puts_no_text_on_its_namesake(read):

@@ -126,7 +126,7 @@ def _common_voice(row: dict[str, Any], file: TextFile) -> TextRecord:
 
 
 COMMON_VOICE = CorpusDescription(
-    sought="files such as de/train.tsv and de/clips/common_voice_de_1.mp3",
+    sought="files such as de/train.tsv and de/clips/common_voice_de_1.mp3. Other layouts are for 'transcripts'",
     texts=r"(?P<name>[^/]+)/(?P<split>train|dev|test|validated|invalidated|other)\.tsv",
     audio=r"(?P<name>[^/]+)/clips/[^/]+\.mp3",
     records=_table(_common_voice, ["up_votes", "down_votes"], **_TABS),

@@ -19,10 +19,10 @@ from ...archives.model import is_archive
 from ...archives.scan import ArchiveScan, first_files
 from ...archives.stored import StoredArchive
 from ...base import Planning
+from .copies import is_unpacked, refuse_twin
 from .layout import CorpusLayout
 from .names import is_audio
 from .tree import AUDIO, SPEAKERS, TEXT, FileTree
-from .unpacked import is_unpacked
 
 
 def patterns_of(spec: Spec, builder: str) -> dict[str, list[str]]:
@@ -94,6 +94,7 @@ class Downloads:
         for folder in self.folders:
             if not is_remote(folder):
                 check_whole(folder, [*drafts, *(file.url for file in tree.archives)], drafts, lambda path: True)
+        tree.is_one_archive = not self.folders and len(self.files) == len(tree.archives) == 1
         for file in tree.archives:
             archive = StoredArchive(file, self.planning)
             if self._is_needed(archive, layout, tree):
@@ -103,7 +104,8 @@ class Downloads:
         if not tree.counts[AUDIO] or not tree.counts[TEXT]:
             lacking = "audio" if tree.counts[TEXT] else "transcripts"
             where = ", ".join([*self.folders, *(file.url for file in self.files)][:3])
-            raise NotFound(f"{where}: found no {lacking}. Looked for {layout.sought}. {tree.contents()}")
+            nested = ". An archive within an archive is not read, so unpack the outer one" * tree.has_inner_archive
+            raise NotFound(f"{where}: found no {lacking}. Looked for {layout.sought}. {tree.contents()}{nested}")
 
     def _is_needed(self, archive: StoredArchive, layout: CorpusLayout, tree: FileTree) -> bool:
         """A download often lies beside others."""
@@ -130,17 +132,19 @@ class Downloads:
         scan.run()
         if tree.has_loose_audio and is_unpacked(scan, layout, tree):
             return
+        refuse_twin(scan, tree.scans)
         tree.scans.append(scan)
         tops = set()
         for name, inside, copy in scan.files():
             tree.saw(folder + name)
+            tree.has_inner_archive |= is_archive(name)
             tops.add(name[: name.find("/") + 1])
             kind, place = kind_of(name), layout.place_of(folder + name)
             if kind and layout.is_wanted(place):
                 if kind != AUDIO and not copy:
                     raise DataError(f"{url}/{name} is a link to a file of another kind. Pack it again with tar -h")
                 tree.add(kind, place, SourceFile(f"{url}/{name}", inside.size), inside, copy)
-        if len(tops) == len(self.files) == 1 and not self.folders:
+        if tree.is_one_archive and len(tops) == 1:
             tree.top = folder + tops.pop()
 
 

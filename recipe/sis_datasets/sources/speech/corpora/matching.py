@@ -25,11 +25,9 @@ class AudioFinder:
         self._used = bytearray()
         self._last: tuple[object, TreeFile | None] = None, None
 
-    def use(self, audio: TreeFile) -> bool:
-        """Returns whether it was used before."""
+    def use(self, audio: TreeFile) -> None:
         self._used += bytes(max(audio.number + 1 - len(self._used), 0))
-        before, self._used[audio.number] = self._used[audio.number], 1
-        return bool(before)
+        self._used[audio.number] = 1
 
     def unused(self) -> Iterator[TreeFile]:
         used = self._used
@@ -49,8 +47,8 @@ class AudioFinder:
         """
         The file of this name, with or without its folders and its ending.
 
-        It must lie below the nearest folder of the text that holds any audio. So a missing clip is never replaced by
-        its namesake from another speaker's folder.
+        It must lie below the nearest folder of the text that holds any audio, and in none aside that has texts of its
+        own. So a missing clip is not replaced by its namesake from another speaker's folder.
         """
         if self._last[0] != (name, text.number):
             self._last = (name, text.number), self._called(name.replace("\\", "/"), text, fits)
@@ -62,6 +60,8 @@ class AudioFinder:
         scope = next((folder for folder in _upwards(text.folder) if folder in self._above_audio), "")
         wanted = "/" + folded(name.removeprefix("./"))
         near = [file for file in self._namesakes(name, scope) if fits(file)]
+        if scope != text.folder:
+            near = [file for file in near if self._with_texts & {*_upwards(file.folder)} <= {*_upwards(text.folder)}]
         # The name may also be a path on the machine where the table was made.
         ending_alike = [
             file
@@ -92,10 +92,13 @@ class AudioFinder:
         return sorted({other for other in chain.from_iterable(alike) if _differ_in_kind(folder, other)})
 
     @cached_property
+    def _with_texts(self) -> set[str]:
+        return {file.folder for file in self._tree.files(TEXT) if not is_paperwork(file.place)}
+
+    @cached_property
     def _by_rest(self) -> dict[tuple[int, str], list[str]]:
         found = defaultdict(list)
-        with_texts = {file.folder for file in self._tree.files(TEXT) if not is_paperwork(file.place)}
-        for folder in self._tree.folders[AUDIO] - with_texts:
+        for folder in self._tree.folders[AUDIO] - self._with_texts:
             for rest in _less_one_name(folder):
                 found[rest].append(folder)
         return found

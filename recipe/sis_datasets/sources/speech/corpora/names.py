@@ -14,9 +14,8 @@ _AUDIO_ENDINGS = frozenset(
 )
 _PAPERWORK = re.compile(r"(?i)(read_?me|licen[cs]e|copying|notice|changelog|citation)([-_.].*)?")
 
-_SPLIT = re.compile(
-    r"(?i)(?:(?P<train>train(ing)?)|(?P<validation>dev|val|valid|validation)|(?P<test>test|eval))([-_.\d].*)?"
-)
+_SPLIT_WORDS = "(?P<train>train|training)|(?P<validation>dev|val|valid|validation)|(?P<test>test|eval)"
+_SPLIT = re.compile(rf"(?i)(?:{_SPLIT_WORDS})(?:[-_.\d].*| ?set| ?data)?")
 _LANGUAGE = r"\.[a-z]{%s}([-_][a-z0-9]{2,4})*"
 
 
@@ -44,5 +43,9 @@ def audio_stems(place: str, endings: Collection[str] = ()) -> list[str]:
     stem, ending = os.path.splitext(place.rpartition("/")[2])
     shorter, inner = os.path.splitext(stem)
     language = _LANGUAGE % ("2,3" if ending.lower() in (".srt", ".vtt") else "2")
-    is_ending = is_audio(stem) or inner.lower() in endings or re.fullmatch(language, inner, re.IGNORECASE)
+    is_ending = (
+        is_audio(stem)
+        or inner.lower() in (*endings, ".transcript", ".cc")
+        or re.fullmatch(language, inner, re.IGNORECASE)
+    )
     return [stem, shorter] if is_ending else [stem]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from itertools import chain, starmap
 
 from ....errors import SpecError
 from ....plan.patterns import Glob, expand_braces
@@ -64,21 +65,10 @@ class OwnLayout(CorpusLayout):
     def entries(self, tree: FileTree, planning: Planning) -> Iterator[SplitEntry]:
         if not any(self._texts(tree)):
             raise SpecError(f"{tree.root}: found no transcripts. Looked for {self.sought}. {tree.contents()}")
-        pairing, advice = Pairing(tree, planning.spec.source_options, self._patterns), self._on_pairing(tree)
-        paths = PathSplits(tree, self._texts(tree))
-        for file, text in opened(self._texts(tree), planning):
-            for record, entry, audio in pairing.entries(file, text):
-                stated = self._split or next(iter(record.splits or ()), None)
-                split = stated or paths.of(file, audio, is_list=bool(record.audio) and file.stem != _stem(audio))
-                self.splits[split], self.advice = None, advice if pairing.lacks_audio else ""
-                if not self.asked or split in self.asked:
-                    yield SplitEntry(split, entry, audio.rank if audio else 0)
-        for audio, entry in pairing.strays():
-            split = self._split or paths.of(audio, audio, is_list=False)
-            self.splits[split], self.advice = None, advice
+        pairing = Pairing(tree, planning.spec.source_options, self._patterns, PathSplits(tree, self._texts(tree)))
+        advice, texts = self._on_pairing(tree), opened(self._texts(tree), planning)
+        for found in chain(chain.from_iterable(starmap(pairing.entries, texts)), pairing.strays()):
+            split = self._split or found.split
+            self.splits[split], self.advice = None, advice if pairing.has_unpaired else ""
             if not self.asked or split in self.asked:
-                yield SplitEntry(split, entry)
-
-
-def _stem(file: TreeFile | None) -> str | None:
-    return file.stem if file else None
+                yield found._replace(split=split)

@@ -6,49 +6,47 @@ import os
 import re
 import string
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ....errors import Ambiguous, DataError, SpecError
 from ..entries import ManifestEntry, Wrong
 from . import plain_texts, stm, tables
 from .labels import Labels, fit
-from .layout import entry_of, stray
+from .layout import SplitEntry, entry_of, stray
 from .matching import AudioFinder
-from .names import audio_stems, is_paperwork
+from .names import audio_stems, is_audio, is_paperwork
 from .records import TextFile, TextRecord
+from .splitting import PathSplits
 from .tree import FileTree, TreeFile
 
 _UNREADABLE = (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".eaf", ".trs", ".xml")
 
 
-class Paired(NamedTuple):
-    record: TextRecord
-    entry: ManifestEntry
-    audio: TreeFile | None = None
-
-
 class Pairing:
     """:param patterns: as `texts` has them"""
 
-    def __init__(self, tree: FileTree, options: Mapping[str, Any], patterns: Sequence[str]) -> None:
+    def __init__(self, tree: FileTree, options: Mapping[str, Any], patterns: Sequence[str], paths: PathSplits) -> None:
+        self._paths = paths
         self._tree, self._are_named = tree, bool(patterns)
         self._template, self._fields = options.get("audio"), options.get("fields")
         self._inner_endings = {os.path.splitext(os.path.splitext(each)[0])[1].lower() for each in patterns} - {""}
         self._finder, self._labels = AudioFinder(tree), Labels(tree)
-        self._transcript_of: dict[int, int] = {}  # by the files' numbers
-        self.lacks_audio = False
+        self.has_unpaired = False
 
-    def entries(self, file: TreeFile, text: TextFile) -> Iterator[Paired]:
+    def entries(self, file: TreeFile, text: TextFile) -> Iterator[SplitEntry]:
         try:
             namesake = self._namesake(file)
         except Wrong as error:
             raise Ambiguous(f'{file.name}: {error}. Choose as in audio="{{recording}}.wav"') from None
         for record in self._up_to_damage(text, namesake):
+            is_list = bool(record.audio) and not namesake
+            split = next(iter(record.splits or ()), None) or self._paths.of_text(file, is_list=is_list)
             try:
-                yield self._paired(record, file, namesake)
+                entry, audio = self._paired(record, file, namesake, split)
+                yield SplitEntry(split or self._paths.of_audio(audio) or "train", entry, audio.rank)
             except Wrong as error:
                 key = record.id or next(iter(record.audio), None)
-                yield Paired(record, ManifestEntry(file.name, record.line, key, problem=str(error)))
+                yield SplitEntry(split or "train", ManifestEntry(file.name, record.line, key, problem=str(error)))
 
     def _up_to_damage(self, text: TextFile, namesake: TreeFile | None) -> Iterator[TextRecord]:
         try:
@@ -86,42 +84,56 @@ class Pairing:
             raise SpecError(f"{text.name}: such files cannot be read. Save it as CSV, SRT or TextGrid")
         if self._fields is not None or text.ending in tables.ENDINGS:
             return tables.read(text, self._fields or {}, has_namesake=bool(namesake))
-        if namesake or (not self._are_named and not is_paperwork(text.place)):
+        if namesake:
             return plain_texts.whole_text(text, like_timit=".phn" in self._tree.endings)
-        return iter(()) if is_paperwork(text.place) else plain_texts.keyed_lines(text)
+        if is_paperwork(text.place):
+            return iter(())
+        return plain_texts.keyed_lines(text) if self._are_named else iter([TextRecord()])  # which finds no audio
 
     def _or_namesake(self, record: TextRecord) -> TextRecord:
         """An STM often calls its recording otherwise than the file is called."""
         return record if any(map(self._tree.audio_called, record.audio)) else record._replace(audio=())
 
-    def _audio(self, record: TextRecord, file: TreeFile, namesake: TreeFile | None) -> TreeFile:
+    def _audio(self, record: TextRecord, file: TreeFile, namesake: TreeFile | None, split: str | None) -> TreeFile:
         if not record.audio and namesake:
-            first = self._transcript_of.setdefault(namesake.number, file.number)
-            if first != file.number:
-                names = self._tree.numbered(first).name, file.name
-                endings = (os.path.basename(name)[len(namesake.stem) :] for name in names)
-                ways = " or ".join(f'texts="**/*{ending}"' for ending in endings)
-                raise Ambiguous(f"{namesake.name} has two transcripts, {' and '.join(names)}. Choose as in {ways}")
+            self._claim(namesake, "transcript", file)
             return namesake
         if self._template:
             name = _filled(self._template, record if record.audio else record._replace(audio=[file.stem]), record.row)
             found = self._finder.at(name, file)
         else:
-            name = record.audio[0] if record.audio else file.stem
-            found = self._finder.called(name, file) if record.audio else None
+            name, told = record.audio[0] if record.audio else file.stem, None if record.splits else split
+
+            def is_of_its_split(audio: TreeFile) -> bool:
+                return not told or self._paths.of_audio(audio) in (None, told)
+
+            found = self._finder.called(name, file, is_of_its_split) if record.audio else None
         if not found:
-            self.lacks_audio = True
-            raise Wrong(f"it is a text without audio: there is no audio file {name!r}")
+            self.has_unpaired = True
+            raise Wrong(f"it is a text without audio: it finds no audio file {name!r}")
         return found
 
-    def _paired(self, record: TextRecord, file: TreeFile, namesake: TreeFile | None) -> Paired:
+    def _claim(self, audio: TreeFile, span: object, file: TreeFile) -> bool:
+        """Refuses what another file has claimed. Returns whether this one has before."""
+        first = self._tree.claim_span(audio, span, file)
+        if first and first.number != file.number:
+            endings = {os.path.basename(each.name)[len(audio.stem) :] for each in (first, file)}
+            ways = " or ".join(f'texts="**/*{ending}"' for ending in sorted(endings))
+            way = f"Choose as in {ways}" if span == "transcript" and len(endings) > 1 else "Let texts name only one"
+            raise Ambiguous(f"{audio.name} has two transcripts, {first.name} and {file.name}. {way}")
+        return bool(first)
+
+    def _paired(
+        self, record: TextRecord, file: TreeFile, namesake: TreeFile | None, split: str | None
+    ) -> tuple[ManifestEntry, TreeFile]:
         if record.problem:
             if namesake:
                 self._finder.use(namesake)
             raise Wrong(record.problem)
-        audio = self._audio(record, file, namesake)
-        is_used = self._finder.use(audio)
-        if is_used and record.row and record.start is None and "start" not in (self._fields or ()):
+        audio = self._audio(record, file, namesake, split)
+        self._finder.use(audio)
+        span = None if record.start is None else (record.start, record.end, record.channel, record.speaker)
+        if self._claim(audio, span, file) and not span and record.row and "start" not in (self._fields or ()):
             raise Ambiguous(
                 f"{file.name}, line {record.line}: {audio.name} has several rows. Which of {list(record.row)} are their"
                 " times? Say so with fields={'start': COLUMN, 'end': COLUMN}. If each row is the whole file, set"
@@ -137,19 +149,22 @@ class Pairing:
         if record.id and (key := fit(record.id)) != record.id:
             record = record._replace(more={**(record.more or {}), "id": record.id})
         entry = entry_of(record, file.name, audio, key, recording)
-        return Paired(record, entry._replace(has_own_id=bool(record.id) or is_whole), audio)
+        return entry._replace(has_own_id=bool(record.id) or is_whole), audio
 
-    def strays(self) -> Iterator[tuple[TreeFile, ManifestEntry]]:
+    def strays(self) -> Iterator[SplitEntry]:
         """The audio without a text. With a template, only what that could name counts."""
         literals = [part[0] + "*" * (part[1] is not None) for part in string.Formatter().parse(self._template or "{}")]
         shape = re.compile(".*".join(map(re.escape, "".join(literals).lstrip("./").split("*"))) + r"(\.\w+)?$", re.I)
         for audio in self._finder.unused():
             if shape.search(audio.place):
-                yield audio, stray(audio, self._labels.of(audio, is_named=False))
+                self.has_unpaired = True
+                entry = stray(audio, self._labels.of(audio, is_named=False))
+                yield SplitEntry(self._paths.of_text(audio, is_list=False) or "train", entry)
 
 
 def _filled(template: str, record: TextRecord, row: dict[str, Any] | None) -> str:
     name = record.audio[0]
+    name = os.path.splitext(name)[0] if is_audio(name) and is_audio(template) else name
     roles = {"audio": name, "recording": record.recording or name, "id": record.id or name, "speaker": record.speaker}
     fields = {**(row or {}), **roles, "name": roles["id"]}
     try:

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from .records import TextFile, TextRecord
 
 _SAMPLES = re.compile(r"^0 \d{4,} ")
-_TIMED = re.compile(r"(\d+([.,]\d+)?)\s+(\d+([.,]\d+)?)\s+\S.*")
+_TIMED = re.compile(r"\d+([.,]\d+)?\s+\d+([.,]\d+)?\s+\S|[\[(]?\d+:\d\d\b")
+_STAMP = re.compile(r"\d:\d\d[.,]\d\d+(\s*-->|\t|\])")
 
 
 def whole_text(file: TextFile, *, like_timit: bool) -> Iterator[TextRecord]:
@@ -16,11 +17,18 @@ def whole_text(file: TextFile, *, like_timit: bool) -> Iterator[TextRecord]:
     lines = [line for _, line in file.lines()]
     if like_timit and len(lines) == 1 and _SAMPLES.match(lines[0]):
         yield TextRecord(text=_SAMPLES.sub("", lines[0]))
-    elif lines and all(map(_TIMED.fullmatch, lines)) and (lines[1:] or "\t" in lines[0] or _SAMPLES.match(lines[0])):
-        advice = 'If they are seconds between tabs, name these files in texts, with fields=["start", "end", "text"]'
-        yield TextRecord(problem=f"its lines begin with times, as in a label file. {advice}")
+    elif _has_times(lines):
+        advice = 'Let subtitles end in .srt. Name a table in texts, with fields such as ["start", "end", "text"]'
+        yield TextRecord(problem=f"its lines have times. {advice}")
     else:
         yield TextRecord(text=" ".join(lines))
+
+
+def _has_times(lines: list[str]) -> bool:
+    if len(lines) == 1 and (_SAMPLES.match(lines[0]) or ("\t" in lines[0] and _TIMED.match(lines[0]))):
+        return True
+    timed = sum(bool(_TIMED.match(line)) for line in lines)
+    return (timed > 1 and 2 * timed >= len(lines)) or any(map(_STAMP.search, lines))
 
 
 def keyed_lines(file: TextFile) -> Iterator[TextRecord]:

@@ -37,7 +37,7 @@ class TextRecord(NamedTuple):
     speaker: str | None = None
     channel: int | None = None
     more: dict[str, Any] | None = None  # further columns
-    row: dict[str, Any] | None = None  # all of a table's cells
+    row: dict[str, Any] | None = None  # its fields as they are written, for `audio`
     splits: Sequence[str] | None = None  # where the file's path does not tell
     problem: str | None = None  # makes it a bad row
     dropped: str | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from ....plan.patterns import splits_named_by
@@ -17,6 +18,7 @@ class PathSplits:
 
     def __init__(self, tree: FileTree, texts: Iterable[TreeFile]) -> None:
         self._tree = tree
+        self._last: tuple[object, str | None] = None, None
         told = set()
         for file in (file for file in texts if not is_paperwork(file.place)):
             told.add(self._as_in_datasets(file))
@@ -25,9 +27,9 @@ class PathSplits:
         self._is_by_any_name = None not in told and len(told) > 1
 
     def _folders(self, file: TreeFile) -> list[str]:
-        """An archive among others counts as a folder."""
+        """An archive counts as a folder."""
         folders = file.place.removeprefix(self._tree.top).split("/")[:-1]
-        if file.archive and len(self._tree.archives) > 1:
+        if file.archive and not self._tree.is_one_archive:
             folders.append(self._tree.scans[file.archive - 1].archive.file.name.partition(".")[0])
         return folders
 
@@ -36,9 +38,13 @@ class PathSplits:
         splits = splits_named_by(path, by_name=False) or splits_named_by(path, by_name=True)
         return splits[0] if len(splits) == 1 else None
 
-    def of(self, text: TreeFile, audio: TreeFile | None, *, is_list: bool) -> str:
-        """:param is_list: the text's file names its audio, so that its own name is free to tell a split"""
-        if self._is_by_any_name and (split := self._as_in_datasets(text)):
-            return split
-        names = [*self._folders(text), *[text.stem] * is_list, *(self._folders(audio) if audio else ())]
-        return next(filter(None, map(split_called, names)), "train")
+    def of_audio(self, audio: TreeFile) -> str | None:
+        return next(filter(None, map(split_called, self._folders(audio))), None)
+
+    def of_text(self, text: TreeFile, *, is_list: bool) -> str | None:
+        """:param is_list: it names its audio, so that its own name is free to tell a split, as ``list_test`` does"""
+        if self._last[0] != (text.number, is_list):
+            names = [*self._folders(text), *(re.split(r"[-_.]", text.stem) if is_list else ())]
+            by_any_name = self._as_in_datasets(text) if self._is_by_any_name else None
+            self._last = (text.number, is_list), by_any_name or next(filter(None, map(split_called, names)), None)
+        return self._last[1]

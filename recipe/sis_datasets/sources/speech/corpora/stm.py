@@ -10,7 +10,9 @@ from .records import TextFile, TextRecord
 from .times import seconds_in
 
 _IGNORED, _GAP = "ignore_time_segment_in_scoring", "inter_segment_gap"
-_LABEL = re.compile(r"(?i)<(?!(unk|noise|sil|spoken_noise|laughter)>)\S*>")
+_TAG = re.compile(r"<\S*>")
+_WORD = re.compile(r"(?i)<[a-z_-]{3,}>")  # such as <laugh>, unless each line has a tag
+_NEVER_A_LABEL = re.compile(r"(?i)<(unk|(spoken_)?noise|sil|laugh\w*)>")
 _LETTERS = "abcdefgh"
 
 
@@ -23,20 +25,22 @@ def recordings_in(file: TextFile) -> set[str]:
 
 
 def read(file: TextFile) -> Iterator[TextRecord]:
-    first_channel = 0 if any(fields[1:2] == ["0"] for _, fields in _fields(file)) else 1
+    from_zero = {fields[0] for _, fields in _fields(file) if fields[1:2] == ["0"]}
+    has_labels = all(_TAG.fullmatch(fields[5]) for _, fields in _fields(file) if fields[5:])
     for number, fields in _fields(file):
         try:
-            if record := _record(number, fields, first_channel):
+            if record := _record(number, fields, int(fields[0] not in from_zero), has_labels):
                 yield record
         except Wrong as error:
             yield TextRecord(number, problem=str(error))
 
 
-def _record(line: int, fields: list[str], first_channel: int) -> TextRecord | None:
+def _record(line: int, fields: list[str], first_channel: int, has_labels: bool) -> TextRecord | None:
     if len(fields) < 5:
         raise Wrong(f"it has {len(fields)} fields, and not recording, channel, speaker, start, end and text")
     recording, channel, speaker, start, end, *words = fields
-    label = words.pop(0)[1:-1] if words and _LABEL.fullmatch(words[0]) else None
+    is_label = words and _TAG.fullmatch(words[0]) and not (_NEVER_A_LABEL if has_labels else _WORD).fullmatch(words[0])
+    label = words.pop(0)[1:-1] if is_label else None
     said = " ".join(words)
     if said.lower() == _IGNORED or (speaker == _GAP and not said):
         return None
@@ -49,6 +53,7 @@ def _record(line: int, fields: list[str], first_channel: int) -> TextRecord | No
         speaker=speaker,
         channel=channel_of(channel, first_channel),
         more={"stm_label": label},
+        row={"channel": channel},
     )
 
 

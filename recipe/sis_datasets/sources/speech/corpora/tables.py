@@ -35,7 +35,7 @@ USUAL_COLUMNS = {
 }
 _NUMBERS = ("start", "end", "duration")
 _UNIT = re.compile(r"[ _]*[ _(\[](s|secs?|seconds|(?P<ms>ms|msec|milliseconds))[)\]]?$")
-_LIKE_A_TIME = re.compile(r"(start|begin|end|onset|stop)(?![a-z])|(start|end)time|t?(min|max)$")
+_LIKE_A_TIME = re.compile(r"(start|begin|end|onset|stop)(?![a-z])|(start|end)time|(t?min|t?max|from|timestamps?)$")
 _LONG = 300  # seconds. Whole numbers that lie further apart are rather milliseconds
 
 Fields = Mapping[str, "str | None"] | Sequence[str]
@@ -127,6 +127,8 @@ def _record(line: int, row: dict[str, Any], roles: Mapping[str, str], file: Text
         return found.strip() or None if found else None
 
     def time(role: str) -> float:
+        if row[roles[role]] is None and roles[role] == "offset":  # as NeMo leaves it out
+            return 0.0
         if row[roles[role]] is None:
             raise Wrong(f"its {roles[role]!r} is empty")
         return seconds_in(row[roles[role]], role) / (1000 if _unit_of(roles[role], file) == "ms" else 1)

@@ -26,6 +26,7 @@ CREATE UNIQUE INDEX by_place ON files (kind, place, archive);
 CREATE INDEX by_key ON files (kind, key, place);
 CREATE INDEX by_name ON files (name);
 CREATE TABLE labels (label, is_of_path, number, PRIMARY KEY (label, is_of_path, number)) WITHOUT ROWID;
+CREATE TABLE spans (audio, span, text, PRIMARY KEY (audio, span)) WITHOUT ROWID;
 """
 _LAST = chr(0x10FFFF)
 _FIELDS = "number, place, name, archive, size, stamp, inside"
@@ -77,12 +78,13 @@ class FileTree:
     def __init__(self, root: str, draft: Path) -> None:
         self.root, self._draft = root, draft
         self.top = root  # or the one folder into which a lone archive unpacks
+        self.is_one_archive = False
         self._database = sqlite3.connect(f"{draft.as_uri()}?nolock=1", uri=True)
         self._database.executescript(_SCHEMA)
         self.scans: list[ArchiveScan] = []
         self.archives: list[SourceFile] = []  # also those that were not needed
         self.counts: Counter[str] = Counter()  # by kind
-        self.has_loose_audio = False
+        self.has_loose_audio = self.has_inner_archive = False
         self.folders: dict[str, set[str]] = {AUDIO: set(), TEXT: set(), SPEAKERS: set()}
         self.endings: Counter[str] = Counter()  # of all that is there
         self.examples: dict[str, str] = {}  # by ending
@@ -130,9 +132,6 @@ class FileTree:
     def named(self, name: str) -> TreeFile | None:
         return next(self._select("name = ?", name), None)
 
-    def numbered(self, number: int) -> TreeFile:
-        return next(self._select("number = ?", number))
-
     def in_archive(self, file: TreeFile) -> InArchive | None:
         if not (archived := file.archived):
             return None
@@ -146,6 +145,13 @@ class FileTree:
         """Whether another file has claimed it. A path's label gives way to no name's."""
         query = "SELECT 1 FROM labels WHERE label = ? AND is_of_path >= ? AND number != ? LIMIT 1"
         return bool(self._database.execute(query, (folded(label), is_of_path, file.number)).fetchone())
+
+    def claim_span(self, audio: TreeFile, span: object, text: TreeFile) -> TreeFile | None:
+        """Returns the text that has claimed it before, which may be this one."""
+        key = audio.number, repr(span)
+        if self._database.execute("INSERT OR IGNORE INTO spans VALUES (?, ?, ?)", (*key, text.number)).rowcount:
+            return None
+        return next(self._select("number = (SELECT text FROM spans WHERE audio = ? AND span = ?)", *key))
 
     def contents(self) -> str:
         """What is there, for a message."""

@@ -1,10 +1,10 @@
-"""Whether an archive lies unpacked in the same corpus, as downloaders leave it. Its rows must not come twice."""
+"""Whether an archive is there twice: unpacked, as downloaders leave it, or downloaded again."""
 
 from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from isal import isal_zlib
 
@@ -48,8 +48,18 @@ def is_unpacked(scan: ArchiveScan, layout: CorpusLayout, tree: FileTree) -> bool
                 f"{url} lies unpacked in {folder}, but {found.name} is missing there. Give data_dir either the archive"
                 " or a folder without it"
             )
-    log.info("%s is left out, since it lies unpacked in %s", url, folder)
+    log.info("%s is left out, since it lies unpacked in %s. Where they differ, the folder counts", url, folder)
     return True
+
+
+def refuse_twin(scan: ArchiveScan, earlier: Sequence[ArchiveScan]) -> None:
+    def contents(of: ArchiveScan) -> tuple[list[object], bytes]:
+        files = [(found.name, found.file.size, found.file.crc) for found in of.files()]
+        return [*files], of.archive.read_at(0, 1 << 20) if of.archive.codec is None else b""  # no CRCs there
+
+    for other in (other for other in earlier if other.archive.file.size == scan.archive.file.size):
+        if contents(other) == contents(scan):
+            raise Ambiguous(f"{other.archive.file.url} and {scan.archive.file.url} hold the same files. Remove one")
 
 
 def _is_copy(twin: TreeFile, clip: ScannedFile, scan: ArchiveScan) -> bool:
