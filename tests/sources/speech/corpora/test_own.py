@@ -388,7 +388,7 @@ BY_TEMPLATE = {"audio": "sound/00{D}.flac", "fields": {"start": "von", "end": "B
         ("l.csv", "Recording,Start,End,Text,Ort\n007,0.5,2,Grüß Gott,Wien\n", {}),
         ("l.csv", "Meine Liste;;;;\n\nFile Name;Begin;End;Text;Ort\nsound\\007.FLAC;0,5;2;Grüß Gott;Wien\n;;;;\n", {}),
         ("l.tsv", "path\tstart\tend\ttext\tOrt\nC:/old/sound/007.flac\t00:00:00,500\t0:02\tGrüß Gott\tWien\n", {}),
-        ("l.csv", 'file,start,end,text,Ort\n007,0.5,2," Grüß\xa0\nGott",Wien\n', {}),
+        ("l.csv", 'file,start,end,text,Ort\n007,0.5,2," Gru\u0308ß\xa0\nGott",Wien\n', {}),
         ("l [1].csv", "file,Start (s),end_sec,text,Ort\n007,0.5,2,Grüß Gott,Wien\n", {}),
         ("l.csv", "file,start_ms,End [ms],text,Ort\n007,500,2000,Grüß Gott,Wien\n", {}),
         ("007.tsv", "start\tend\ttext\tOrt\n500\t2000\tGrüß Gott\tWien\n", {"time_unit": "ms"}),

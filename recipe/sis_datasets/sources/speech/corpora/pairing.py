@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import string
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -139,7 +140,7 @@ class Pairing:
                 " times? Say so with fields={'start': COLUMN, 'end': COLUMN}. If each row is the whole file, set"
                 " fields={'start': None}"
             )
-        record = record._replace(text=" ".join((record.text or "").split()))
+        record = record._replace(text=_plain(record.text or ""), speaker=record.speaker and _plain(record.speaker))
         if not record.text and "stm_label" not in (record.more or {}):  # in an STM, that stands for silence
             raise Wrong("its text is empty")
         recording = self._labels.of(audio, is_named=bool(record.audio))
@@ -160,6 +161,11 @@ class Pairing:
                 self.has_unpaired = True
                 entry = stray(audio, self._labels.of(audio, is_named=False))
                 yield SplitEntry(self._paths.of_text(audio, is_list=False) or "train", entry)
+
+
+def _plain(text: str) -> str:
+    """What looks alike is spelled alike, whichever program has saved it."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def _filled(template: str, record: TextRecord, row: dict[str, Any] | None) -> str:
