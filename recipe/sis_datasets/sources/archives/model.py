@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from ...transport.source import is_remote
+
 _ARCHIVE = re.compile(r"(?i)\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|gzip|bz2|xz|lzma|zst|zstd|lz4))$")
 
 
@@ -37,5 +39,9 @@ class Boundary(NamedTuple):
 Unpacked = Iterator[bytes | Boundary]
 
 
+def without_query(url: str) -> str:
+    return url.partition("?")[0] if is_remote(url) else url
+
+
 def is_archive(url: str) -> bool:
-    return bool(_ARCHIVE.search(url.partition("?")[0] if "://" in url else url))
+    return bool(_ARCHIVE.search(without_query(url)))

@@ -60,7 +60,7 @@ class StoredArchive:
     def chunks(self, start: int, size: int) -> Iterator[bytes]:
         """To the end. Each ends at a multiple of `size`, wherever the first begins."""
         if self._download and not (self.has_ranges or start) and "_path" not in vars(self):
-            yield from _aligned(self._download.chunks(), 0, size)  # for a look at its first files
+            yield from _aligned(self._download.chunks(), 0, size)  # which spares the disk a copy
         elif self._download and not self._path:
             yield from _aligned(self._download.chunks(start), start, size)
         else:

@@ -160,7 +160,7 @@ def test_timit_s_texts_lose_their_sample_numbers(read):
         ({"a.txt": "A".encode("utf-16")}, {}, "a.txt: line 1: .* Set encoding="),
         ({"a.lab": "0 2500000 sil\n2500000 4000000 a\n"}, {}, "a.lab: its lines have times"),
         ({"l.csv": "id,text\na,A\n"}, {}, "found no transcripts. Looked for audio, each with .* 1 such as 'l.csv'"),
-        ({"a.txt": "A"}, {"texts": "*.stm"}, r"Looked for audio and texts='\*.stm'"),
+        ({"a.txt": "A"}, {"texts": "*.stm"}, r"Looked for audio and texts=\['\*.stm'\]"),
         ({"l.csv": "id,Wort\na,A\n"}, {"texts": "l.csv"}, r"which of its columns \['id', 'Wort'\] is the text"),
         ({"l.csv": "id,start,text\na,1,A\n"}, {"texts": "l.csv"}, "is the end"),
         ({"l.txt": "a A\na B\n"}, {"texts": "l.txt"}, "line 2: 'a': its id is repeated from .*line 1"),

@@ -10,6 +10,7 @@ from isal import isal_zlib
 
 from ....errors import Ambiguous
 from ....transport.source import is_remote
+from ...archives.model import without_query
 from ...archives.scan import ArchiveScan, ScannedFile
 from .layout import CorpusLayout
 from .tree import AUDIO, TEXT, FileTree, TreeFile
@@ -21,7 +22,7 @@ _SOUGHT_ANYWHERE = 20  # of its clips. The others are sought only beside it
 
 def is_unpacked(scan: ArchiveScan, layout: CorpusLayout, tree: FileTree) -> bool:
     """Refuses one that is so in part, since that may be a choice or an accident."""
-    url = scan.archive.file.url.partition("?")[0] if is_remote(scan.archive.file.url) else scan.archive.file.url
+    url = without_query(scan.archive.file.url)
     beside = url[: url.rfind("/") + 1]
 
     def wanted(*kinds: str) -> Iterator[tuple[str, ScannedFile]]:
@@ -33,9 +34,8 @@ def is_unpacked(scan: ArchiveScan, layout: CorpusLayout, tree: FileTree) -> bool
     def folders() -> Iterator[str]:
         for number, (_, clip) in enumerate(wanted(AUDIO)):
             stem = os.path.splitext(os.path.basename(clip.name))[0]
-            for twin in tree.audio_called(
-                stem, "" if number < _SOUGHT_ANYWHERE else beside + os.path.dirname(clip.name)
-            ):
+            below = "" if number < _SOUGHT_ANYWHERE else beside + os.path.dirname(clip.name)
+            for twin in tree.audio_called(stem, below):
                 is_in_place = twin.place == layout.place_of(beside + clip.name)
                 if (is_in_place or twin.place.endswith(f"/{clip.name}")) and _is_copy(twin, clip, scan):
                     yield beside if is_in_place else twin.place.removesuffix(clip.name)

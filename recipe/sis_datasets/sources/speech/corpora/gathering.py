@@ -15,7 +15,7 @@ from ....plan.patterns import by_split
 from ....spec import Spec
 from ....store.versions import FileVersion, hashed, look_at
 from ....transport.source import SourceFile, is_remote
-from ...archives.model import is_archive
+from ...archives.model import is_archive, without_query
 from ...archives.scan import ArchiveScan, first_files
 from ...archives.stored import StoredArchive
 from ...base import Planning
@@ -33,10 +33,6 @@ def patterns_of(spec: Spec, builder: str) -> dict[str, list[str]]:
     return {name: [join(base, pattern) for pattern in patterns] for name, patterns in given.items()}
 
 
-def _place(url: str) -> str:
-    return url.partition("?")[0] if is_remote(url) else url
-
-
 @dataclass
 class Downloads:
     """What some patterns stand for: folders, and files of their own."""
@@ -51,9 +47,9 @@ class Downloads:
         for pattern in map(planning.lister.pinned, patterns):
             if pattern.startswith("pipe:"):
                 raise SpecError("a corpus cannot come from a pipe, since it is read twice. Name its file or URL")
-            is_far_folder = is_remote(pattern) and not os.path.splitext(_place(pattern))[1][1:2].isalpha()
+            is_far_folder = is_remote(pattern) and not os.path.splitext(without_query(pattern))[1][1:2].isalpha()
             if is_far_folder and pattern.startswith("http") and not planning.spec.load_opts.get("data_files"):
-                raise SpecError(f"{_place(pattern)}: HTTP cannot be listed. Name the archives in data_files")
+                raise SpecError(f"{without_query(pattern)}: HTTP cannot be listed. Name the archives in data_files")
             is_folder = os.path.isdir(pattern) or (is_far_folder and not pattern.startswith("http"))
             (folders if is_folder and "*" not in pattern[-1:] else others).append(pattern)
         return cls(planning, folders, planning.lister.find_all({"": others})[""] if others else [])
@@ -61,7 +57,7 @@ class Downloads:
     @property
     def root(self) -> str:
         start = os.path.commonprefix([*(f"{f.rstrip('/')}/" for f in self.folders), *(f.url for f in self.files)])
-        return _place(start)[: _place(start).rfind("/") + 1]
+        return without_query(start)[: without_query(start).rfind("/") + 1]
 
     def _in_folders(self) -> Iterator[SourceFile]:
         """A local file has no size yet."""
@@ -76,15 +72,15 @@ class Downloads:
         """Of the files that `gather` would take, without opening any."""
         root = self.root
         for file in chain(self.files, self._in_folders()):
-            place = layout.place_of(_place(file.url))
+            place = layout.place_of(without_query(file.url))
             if is_archive(file.url) or (layout.kind_of(place, place.removeprefix(root)) and layout.is_wanted(place)):
                 yield file.url
 
     def gather(self, layout: CorpusLayout, tree: FileTree) -> None:
         drafts = []
         for file in chain(self.files, self._in_folders()):
-            place = layout.place_of(_place(file.url))
-            tree.saw(_place(file.url))
+            place = layout.place_of(without_query(file.url))
+            tree.saw(without_query(file.url))
             self.planning.lister.counted(1)
             drafts += [file.url] * is_draft(file.url)
             if is_archive(file.url):
@@ -105,13 +101,13 @@ class Downloads:
             lacking = "audio" if tree.counts[TEXT] else "transcripts"
             where = ", ".join([*self.folders, *(file.url for file in self.files)][:3])
             nested = ". An archive within an archive is not read, so unpack the outer one" * tree.has_inner_archive
-            raise NotFound(f"{where}: found no {lacking}. Looked for {layout.sought}. {tree.contents()}{nested}")
+            raise NotFound(f"{where}: found no {lacking}. Looked for {layout.sought()}. {tree.contents()}{nested}")
 
     def _is_needed(self, archive: StoredArchive, layout: CorpusLayout, tree: FileTree) -> bool:
         """A download often lies beside others."""
         if not self.folders and len(tree.archives) == 1:
             return True
-        url, names = _place(archive.file.url), first_files(archive, is_audio)
+        url, names = without_query(archive.file.url), first_files(archive, is_audio)
         if not names or not is_audio(names[-1]):
             return True
         if layout.needs_archive(os.path.basename(url), layout.place_of(f"{os.path.dirname(url)}/{names[-1]}")):
@@ -120,7 +116,7 @@ class Downloads:
         return False
 
     def _add_archive(self, archive: StoredArchive, layout: CorpusLayout, tree: FileTree) -> None:
-        url = _place(archive.file.url)
+        url = without_query(archive.file.url)
         folder = url[: url.rfind("/") + 1]
 
         def kind_of(name: str) -> str | None:

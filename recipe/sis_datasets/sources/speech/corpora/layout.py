@@ -26,7 +26,6 @@ class SplitEntry(NamedTuple):
 class CorpusLayout:
     """It serves one planning."""
 
-    sought: str  # what its files look like, for a message
     purpose: object  # all that decides which files are texts
 
     def __init__(self, spec: Spec) -> None:
@@ -35,6 +34,10 @@ class CorpusLayout:
         self.asked = None if names == ["all"] else names  # None for the usual splits
         self.splits: dict[str, None] = {}  # all that were seen, wanted or not
         self.advice = ""  # set once a text lacks its audio, or audio its text
+
+    def sought(self) -> str:
+        """What its files look like, for a message."""
+        raise NotImplementedError
 
     def kind_of(self, place: str, below: str) -> str | None:
         """

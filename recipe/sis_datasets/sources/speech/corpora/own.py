@@ -28,12 +28,11 @@ class OwnLayout(CorpusLayout):
         given = [] if texts is None else [texts] if isinstance(texts, str) else list(texts)
         self._globs = [Glob(each.removeprefix("./").lower()) for pattern in given for each in expand_braces(pattern)]
         self.purpose = self._patterns = given
-        endings = f"a file of its name that ends in {', '.join(TRANSCRIPT_ENDINGS)}, unless texts names others"
-        self.sought = (
-            f"audio and texts={texts!r}, where only **/ stands for any folders"
-            if given
-            else f"audio, each with {endings}"
-        )
+
+    def sought(self) -> str:
+        if self._patterns:
+            return f"audio and texts={self._patterns}, where only **/ stands for any folders"
+        return f"audio, each with a file of its name that ends in {', '.join(TRANSCRIPT_ENDINGS)}, or named in texts"
 
     def _matches(self, below: str) -> bool:
         if below in self._patterns:  # what exists is literal, even if it holds a wildcard
@@ -64,7 +63,7 @@ class OwnLayout(CorpusLayout):
 
     def entries(self, tree: FileTree, planning: Planning) -> Iterator[SplitEntry]:
         if not any(self._texts(tree)):
-            raise SpecError(f"{tree.root}: found no transcripts. Looked for {self.sought}. {tree.contents()}")
+            raise SpecError(f"{tree.root}: found no transcripts. Looked for {self.sought()}. {tree.contents()}")
         pairing = Pairing(tree, planning.spec.source_options, self._patterns, PathSplits(tree, self._texts(tree)))
         advice, texts = self._on_pairing(tree), opened(self._texts(tree), planning)
         for found in chain(chain.from_iterable(starmap(pairing.entries, texts)), pairing.strays()):

@@ -68,14 +68,12 @@ class PublishedLayout(CorpusLayout):
     def __init__(self, description: CorpusDescription, spec: Spec, *, is_bare: bool) -> None:
         """:param is_bare: the spec does not name the corpus"""
         super().__init__(spec)
-        self.asked = self.asked and list(map(split_name, self.asked))
         self._about, self._name = description, spec.name or description.default_name
         self._names: dict[str, None] = {}
         self._is_named, self._is_bare = bool(spec.name), is_bare
         self.purpose = description.texts, description.speakers
 
-    @property
-    def sought(self) -> str:  # type: ignore[override]
+    def sought(self) -> str:
         named = f" of {self._name!r}, among {list(self._names)}" if self._is_named else ""
         return self._about.sought + named
 

@@ -12,7 +12,7 @@ from .... import formats
 from ....errors import DataError, SpecError
 from ....plan.found import Found
 from ....transport.source import SourceFile, is_remote
-from ...archives.model import is_archive
+from ...archives.model import is_archive, without_query
 from ...base import Planning
 from ...files.builders import WHOLE, builder_of, is_metadata
 from .names import TRANSCRIPT_ENDINGS, is_paperwork
@@ -66,13 +66,15 @@ def _by_archive(file: SourceFile, beside: list[str], planning: Planning) -> str 
 
     try:
         archive, counted = StoredArchive(file, planning), count(1)
+        if not archive.codec and not archive.has_ranges:  # a look would take a whole download
+            return None
         names = first_files(archive, lambda name: archive.codec != "zip" and next(counted) == _GLANCE)
         top = names[0].partition("/")[0] if names else ""
         by_top = next((name for name, about in DESCRIPTIONS.items() if about.is_folder(top)), None)
         names = first_files(archive, lambda name: False) if by_top and archive.codec != "zip" else names
     except DataError:  # whoever reads it tells what is wrong
         return None
-    folder = file.url.partition("?")[0].rpartition("/")[0]
+    folder = without_query(file.url).rpartition("/")[0]
     if found := _by_places([*beside, *(f"{folder}/{name}" for name in names)], may_pair=archive.codec == "zip"):
         return found
     # The first files may be all audio or all texts. In a WebDataset, several files share a key.
