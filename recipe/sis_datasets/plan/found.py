@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..columns.features import Features
-from ..store.versions import FileVersion
-from ..transport.source import SourceFile
+from ..store.versions import FileVersion, hashed, look_at
+from ..transport.source import SourceFile, is_remote
 
 # What the plan gives to a bucket. A range of a file keeps the file's size and stamp, and has a range among its facts.
 Item = SourceFile
+FEW_INPUTS = 100  # more are left to the last check, or each task would look at all of them
 
 
 @dataclass
@@ -34,3 +35,9 @@ class Found:
 def weight_of(item: Item) -> int | None:
     """The item's share of the work, in bytes."""
     return item.extra.get("weight", item.size) if item.extra else item.size
+
+
+def with_digest(version: FileVersion) -> FileVersion:
+    """For a file that planning reads. A remote one gets none, nor one that has changed since."""
+    now = None if is_remote(version.url) or version.digest else look_at(version.url)
+    return hashed(now) if now and now[:3] == version[:3] else version

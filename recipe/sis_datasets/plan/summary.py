@@ -42,8 +42,7 @@ def summarise(spec: Spec, found: Found) -> dict[str, Any]:
 
 
 def _fetched_bytes(item: Item) -> int:
-    is_part = "stored" in item.facts and not item.facts.get("whole")
-    return sum(end - start for start, end in item.facts["stored"]) if is_part else item.size or 0
+    return sum(end - start for start, end in item.facts["stored"]) if item.is_part_of_archive else item.size or 0
 
 
 def _buckets(spec: Spec, found: Found, balance: str) -> list[dict[str, Any]]:

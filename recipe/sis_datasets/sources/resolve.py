@@ -7,11 +7,9 @@ from functools import partial
 
 from ..errors import SpecError
 from ..plan import selection
-from ..plan.found import Found, Item, weight_of
+from ..plan.found import Found, Item, weight_of, with_digest
 from ..spec import Spec
 from ..store.layout import SPLIT_NAME
-from ..store.versions import FileVersion, hashed, look_at
-from ..transport.source import is_remote
 from .base import Builder, Planning, Reading
 from .files import finding
 from .items import read_item
@@ -61,13 +59,8 @@ def resolve(planning: Planning) -> Found:
     if found.of_outputs:
         inherited = {name: inheritance_of(items) for name, items in found.splits.items()}
         found.inherited = {name: each.to_json() for name, each in inherited.items() if each}
-    found.inputs = list(map(_with_digest, dict.fromkeys([*found.inputs, *planning.lister.looked_at.values()])))
+    found.inputs = list(map(with_digest, dict.fromkeys([*found.inputs, *planning.lister.looked_at.values()])))
     return found
-
-
-def _with_digest(version: FileVersion) -> FileVersion:
-    now = None if is_remote(version.url) or version.digest else look_at(version.url)
-    return hashed(now) if now and now[:3] == version[:3] else version
 
 
 def _warn_of_empty_buckets(spec: Spec, found: Found) -> None:

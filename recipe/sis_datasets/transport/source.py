@@ -67,6 +67,11 @@ class SourceFile(NamedTuple):
     def checksum(self) -> str | None:
         return self.stamp if self.stamp and self.stamp.startswith(("sha256:", "git:")) else None
 
+    @property
+    def is_part_of_archive(self) -> bool:
+        """Whether only some ranges of it are fetched."""
+        return "stored" in self.facts and not self.facts.get("whole")
+
 
 def is_remote(url: str) -> bool:
     return url.startswith("pipe:") or ("://" in url and not url.startswith(("/", "file://")))

@@ -130,7 +130,7 @@ class Spool:
             if record["synced"] or checksum_of(target, file.checksum) == file.checksum:
                 return Fetched(str(target), record["version"])
         # Items that are ranges of one file take turns, so that only the first fills the cache.
-        cache = None if _is_part_of_archive(file) else self._cache
+        cache = None if file.is_part_of_archive else self._cache  # it would check the whole archive for each part
         with self._fillers.setdefault(file.url if cache else str(home), threading.Semaphore()):
             if cache and cache.get(file, target):
                 version, synced = None if file.checksum else file.stamp, True
@@ -141,7 +141,7 @@ class Spool:
 
     def _download(self, file: SourceFile, target: Path, arrival: Arrival) -> tuple[str | None, bool]:
         """The version, and whether the file is synced."""
-        ranges = _stored_ranges if _is_part_of_archive(file) else self._ranges
+        ranges = _stored_ranges if file.is_part_of_archive else self._ranges
         if ranges and (file.size or 0) > _WORTH_RANGES:
             with suppress(Changed):
                 if self._partly(file, target, arrival, ranges):
@@ -210,11 +210,6 @@ class Spool:
                 files.sync(part.path)
                 part.move_to(target)
         return True
-
-
-def _is_part_of_archive(file: SourceFile) -> bool:
-    """The cache is no use for those: it would check the whole archive for each."""
-    return "stored" in file.facts and not file.facts.get("whole")
 
 
 def _stored_ranges(view: RangeFile, file: SourceFile) -> list[Span]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from ... import files, formats
 from ...errors import NotFound, SisDatasetsError
 from ...files.claims import run_once
-from ...plan.found import Found, Item
+from ...plan.found import FEW_INPUTS, Found, Item
 from ...plan.planfile import Plan
 from ...sources.base import Planning
 from ...sources.kept_listing import read_listing
@@ -26,7 +26,6 @@ from .reads import is_empty
 from .today import CurrentFiles, impatient
 
 T = TypeVar("T")
-_FEW_INPUTS = 100  # more are left to the last check, or each task would look at all of them
 # These hold times and sizes, and say no more than the items. Format 2 also has "rules", which its number tells.
 _STAMPED_OPTIONS = ("surveys", "metadata", "layouts", "rules")
 
@@ -64,10 +63,11 @@ def confirmed(plan: Plan) -> dict[str, list[Any]]:
 
 def _suspects(plan: Plan, buckets: Sequence[int] | None, today: CurrentFiles) -> dict[str, list[Any]]:
     header, source = plan.header, source_of(plan.header.builder)
-    inputs = plan.header.inputs if buckets is None or len(plan.header.inputs) <= _FEW_INPUTS else []
+    inputs = plan.header.inputs if buckets is None or len(plan.header.inputs) <= FEW_INPUTS else []
     then = [FileVersion(*each) for each in inputs]
-    then += (FileVersion(*each) for each in (plan.appendix().get("named", ()) if buckets is None else ()))
-    then += (version for version in (_listing(plan) if buckets is None else ()) if version.size is not None)
+    appendix = plan.appendix() if buckets is None else {}
+    then += (FileVersion(*each) for each in appendix.get("named", ()))
+    then += (version for version in _listing(plan, appendix) if version.size is not None)
     known = {version.url for version in then}
     is_cut = header.spec.get("balance") == '"even"'
     if header.slices or is_cut or source.has_zips or source.is_surveyed(header.options):  # or else no item counts
@@ -83,8 +83,8 @@ def _suspects(plan: Plan, buckets: Sequence[int] | None, today: CurrentFiles) ->
     }
 
 
-def _listing(plan: Plan) -> Iterable[FileVersion]:
-    table = plan.appendix().get("listing")
+def _listing(plan: Plan, appendix: Mapping[str, Any]) -> Iterable[FileVersion]:
+    table = appendix.get("listing")
     return read_listing(plan.root / layout.TABLES / table) if table else ()
 
 
@@ -188,7 +188,7 @@ def growth(spec: Spec, plan: Plan) -> Growth:
     firsts = [item.url for split in header.splits for item in plan.first_files(split)]
     if header.parents or any(url.startswith("hf://") for url in [*firsts, *(each[0] for each in header.inputs)]):
         return Growth([], [])  # a repo is read at the planned commit
-    if listed_then := {version.url for version in _listing(plan)}:
+    if listed_then := {version.url for version in _listing(plan, plan.appendix())}:
         return _growth_of_listing(spec, plan, listed_then)
 
     def urls(items: Iterable[Item], inputs: Iterable[Sequence[Any]]) -> set[str]:

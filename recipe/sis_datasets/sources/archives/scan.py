@@ -83,8 +83,8 @@ class ArchiveScan:
         self, archive: StoredArchive, is_wanted: Callable[[str], object], purpose: object, planning: Planning
     ) -> None:
         self.archive, self._is_wanted, self._planning = archive, is_wanted, planning
-        self._version = archive.file if is_remote(archive.file.url) else look_at(archive.file.url)
-        key = repr((self._version, purpose, archive.has_ranges)) if archive.file.stamp else files.unique()
+        version = archive.file if is_remote(archive.file.url) else look_at(archive.file.url)
+        key = repr((version, purpose, archive.has_ranges)) if archive.file.stamp else files.unique()
         self._folder = planning.tables / NOTES / xxhash.xxh3_64_hexdigest(key.encode())
         self._folder.mkdir(parents=True, exist_ok=True)
 

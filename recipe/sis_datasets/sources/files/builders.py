@@ -23,7 +23,8 @@ _BUILDERS = {
     **{"csv": "csv", "tsv": "csv", "txt": "text", "mds": "mds", "xml": "xml", "conll": "conll"},
     **dict.fromkeys(("zip", "pdf", "lance", "nii"), WHOLE),
 }
-_EITHER = {"audiofolder": ("mp4", "mkv", "mov", "3gp"), "videofolder": ("webm",)}
+AUDIO_CONTAINERS = ("mp4", "mkv", "mov", "3gp")  # which may hold pictures too
+_EITHER = {"audiofolder": AUDIO_CONTAINERS, "videofolder": ("webm",)}
 _METADATA = frozenset(f"metadata.{suffix}" for suffix in ("csv", "tsv", "jsonl", "parquet"))
 # Among kinds with equally many files, the later one wins.
 _RANK = ("text", "csv", "json", "arrow", "parquet", "webdataset", "imagefolder", "videofolder", "audiofolder", "mds")

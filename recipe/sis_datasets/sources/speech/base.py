@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...columns.rows import Rows
+from ...errors import SpecError
 from ...plan.found import Found, Item
 from ...spec import Spec
 from ...store.versions import Spans
@@ -14,6 +15,15 @@ from ...transport.source import SourceFile
 from ..base import Builder, Loader, Planning, Preview, Reading
 from . import parts
 from .entries import Rules
+
+
+def refuse_other_options(spec: Spec, builder: str, own: Sequence[str]) -> None:
+    options = spec.source_options
+    if "filters" in options:
+        raise SpecError(f"{builder!r} takes no filters, since durations are known only later. Put a Filter in map_func")
+    if unknown := sorted(options.keys() - {*own}) + ["name"] * bool(spec.name):
+        listed = (" and " if len(own) == 2 else ", ").join(own)
+        raise SpecError(f"{builder!r} has no option {', '.join(unknown)}. Its own are {listed}")
 
 
 class SegmentSource(Builder):

@@ -16,7 +16,7 @@ from ...transport.source import SourceFile
 from ..base import Planning
 from ..files.compression import open_plain
 from ..items import as_damage
-from .base import SegmentSource
+from .base import SegmentSource, refuse_other_options
 from .entries import Rules
 
 if TYPE_CHECKING:
@@ -77,10 +77,7 @@ def _joined(base: str, data_files: Any) -> dict[str, list[str]]:
 
 def _check_options(spec: Spec, builder: str) -> None:
     options = spec.source_options
-    if "filters" in options:
-        raise SpecError(f"{builder!r} takes no filters, since durations are known only later. Put a Filter in map_func")
-    if unknown := sorted(options.keys() - {*_OPTIONS}) + ["name"] * bool(spec.name):
-        raise SpecError(f"{builder!r} has no option {', '.join(unknown)}. Its own are {' and '.join(_OPTIONS)}")
+    refuse_other_options(spec, builder, _OPTIONS)
     if not isinstance(options.get("allow_commands", False), bool):
         raise SpecError(f"allow_commands must be True or False, not {options['allow_commands']!r}")
     if not isinstance(options.get("audio_root", ""), str):

@@ -13,6 +13,7 @@ from ....transport.source import is_remote
 from ...archives.model import without_query
 from ...archives.scan import ArchiveScan, ScannedFile
 from .layout import CorpusLayout
+from .names import folder_of, stem_of
 from .tree import AUDIO, TEXT, FileTree, TreeFile
 
 log = logging.getLogger("sis_datasets")
@@ -23,7 +24,7 @@ _SOUGHT_ANYWHERE = 20  # of its clips. The others are sought only beside it
 def is_unpacked(scan: ArchiveScan, layout: CorpusLayout, tree: FileTree) -> bool:
     """Refuses one that is so in part, since that may be a choice or an accident."""
     url = without_query(scan.archive.file.url)
-    beside = url[: url.rfind("/") + 1]
+    beside = folder_of(url)
 
     def wanted(*kinds: str) -> Iterator[tuple[str, ScannedFile]]:
         for found in scan.files():
@@ -33,9 +34,8 @@ def is_unpacked(scan: ArchiveScan, layout: CorpusLayout, tree: FileTree) -> bool
 
     def folders() -> Iterator[str]:
         for number, (_, clip) in enumerate(wanted(AUDIO)):
-            stem = os.path.splitext(os.path.basename(clip.name))[0]
             below = "" if number < _SOUGHT_ANYWHERE else beside + os.path.dirname(clip.name)
-            for twin in tree.audio_called(stem, below):
+            for twin in tree.audio_called(stem_of(clip.name), below):
                 is_in_place = twin.place == layout.place_of(beside + clip.name)
                 if (is_in_place or twin.place.endswith(f"/{clip.name}")) and _is_copy(twin, clip, scan):
                     yield beside if is_in_place else twin.place.removesuffix(clip.name)
@@ -53,9 +53,9 @@ def is_unpacked(scan: ArchiveScan, layout: CorpusLayout, tree: FileTree) -> bool
 
 
 def refuse_twin(scan: ArchiveScan, earlier: Sequence[ArchiveScan]) -> None:
-    def contents(of: ArchiveScan) -> tuple[list[object], bytes]:
+    def contents(of: ArchiveScan) -> tuple[Sequence[object], bytes]:
         files = [(found.name, found.file.size, found.file.crc) for found in of.files()]
-        return [*files], of.archive.read_at(0, 1 << 20) if of.archive.codec is None else b""  # no CRCs there
+        return files, of.archive.read_at(0, 1 << 20) if of.archive.codec is None else b""  # no CRCs there
 
     for other in (other for other in earlier if other.archive.file.size == scan.archive.file.size):
         if contents(other) == contents(scan):

@@ -10,10 +10,11 @@ from itertools import chain
 from ....errors import DataError, NotFound, SpecError
 from ....plan import local
 from ....plan.downloads import check_whole, is_draft
+from ....plan.found import with_digest
 from ....plan.listing import join
 from ....plan.patterns import by_split
 from ....spec import Spec
-from ....store.versions import FileVersion, hashed, look_at
+from ....store.versions import FileVersion
 from ....transport.source import SourceFile, is_remote
 from ...archives.model import is_archive, without_query
 from ...archives.scan import ArchiveScan, first_files
@@ -21,7 +22,7 @@ from ...archives.stored import StoredArchive
 from ...base import Planning
 from .copies import is_unpacked, refuse_twin
 from .layout import CorpusLayout
-from .names import is_audio
+from .names import folder_of, is_audio
 from .tree import AUDIO, SPEAKERS, TEXT, FileTree
 
 
@@ -57,7 +58,7 @@ class Downloads:
     @property
     def root(self) -> str:
         start = os.path.commonprefix([*(f"{f.rstrip('/')}/" for f in self.folders), *(f.url for f in self.files)])
-        return without_query(start)[: without_query(start).rfind("/") + 1]
+        return folder_of(without_query(start))
 
     def _in_folders(self) -> Iterator[SourceFile]:
         """A local file has no size yet."""
@@ -73,7 +74,7 @@ class Downloads:
         root = self.root
         for file in chain(self.files, self._in_folders()):
             place = layout.place_of(without_query(file.url))
-            if is_archive(file.url) or (layout.kind_of(place, place.removeprefix(root)) and layout.is_wanted(place)):
+            if is_archive(file.url) or layout.wanted_kind(place, root):
                 yield file.url
 
     def gather(self, layout: CorpusLayout, tree: FileTree) -> None:
@@ -85,7 +86,7 @@ class Downloads:
             drafts += [file.url] * is_draft(file.url)
             if is_archive(file.url):
                 tree.archives.append(_described(file))
-            elif (kind := layout.kind_of(place, place.removeprefix(tree.root))) and layout.is_wanted(place):
+            elif kind := layout.wanted_kind(place, tree.root):
                 tree.add(kind, place, _described(file))
         for folder in self.folders:
             if not is_remote(folder):
@@ -117,14 +118,13 @@ class Downloads:
 
     def _add_archive(self, archive: StoredArchive, layout: CorpusLayout, tree: FileTree) -> None:
         url = without_query(archive.file.url)
-        folder = url[: url.rfind("/") + 1]
+        folder = folder_of(url)
 
-        def kind_of(name: str) -> str | None:
+        def is_text(name: str) -> bool:
             place = layout.place_of(folder + name)
-            return layout.kind_of(place, place.removeprefix(tree.root))
+            return layout.kind_of(place, place.removeprefix(tree.root)) in (TEXT, SPEAKERS)
 
-        purpose = layout.purpose, tree.root
-        scan = ArchiveScan(archive, lambda name: kind_of(name) in (TEXT, SPEAKERS), purpose, self.planning)
+        scan = ArchiveScan(archive, is_text, (layout.purpose, tree.root), self.planning)
         scan.run()
         if tree.has_loose_audio and is_unpacked(scan, layout, tree):
             return
@@ -135,8 +135,8 @@ class Downloads:
             tree.saw(folder + name)
             tree.has_inner_archive |= is_archive(name)
             tops.add(name[: name.find("/") + 1])
-            kind, place = kind_of(name), layout.place_of(folder + name)
-            if kind and layout.is_wanted(place):
+            place = layout.place_of(folder + name)
+            if kind := layout.wanted_kind(place, tree.root):
                 if kind != AUDIO and not copy:
                     raise DataError(f"{url}/{name} is a link to a file of another kind. Pack it again with tar -h")
                 tree.add(kind, place, SourceFile(f"{url}/{name}", inside.size), inside, copy)
@@ -156,8 +156,6 @@ def versions(tree: FileTree) -> Iterator[FileVersion]:
     """For the plan's listing. Taken before the files are read, so that a change meanwhile shows."""
     yield from (FileVersion(*file[:3]) for file in tree.archives)
     for kind in (TEXT, SPEAKERS):
-        for file in (file for file in tree.files(kind) if not file.archive):
-            now = None if is_remote(file.name) else hashed(look_at(file.name))
-            yield now if now and now[:3] == file.source[:3] else FileVersion(*file.source[:3])
+        yield from (with_digest(FileVersion(*file.source[:3])) for file in tree.files(kind) if not file.archive)
     for file in (file for file in tree.files(AUDIO) if not file.archive):
         yield FileVersion(file.name) if file.size else FileVersion(*file.source[:3])  # no task looks at an empty one

@@ -55,6 +55,11 @@ class CorpusLayout:
         """False if its path shows that it is of another split or language."""
         return True
 
+    def wanted_kind(self, place: str, root: str) -> str | None:
+        """None for a file that is left out, for either reason."""
+        kind = self.kind_of(place, place.removeprefix(root))
+        return kind if kind and self.is_wanted(place) else None
+
     def needs_archive(self, name: str, first_audio: str) -> bool:
         """:param first_audio: the place of the first such file in it"""
         return True

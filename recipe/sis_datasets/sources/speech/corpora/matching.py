@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import chain
 
 from ..entries import Wrong
-from .names import is_audio, is_paperwork, split_called
+from .names import folder_of, is_audio, is_paperwork, split_called
 from .tree import AUDIO, TEXT, FileTree, TreeFile, folded
 
 _OF_TEXTS = re.compile("te?xt|trans|lab|stm|srt|vtt|subs|subtitle|caption|annot|align|prompt|ref|tsv|csv|json")
@@ -21,7 +21,7 @@ _OF_SOUNDS = re.compile("wav|flac|mp3|sph|ogg|opus|audio|sound|clip|recording|me
 class AudioFinder:
     def __init__(self, tree: FileTree) -> None:
         self._tree = tree
-        self._above_audio = {above for folder in tree.folders[AUDIO] for above in _upwards(folder)}
+        self._above_audio = {above for folder in tree.audio_folders for above in _upwards(folder)}
         self._used = bytearray()
         self._last: tuple[object, TreeFile | None] = None, None
 
@@ -38,7 +38,7 @@ class AudioFinder:
         path = path.replace("\\", "/")
         for start in dict.fromkeys([text.folder, self._tree.top, self._tree.root]):
             place = _joined(start, path)
-            namesakes = self._namesakes(path, place[: place.rfind("/") + 1]) or self._namesakes(path, start)
+            namesakes = self._namesakes(path, folder_of(place)) or self._namesakes(path, start)
             if found := _only([file for file in namesakes if folded(place) in _spellings(file)], path, text):
                 return found
         return None
@@ -79,7 +79,7 @@ class AudioFinder:
     def namesake_of(self, text: TreeFile, stems: Sequence[str]) -> TreeFile | None:
         """Beside the text, or where audio and texts have folders side by side."""
         for stem in stems:
-            folders = [text.folder] if text.folder in self._tree.folders[AUDIO] else self._mirrors(text.folder)
+            folders = [text.folder] if text.folder in self._tree.audio_folders else self._mirrors(text.folder)
             namesakes = [file for f in folders for file in self._tree.audio_called(stem, f) if file.folder == f]
             with_ending = [file for file in namesakes if folded(file.place).endswith("/" + folded(text.stem))]
             if found := _only(with_ending or namesakes, stem, text):
@@ -98,7 +98,7 @@ class AudioFinder:
     @cached_property
     def _by_rest(self) -> dict[tuple[int, str], list[str]]:
         found = defaultdict(list)
-        for folder in self._tree.folders[AUDIO] - self._with_texts:
+        for folder in self._tree.audio_folders - self._with_texts:
             for rest in _less_one_name(folder):
                 found[rest].append(folder)
         return found

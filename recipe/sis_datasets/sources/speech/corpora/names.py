@@ -6,17 +6,27 @@ import os
 import re
 from collections.abc import Collection
 
+from ...files.builders import AUDIO_CONTAINERS
 from ...files.members import MEDIA_KINDS
 
 TRANSCRIPT_ENDINGS = (".txt", ".lab", ".stm", ".srt", ".vtt", ".textgrid")
 _AUDIO_ENDINGS = frozenset(
-    [*(f".{ending}" for ending, kind in MEDIA_KINDS.items() if kind == "Audio"), ".mp4", ".mkv", ".mov", ".3gp"]
+    f".{ending}" for ending in (*(each for each, kind in MEDIA_KINDS.items() if kind == "Audio"), *AUDIO_CONTAINERS)
 )
 _PAPERWORK = re.compile(r"(?i)(read_?me|licen[cs]e|copying|notice|changelog|citation)([-_.].*)?")
 
 _SPLIT_WORDS = "(?P<train>train|training)|(?P<validation>dev|val|valid|validation)|(?P<test>test|eval)"
 _SPLIT = re.compile(rf"(?i)(?:{_SPLIT_WORDS})(?:[-_.\d].*| ?set| ?data)?")
 _LANGUAGE = r"\.[a-z]{%s}([-_][a-z0-9]{2,4})*"
+
+
+def folder_of(place: str) -> str:
+    """With its slash."""
+    return place[: place.rfind("/") + 1]
+
+
+def stem_of(place: str) -> str:
+    return os.path.splitext(place.rpartition("/")[2])[0]
 
 
 def is_audio(path: str) -> bool:

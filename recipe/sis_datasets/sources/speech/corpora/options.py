@@ -5,16 +5,14 @@ from __future__ import annotations
 from ....errors import SpecError
 from ....spec import Spec, check_choice
 from ...files import options as file_options
+from ..base import refuse_other_options
 from .source import OWN, OWN_OPTIONS
 from .tables import check_fields
 
 
 def check_own(spec: Spec) -> None:
     options = spec.source_options
-    if "filters" in options:
-        raise SpecError(f"{OWN!r} takes no filters, since durations are known only later. Put a Filter in map_func")
-    if unknown := sorted(options.keys() - {*OWN_OPTIONS}) + ["name"] * bool(spec.name):
-        raise SpecError(f"{OWN!r} has no option {', '.join(unknown)}. Its own are {', '.join(OWN_OPTIONS)}")
+    refuse_other_options(spec, OWN, OWN_OPTIONS)
     file_options.check(OWN, OWN_OPTIONS, options)
     check_choice("time_unit", options.get("time_unit", "s"), "s", "ms")
     for key in options.keys() & {"texts", "tiers"}:

@@ -9,7 +9,7 @@ from itertools import chain, islice
 
 from ....errors import DataError, SpecError
 from ....plan import selection
-from ....plan.found import Found
+from ....plan.found import FEW_INPUTS, Found
 from ....transport.source import SourceFile
 from ...base import Planning
 from ...files.planned import forget_notes
@@ -22,8 +22,6 @@ from ..table import found_of
 from .gathering import Downloads, versions
 from .layout import CorpusLayout
 from .tree import FileTree, TreeFile
-
-_FEW_TEXTS = 100  # every task looks at so many, and not only the last check
 
 
 class _TreeLocator(Locator):
@@ -72,7 +70,7 @@ def plan_corpus(builder: str, layouts: Sequence[tuple[CorpusLayout, list[str]]],
         found = found_of(builder, ordered, manifests, _TreeLocator(manifests, trees), "the corpus's rows")
     forget_notes(planning)
     read = (version for version in read_listing(planning.tables / listing) if version.digest)
-    if len(few := list(islice(read, _FEW_TEXTS + 1))) <= _FEW_TEXTS:
+    if len(few := list(islice(read, FEW_INPUTS + 1))) <= FEW_INPUTS:
         found.inputs += few
     found.listing = listing
     return found

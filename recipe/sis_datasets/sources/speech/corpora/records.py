@@ -21,6 +21,7 @@ from ...files.base import ENCODING_HINT
 from ...files.blocks import is_utf8
 from ...files.compression import Plain
 from ...items import as_damage
+from .names import stem_of
 
 _HEAD_BYTES = 1 << 20
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -52,7 +53,7 @@ class TextFile:
 
     @property
     def stem(self) -> str:
-        return os.path.splitext(self.place.rpartition("/")[2])[0]
+        return stem_of(self.place)
 
     @property
     def ending(self) -> str:

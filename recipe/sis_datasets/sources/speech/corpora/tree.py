@@ -16,6 +16,7 @@ from ....transport.source import SourceFile
 from ...archives.model import ArchivedFile
 from ...archives.scan import ArchiveScan, LocalSpan
 from ..locate import InArchive
+from .names import folder_of, stem_of
 
 AUDIO, TEXT, SPEAKERS = "audio", "text", "speakers"  # the kinds of files
 
@@ -43,11 +44,11 @@ class TreeFile(NamedTuple):
 
     @property
     def folder(self) -> str:
-        return self.place[: self.place.rfind("/") + 1]
+        return folder_of(self.place)
 
     @property
     def stem(self) -> str:
-        return os.path.splitext(self.place.rpartition("/")[2])[0]
+        return stem_of(self.place)
 
     @property
     def source(self) -> SourceFile:
@@ -85,7 +86,7 @@ class FileTree:
         self.archives: list[SourceFile] = []  # also those that were not needed
         self.counts: Counter[str] = Counter()  # by kind
         self.has_loose_audio = self.has_inner_archive = False
-        self.folders: dict[str, set[str]] = {AUDIO: set(), TEXT: set(), SPEAKERS: set()}
+        self.audio_folders: set[str] = set()
         self.endings: Counter[str] = Counter()  # of all that is there
         self.examples: dict[str, str] = {}  # by ending
 
@@ -103,15 +104,16 @@ class FileTree:
     ) -> None:
         """One `inside` belongs to the last of `scans`. A later file of the same place replaces it, as in a tar."""
         packed = inside and marshal.dumps((tuple(inside), copy and tuple(copy)))
-        key = folded(os.path.splitext(place.rpartition("/")[2])[0])
+        key = folded(stem_of(place))
         row = place, file.url, len(self.scans) if inside else 0, file.size, file.stamp, packed, kind, key
         try:
             self._database.execute("INSERT OR REPLACE INTO files VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row)
         except UnicodeError:
             raise DataError(f"{file.url!r}: its name is not UTF-8. Rename it") from None
         self.counts[kind] += 1
-        self.has_loose_audio |= kind == AUDIO and not inside
-        self.folders[kind].add(place[: place.rfind("/") + 1])
+        if kind == AUDIO:
+            self.has_loose_audio |= not inside
+            self.audio_folders.add(folder_of(place))
 
     def _select(self, condition: str, *values: Any) -> Iterator[TreeFile]:
         return map(TreeFile._make, self._database.execute(f"SELECT {_FIELDS} FROM files WHERE {condition}", values))
