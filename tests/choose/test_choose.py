@@ -166,3 +166,33 @@ def test_wrong_arguments_are_refused_at_once(make):
 def test_steps_pickle_under_their_public_name():
     stored = pickle.dumps(step := HoldOut({"dev": 5}, by="speaker"))
     assert pickle.loads(stored) == step and type(step).__module__ == "sis_datasets.choose"
+
+
+def languages(**speakers):
+    """Each speaker has ten rows of six minutes in each of their languages."""
+    pairs = [(language, speaker) for language, own in speakers.items() for speaker in own for _ in range(10)]
+    columns = {"language": [pair[0] for pair in pairs], "speaker": [pair[1] for pair in pairs]}
+    return datasets.Dataset.from_dict({"id": range(len(pairs)), "duration": [360.0] * len(pairs), **columns})
+
+
+@pytest.mark.parametrize("by", [None, "speaker"])
+def test_each_value_of_per_gives_the_hours(by):
+    dataset = languages(de=[f"d{n}" for n in range(90)], en=list("abcde"))
+    parts = HoldOut({"dev": 2, "test": 1}, by=by, per="language")(dataset)
+    counts = {name: Counter(of(part, "language")) for name, part in parts.items()}
+    assert counts == {"train": {"de": 870, "en": 20}, "dev": {"de": 20, "en": 20}, "test": {"de": 10, "en": 10}}
+    assert all(of(part) == sorted(of(part)) for part in parts.values())
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_speaker_of_two_values_stays_in_one_split(seed):
+    dataset = languages(de=list("abcdefghijkl"), en=list("ghijklmnopqrst"), fr=list("aglt"))
+    parts = HoldOut({"dev": 2}, by="speaker", per="language", seed=seed)(dataset)
+    assert not set(of(parts["dev"], "speaker")) & set(of(parts["train"], "speaker"))
+    assert all(Counter(of(parts["dev"], "language"))[language] >= 20 for language in ("de", "en", "fr"))
+
+
+@pytest.mark.parametrize(("speakers", "cause"), [(["a"], "2 hours are asked"), ([None] * 3, "null in all 30 rows")])
+def test_a_value_that_cannot_give_its_hours_is_named(speakers, cause):
+    with pytest.raises(DataError, match=f"where language is 'en': .*{cause}"):
+        HoldOut({"dev": 2}, by="speaker", per="language")(languages(de=list("uvwxyz"), en=speakers))

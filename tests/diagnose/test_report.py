@@ -237,3 +237,23 @@ def test_an_empty_output_has_a_report_and_an_unfinished_one_an_error(tmp_path, r
     assert result["funnel"][0]["losses"][0]["rows"] == 50
     with pytest.raises(OutputError, match="dataset_shard_1 is not finished"):
         report(run("parquet", files, concurrent=2, only_buckets=[0]))
+
+
+def rated(row):
+    number = int(row["id"][1:])
+    return {"hypothesis": f"{MARKUP} {number}", "cer": None if number == 3 else number / 20}
+
+
+def test_error_rates_show_the_worst_rows_and_what_each_threshold_keeps(tmp_path, capsys):
+    out = prepared(tmp_path, clean(), map_func=rated)
+    rates = report(out, html=tmp_path / "page.html")["splits"]["train"]["error_rates"]
+    assert list(rates) == ["cer"] and rates["cer"]["rows"] == 23 and rates["cer"]["worst"][:2] == ["t23", "t22"]
+    for kept in rates["cer"]["kept"]:
+        view = tmp_path / f"kept-{kept['threshold']}"
+        select(out, [Filter([("cer", "<=", kept["threshold"])])], split="train", out=view)
+        stats = json.loads((view / "stats.json").read_text())
+        assert (kept["rows"], kept["hours"]) == (stats["rows"], pytest.approx(stats["rows"] * 0.5 / 3600))
+    page = (tmp_path / "page.html").read_text()
+    worst = page.partition("The worst rows by cer")[2].partition("</details>")[0]
+    assert worst.count("<audio") == 10 and "cer 115.0%" in worst and "&gt; 23" in worst and MARKUP not in page
+    assert main(["report", str(out)]) == 0 and "cer of train: mean 59.3%" in capsys.readouterr().out

@@ -131,3 +131,20 @@ def test_clips_that_would_share_a_recordings_name_are_refused_before_any_is_writ
 def test_kaldis_text_has_only_plain_spaces(tmp_path):
     out = stored(tmp_path / "out", [{"id": "a", "text": "dix\u202fmille\u00a0€"}])
     assert export(out, "kaldi", out=tmp_path / "text").read_text() == "a dix mille €\n"
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(ROW, st.sampled_from(["right", "silent", "one more"])), min_size=1, max_size=9))
+def test_our_ctm_has_exactly_the_errors_of_its_rows(tmp_path_factory, drawn):
+    folder, rows, wanted = tmp_path_factory.mktemp("ctm"), [], 0
+    for n, ((name, r, channel, start, duration, _), how) in enumerate(drawn):
+        text = f"a{n} b{n} c{n}"
+        heard, errors = {"right": (text, 0), "silent": (" ", 3), "one more": (f"{text} {{x", 1)}[how]
+        rows.append(row(name.format(n=n, r=r), r, float(start), channel, float(duration)))
+        rows[-1] |= {"text": text, "heard": heard}
+        wanted += errors
+    out = stored(folder / "out", rows[::2], rows[1::2])
+    stm, ctm = export(out, "stm", out=folder / "stm"), export(out, "ctm", out=folder / "ctm", text_column="heard")
+    said = subprocess.check_output(["sclite", "-r", stm, "stm", "-h", ctm, "ctm", "-o", "rsum", "stdout"])
+    counts = list(map(int, re.findall(rb"\d+", re.search(rb"\| Sum .*", said)[0])))
+    assert (counts[1], counts[6]) == (3 * len(rows), wanted)

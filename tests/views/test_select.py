@@ -316,3 +316,19 @@ def test_the_fields_of_a_tar_play_their_roles(tmp_path):
     select(raw, steps, out=tmp_path / "view")
     assert open_dataset(tmp_path / "view").num_rows == {"train": 3, "dev": 1}
     assert json.loads((tmp_path / "view/stats.json").read_text())["hours"] == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize("buckets", [1, 4, 200])
+def test_buckets_of_like_hours_keep_the_order(raw, tmp_path, buckets):
+    folders = select(raw, [Sort("duration")], out=tmp_path / "out", concurrent=buckets, balance="hours")
+    seconds = [sum(row["duration"] for row in stored_rows(folder)) for folder in folders.values()]
+    assert all(abs(each - 360 / buckets) <= 5 for each in seconds)
+    assert ids_of(tmp_path / "out") == [f"u{i}" for i in sorted(range(120), key=lambda i: i % 5)]
+    with pytest.raises(SpecError, match="balance was hours and is now rows"):
+        select(raw, [Sort("duration")], out=tmp_path / "out", concurrent=buckets)
+
+
+def test_buckets_of_like_hours_need_durations(tmp_path):
+    source = prepared(tmp_path / "in", data.numbered_parquet(tmp_path))
+    with pytest.raises(SpecError, match="balance='hours' needs durations"):
+        select(source, [], out=tmp_path / "out", concurrent=2, balance="hours")

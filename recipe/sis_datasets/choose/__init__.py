@@ -150,11 +150,13 @@ class HoldOut(_ReadyMade):
 
     :param hours: such as ``{"dev": 5, "test": 5}``
     :param by: a column, or a role such as ``speaker``. Rows with one value stay in one split
+    :param per: a column or role, such as ``corpus``. The rows with each of its values give those hours
     """
 
     hours: Mapping[str, float]
     _: KW_ONLY
     by: str | None = None
+    per: str | None = None
     seed: int = 0
     name_column: str | None = None
     duration_column: str | None = None
@@ -162,7 +164,7 @@ class HoldOut(_ReadyMade):
     divides = True
 
     def __post_init__(self) -> None:
-        self._check("by", "name_column", "duration_column")
+        self._check("by", "per", "name_column", "duration_column")
         object.__setattr__(self, "hours", _amounts("HoldOut", "{'dev': 5, 'test': 5}", self.hours))
         if odd := [name for name in self.hours if name == "train" or not SPLIT_NAME.fullmatch(name)]:
             raise SpecError(f"HoldOut: {odd[0]!r} cannot name a held-out split. It becomes a folder, beside train")

@@ -113,22 +113,6 @@ def _fitting(weights: np.ndarray, amount: int, *, has_nulls: bool) -> np.ndarray
     return np.arange(len(weights)) == smallest
 
 
-def _durations(rows: Candidates, column: str | None) -> np.ndarray:
-    found = rows.microseconds(column)
-    if found is None:
-        raise SpecError(
-            f"hours need durations, and none of these {len(rows):,} rows has one. The columns are"
-            f" {list(rows.pool.features)}. Name one with duration_column=, or add one with Transcode(duration_column=)"
-        )
-    if lacking := np.count_nonzero(found < 0):
-        columns = [column] if column else rows.pool.roles.columns("duration")
-        raise DataError(
-            f"hours need durations, and {lacking:,} of {len(rows):,} rows have none in"
-            f" {' or '.join(map(repr, columns))}. Add them, or filter them out"
-        )
-    return found
-
-
 def _hours(microseconds: float) -> str:
     return f"{microseconds / _HOUR:,.6g} hours"
 
@@ -148,7 +132,7 @@ def sorted_by(rows: Candidates, column: str, descending: bool) -> np.ndarray:
 
 
 def taken(rows: Candidates, step: Take) -> np.ndarray:
-    weights = None if step.hours is None else _durations(rows, step.duration_column)
+    weights = None if step.hours is None else rows.durations(step.duration_column)
     if step.by is None:
         queue = _Queue(_row_keys(rows, "take", step.seed, step.name_column), weights)
     else:
@@ -164,20 +148,56 @@ def taken(rows: Candidates, step: Take) -> np.ndarray:
 
 
 def held_out(rows: Candidates, step: HoldOut) -> dict[str, np.ndarray]:
-    weights = _durations(rows, step.duration_column)
+    weights = rows.durations(step.duration_column)
     keys = _stored_row_keys(rows, step) if step.by is None else _group_keys(rows, "hold out", step.seed, step.by)
+    amounts = {name: round(hours * _HOUR) for name, hours in step.hours.items()}
+    splits = _divided_per_value(rows, step, keys, weights, amounts) if step.per else _divided(keys, weights, amounts)
+    if len(rows) and not len(splits[TRAIN]):
+        log.warning("%s leaves no row for train", step)
+    return splits
+
+
+def _divided(keys: np.ndarray, weights: np.ndarray, amounts: dict[str, int]) -> dict[str, np.ndarray]:
     queue = _Queue(keys, weights)
     splits: dict[str, np.ndarray] = {}
     total = queue.left
-    for name, hours in step.hours.items():
-        if round(hours * _HOUR) > queue.left:
+    for name, amount in amounts.items():
+        if amount > queue.left:
             after = f", and {_hours(queue.left)} are left after {', '.join(splits)}" if splits else ""
-            raise DataError(f"{hours:g} hours are asked for {name}, but {len(rows):,} rows have {_hours(total)}{after}")
-        splits[name] = queue.cut(round(hours * _HOUR))
-    rest = queue.rest()
-    if len(rows) and not len(rest):
-        log.warning("%s leaves no row for train", step)
-    return {TRAIN: rest, **splits}
+            raise DataError(
+                f"{_hours(amount)} are asked for {name}, but {len(keys):,} rows have {_hours(total)}{after}"
+            )
+        splits[name] = queue.cut(amount)
+    return {TRAIN: queue.rest(), **splits}
+
+
+def _divided_per_value(
+    rows: Candidates, step: HoldOut, keys: np.ndarray, weights: np.ndarray, amounts: dict[str, int]
+) -> dict[str, np.ndarray]:
+    """
+    A group may have rows of several values, as a speaker of two languages has. It still goes into one split, and counts
+    for each of them. The values with few hours choose first, since they have the least choice.
+    """
+    assert step.per
+    values = np.unique(rows.hashes(step.per).high, return_inverse=True)[1]
+    members = np.split(np.argsort(values, kind="stable"), np.cumsum(np.bincount(values))[:-1])
+    distinct, groups = np.unique(keys, return_inverse=True)
+    numbers = {name: number for number, name in enumerate([TRAIN, *amounts])}
+    split_of_group = np.zeros(len(distinct), np.int32)
+    for own in sorted(members, key=lambda own: weights[own].sum()):
+        before = split_of_group[groups[own]]
+        free = own[before == numbers[TRAIN]]
+        lacking = {name: max(amounts[name] - int(weights[own[before == numbers[name]]].sum()), 0) for name in amounts}
+        try:
+            if step.by and len(own) and (keys[own] == _LAST).all():
+                raise DataError(f"the column {step.by!r} is null in all {len(own):,} rows")
+            chosen = _divided(keys[free], weights[free], lacking)
+        except DataError as error:
+            value = rows.at(own[:1]).values(step.per).to_pylist()
+            raise error.within(f"where {step.per} is {value[0]!r}") if value else error from None
+        for name in amounts:
+            split_of_group[groups[free[chosen[name]]]] = numbers[name]
+    return {name: np.flatnonzero(split_of_group[groups] == number) for name, number in numbers.items()}
 
 
 def _stored_row_keys(rows: Candidates, step: HoldOut) -> np.ndarray:

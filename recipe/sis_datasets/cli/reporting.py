@@ -33,6 +33,8 @@ def report(args: argparse.Namespace) -> None:
         return print_json(result)
     header = ["split", "rows", "hours", "speakers", "rates", "codecs", "characters", "unseen words"]
     print(table(header, list(_figures(result["splits"])), 1))
+    for split, figures in result["splits"].items():
+        _print_error_rates(split, figures["error_rates"])
     lines = ["", *_findings(result["findings"]), *_losses(result["funnel"])]
     lines += ["", f"The page: {args.html}" if args.html else "--html FILE adds plots, clips and the steps' code."]
     return print("\n".join(map(printable, lines)))
@@ -52,6 +54,16 @@ def _figures(groups: dict[str, Any], indent: str = "") -> Iterator[list[object]]
             f"{words['unseen'] / words['running']:.2%}" if words and words["running"] else "-",
         ]
         yield from _figures(figures["corpora"], "  ")
+
+
+def _print_error_rates(split: str, rates: dict[str, Any]) -> None:
+    for name, rate in rates.items():
+        worst = ", ".join(row[:60] for row in rate["worst"][:_SHOWN_ROWS]) or "none"
+        summary = f"{name} of {split}: mean {rate['mean']:.1%}, median {rate['median']:.1%}. The worst: {worst}"
+        rows = [["keeps rows", *(f"{kept['rows']:,}" for kept in rate["kept"])]]
+        rows.append(["hours", *(hours_text(kept["hours"]) for kept in rate["kept"])])
+        print(f"\n{printable(summary)}")
+        print(table([f"{name} <=", *(f"{kept['threshold']:g}" for kept in rate["kept"])], rows, 1))
 
 
 def _findings(findings: list[dict[str, Any]]) -> Iterator[str]:

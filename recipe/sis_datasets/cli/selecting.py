@@ -29,6 +29,7 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument("--split", metavar="S", help="one split of the input (default: each)")
     parser.add_argument("--concurrent", type=int, metavar="N", help="the number of buckets")
+    parser.add_argument("--balance", choices=("rows", "hours"), default="rows", help="what buckets have alike")
     parser.add_argument("--restart", action="store_true", help="replace another selection")
 
     joining = command(commands, "combine", combine)
@@ -43,7 +44,7 @@ def select(args: argparse.Namespace) -> None:
     from ..views.select import select
 
     steps = [step for text in args.choose for step in _steps(text)]
-    options = {"split": args.split, "concurrent": args.concurrent, "restart": args.restart}
+    options = {"split": args.split, "concurrent": args.concurrent, "balance": args.balance, "restart": args.restart}
     for folder in select(_dirs(args.dir), steps, out=args.out, **options).values():
         print(folder)
 

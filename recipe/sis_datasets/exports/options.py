@@ -19,6 +19,7 @@ from ..spec import RetryPolicy, byte_count, check_choice, check_count
 TRANSCRIPTS = {
     "stm": "corpus.stm",
     "stm_as_recorded": "corpus.stm",
+    "ctm": "hypotheses.ctm",
     "text_dict": "text_dictionary.py",
     "segments": "segments",
     "lengths": "seq_lens.py",
@@ -98,7 +99,7 @@ class BlissOptions(SegmentOptions):
 
 @dataclass(kw_only=True)
 class TranscriptsOptions(SegmentOptions):
-    """Write an STM, a text dict, a list of segments, their lengths, or Kaldi's text"""
+    """Write an STM, a CTM, a text dict, a list of segments, their lengths, or Kaldi's text"""
 
     format: str = field(metadata={"metavar": "FORMAT", "help": ", ".join(TRANSCRIPTS)})
     corpus_name: str | None = _corpus_name()

@@ -53,5 +53,8 @@ def recorded_lines(segments: Callable[[], Iterable[Utterance]], scratch: Path) -
 
 def _line(segment: Utterance, recording: str, channel: int, start: float, end: float) -> str:
     """The label keeps a first word in ``<>`` from being taken for one."""
-    times = f"{start:.6f} {end:.6f}" if round(end - start, 6) < _BRIEF else f"{start:5.2f} {end:5.2f}"
-    return f"{recording} {channel + 1} {segment.speaker} {times} <d0> {segment.text}\n"
+    return f"{recording} {channel + 1} {segment.speaker} {times_of(start, end)} <d0> {segment.text}\n"
+
+
+def times_of(start: float, end: float) -> str:
+    return f"{start:.6f} {end:.6f}" if round(end - start, 6) < _BRIEF else f"{start:5.2f} {end:5.2f}"

@@ -1,4 +1,4 @@
-"""References and lists as one text file: STM, a text dict, segment names, lengths, or Kaldi's `text`."""
+"""References and lists as one text file: STM, CTM, a text dict, segment names, lengths, or Kaldi's `text`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 from ..errors import DataError, SpecError
 from ..garbage import without_collection
 from ..outputs import BucketSplit
-from . import stm
+from . import ctm, stm
 from .file_format import BucketWriter, FileFormat, NamedBatch
 from .file_sink import FileSink
 from .lines import lines_of, lists_in, write_text
@@ -63,18 +63,21 @@ class _LineFormat(NamedTuple):
     tail: str = ""
 
 
-def _stm(checked: Callable[[Utterance], Utterance], lines: Callable[..., Iterator[str]]) -> _LineFormat:
+def _placed(
+    checked: Callable[[Utterance], Utterance], lines: Callable[..., Iterator[str]], tail: str = ""
+) -> _LineFormat:
     """A line's place depends on the other segments, so a part holds the segments themselves."""
 
     def joined(parts: list[Path], scratch: Path) -> Iterator[str]:
         return lines(lambda: map(Utterance._make, lists_in(parts)), scratch)
 
-    return _LineFormat(lambda segment: json.dumps(checked(segment)), ("text", "duration"), joined, tail=stm.LABEL)
+    return _LineFormat(lambda segment: json.dumps(checked(segment)), ("text", "duration"), joined, tail=tail)
 
 
 _KINDS = {
-    "stm": _stm(stm.for_scoring, stm.scoring_lines),
-    "stm_as_recorded": _stm(stm.checked, stm.recorded_lines),
+    "stm": _placed(stm.for_scoring, stm.scoring_lines, stm.LABEL),
+    "stm_as_recorded": _placed(stm.checked, stm.recorded_lines, stm.LABEL),
+    "ctm": _placed(stm.checked, ctm.lines),
     "text_dict": _LineFormat(lambda s: f"{s.name!r}: {text_of(s)!r},", ("text",), head="{\n", tail="}\n"),
     "segments": _LineFormat(_name),
     "lengths": _LineFormat(_length, ("duration",), head="{\n", tail="}\n"),

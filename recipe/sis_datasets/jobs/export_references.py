@@ -102,7 +102,8 @@ class ExportTranscriptsJob(_ReferenceJob):
     ) -> None:
         """
         :param dirs: any output, such as a job's `out_dirs`
-        :param format: ``"stm"``, ``"stm_as_recorded"``, ``"text_dict"``, ``"segments"``, ``"lengths"`` or ``"kaldi"``
+        :param format: ``"stm"``, ``"stm_as_recorded"``, ``"ctm"``, ``"text_dict"``, ``"segments"``, ``"lengths"`` or
+            ``"kaldi"``
         :param split: needed if the buckets hold several
         :param corpus_name: makes the names the full segment names of `ExportBlissJob` with this name
         :param name_column: by default ``id`` or ``__key__``

@@ -8,7 +8,7 @@ from typing import Any
 from sisyphus import Task
 
 from ..errors import SpecError
-from ..spec import as_folders, check_count
+from ..spec import as_folders, check_choice, check_count
 from ..steps.filter import Filter
 from ..store import layout
 from ..views.choosing import corpora_of, steps_of
@@ -19,11 +19,20 @@ from .base import OutputJob
 class SelectJob(OutputJob):
     """Filters, splits, subsets, mixes or shuffles the rows of all buckets into a view, which copies no row."""
 
-    __sis_hash_exclude__ = {"version": None, "split": None, "concurrent": None}
+    __sis_hash_exclude__ = {"version": None, "split": None, "concurrent": None, "balance": "rows"}
     _resumes = False
 
+    balance = "rows"  # for a job that was pickled without it
+
     def __init__(
-        self, dirs: Any, choose: Any, *, split: str | None = None, concurrent: int | None = None, version: Any = None
+        self,
+        dirs: Any,
+        choose: Any,
+        *,
+        split: str | None = None,
+        concurrent: int | None = None,
+        balance: str = "rows",
+        version: Any = None,
     ) -> None:
         """
         :param dirs: a job's `out_dirs` or `out_dir`, a list of these, or a dict of them by corpus
@@ -32,16 +41,19 @@ class SelectJob(OutputJob):
         :param split: one split of the input; without it the steps apply to each
         :param concurrent: the number of buckets, each a consecutive part of each split. With None there is one, in
             `out_dir`
+        :param balance: ``"rows"`` for buckets of equally many rows, or ``"hours"`` for like amounts of audio
         :param version: another value makes a new job
         """
         super().__init__()
         check_count("concurrent", concurrent)
+        check_choice("balance", balance, "rows", "hours")
         if split is not None and not isinstance(split, str):
             raise SpecError(f"split must name one split, not {split!r}")
         self.dirs = _by_corpus(dirs)
         self.choose = steps_of(choose)
         self.split = split
         self.concurrent = concurrent
+        self.balance = balance
 
         self.rqmt = {"cpu": 2, "mem": 8, "time": 4}
 
@@ -56,8 +68,8 @@ class SelectJob(OutputJob):
 
         with self._explained():
             # Nobody has used an earlier try's buckets, and a function may choose other rows this time.
-            options: dict[str, Any] = {"split": self.split, "concurrent": self.concurrent, "restart": True}
-            select(resolved(self.dirs), self.choose, out=self._output, **options)
+            options: dict[str, Any] = {"split": self.split, "concurrent": self.concurrent, "balance": self.balance}
+            select(resolved(self.dirs), self.choose, out=self._output, restart=True, **options)
 
     @classmethod
     def hash(cls, parsed_args: dict[str, Any]) -> str:

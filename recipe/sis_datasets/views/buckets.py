@@ -13,6 +13,7 @@ import pyarrow as pa
 from ..columns import buffers
 from ..columns.features import INT64, value
 from ..columns.rows import ROW_BITS
+from ..errors import SpecError
 from ..outputs.held import HeldShards, Linker
 from ..outputs.output import SELECT
 from ..outputs.reading.references import renumbered
@@ -37,12 +38,12 @@ def pool_of(rows: Candidates) -> StoredPool:
     return rows.pool
 
 
-def write_buckets(selection: Selection, concurrent: int | None, identity: str, draft: Path) -> None:
+def write_buckets(selection: Selection, concurrent: int | None, balance: str, identity: str, draft: Path) -> None:
     """Nothing is synced here, since that is far cheaper for all files at once."""
     notes = Notes(generation=identity, plan=identity, concurrent=concurrent, builder=SELECT, sealed=True)
     notes.is_dict, notes.parents = selection.is_dict, selection.parents
     linker, count = Linker(), concurrent or 1
-    splits = {name: _DealtSplit(rows, count) for name, rows in selection.splits.items()}
+    splits = {name: _DealtSplit(rows, _edges(rows, count, balance)) for name, rows in selection.splits.items()}
     notes.corpora = {name: split.corpora for name, split in splits.items()}
     viewed = {name: split.hold(draft, concurrent, linker) for name, split in splits.items()}
     notes.view = View(viewed, chosen=True).to_json()
@@ -56,12 +57,23 @@ def write_buckets(selection: Selection, concurrent: int | None, identity: str, d
         manifest.write_index(folder, state, durable=False)
 
 
+def _edges(rows: Candidates, buckets: int, balance: str) -> list[int]:
+    """Each bucket's first row, and the count of rows."""
+    if balance == "rows" or not len(rows):
+        return even_edges(len(rows), buckets)
+    if not rows.pool.roles.find("duration"):
+        raise SpecError("balance='hours' needs durations. Add them with Transcode(duration_column='duration')")
+    durations = rows.durations()
+    middles = np.cumsum(durations) - durations / 2
+    return [*np.searchsorted(middles, np.arange(buckets) / buckets * durations.sum()).tolist(), len(rows)]
+
+
 class _DealtSplit:
     """One split of a selection, with only the shards and corpora that its rows need."""
 
-    def __init__(self, rows: Candidates, buckets: int) -> None:
+    def __init__(self, rows: Candidates, edges: list[int]) -> None:
         self._numbers, self._pool = rows.numbers, pool_of(rows)
-        self._edges = even_edges(len(rows), buckets)
+        self._edges = edges
         pool, split = self._pool, self._pool.split
         self._is_used = np.zeros(len(pool.resolver.shards) + 1, bool)  # the last stands for `ABSENT`
         for part in _batches_of(0, len(rows)):

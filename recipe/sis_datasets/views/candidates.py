@@ -124,6 +124,23 @@ class Candidates:
 
         return self.mapped([name], rounded, np.int64)
 
+    def durations(self, column: str | None = None) -> np.ndarray:
+        """As `microseconds`, where each row must have one."""
+        found = self.microseconds(column)
+        if found is None:
+            raise SpecError(
+                f"hours need durations, and none of these {len(self):,} rows has one. The columns are"
+                f" {list(self.pool.features)}. Name one with duration_column=, or add one with"
+                " Transcode(duration_column=)"
+            )
+        if lacking := np.count_nonzero(found < 0):
+            columns = [column] if column else self.pool.roles.columns("duration")
+            raise DataError(
+                f"hours need durations, and {lacking:,} of {len(self):,} rows have none in"
+                f" {' or '.join(map(repr, columns))}. Add them, or filter them out"
+            )
+        return found
+
 
 def hashes_of(array: pa.Array, feature: Any) -> np.ndarray:
     """128 bits for each value, and zeros for a null. Media counts by its bytes, and a whole number as its text."""

@@ -41,17 +41,19 @@ def _buckets_in(root: Path) -> list[Path]:
     return [root / name for name in os.listdir(root) if layout.BUCKET_NAME.fullmatch(name)] if root.is_dir() else []
 
 
-def publish(selection: Selection, concurrent: int | None, draft: Path, root: Path, restart: bool) -> dict[int, Path]:
-    identity = _identity(selection, concurrent)
+def publish(
+    selection: Selection, concurrent: int | None, balance: str, draft: Path, root: Path, restart: bool
+) -> dict[int, Path]:
+    identity = _identity(selection, concurrent, balance)
     record = {"format": formats.CURRENT, "id": identity, "steps": selection.steps}
-    record |= {"concurrent": concurrent, "parents": selection.parents}
+    record |= {"concurrent": concurrent, "balance": balance, "parents": selection.parents}
     folders = {bucket: root / layout.bucket_name(bucket, concurrent) for bucket in range(concurrent or 1)}
     if not restart:
         _refuse_other(root, record)
     learned = Learned()
     broken = [] if restart else [folder for folder in folders.values() if _lacks_files(Bucket(folder, None, learned))]
     if restart or broken or not all(map(layout.is_finished, folders.values())):
-        write_buckets(selection, concurrent, identity, draft)
+        write_buckets(selection, concurrent, balance, identity, draft)
         sync_all(draft)
         finish_draft(draft)
         if restart:
@@ -94,9 +96,11 @@ def _lacks_files(bucket: Bucket) -> bool:
     return not bucket.is_ours
 
 
-def _identity(selection: Selection, concurrent: int | None) -> str:
+def _identity(selection: Selection, concurrent: int | None, balance: str) -> str:
     """Equal for two runs with the same rows in the same places, also where release 0.2.0 has made the first."""
     digest = xxhash.xxh3_64(json.dumps([concurrent, selection.is_dict, selection.steps]).encode())
+    if balance != "rows":
+        digest.update(balance.encode())
     for name, rows in selection.splits.items():
         pool = pool_of(rows)
         held = [(shard.content, shard.stamp, shard.columns, _label(shard)) for shard in pool.resolver.shards]
@@ -120,9 +124,10 @@ def _refuse_other(root: Path, record: dict[str, Any]) -> None:
     found = files.read_json(root / SELECTION)
     if found is None or found["id"] == record["id"]:
         return
+    found.setdefault("balance", "rows")
     changed = [
         f"{key} was {found[key]} and is now {record[key]}"
-        for key in ("steps", "concurrent", "parents")
+        for key in ("steps", "concurrent", "balance", "parents")
         if found[key] != record[key]
     ]
     cause = "; ".join(changed) or "the input, the split or what a function returns has changed"

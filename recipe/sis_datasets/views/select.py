@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import SpecError
 from ..garbage import without_collection
-from ..spec import check_count
+from ..spec import check_choice, check_count
 from .choosing import corpora_of, steps_of
 
 
@@ -19,6 +19,7 @@ def select(
     out: str | os.PathLike[str],
     split: str | None = None,
     concurrent: int | None = None,
+    balance: str = "rows",
     restart: bool = False,
 ) -> dict[int, Path]:
     """
@@ -30,11 +31,13 @@ def select(
     :param out: the output folder, laid out as a job's ``output/``
     :param split: one split of the input, or ``a+b`` for the rows of both; without it the steps apply to each
     :param concurrent: the number of buckets, each a consecutive part of each split. With None there is one
+    :param balance: ``"rows"`` for buckets of equally many rows, or ``"hours"`` for like amounts of audio
     :param restart: replace another selection in `out`
     :return: each bucket's folder
     """
     steps = steps_of(choose)
     check_count("concurrent", concurrent)
+    check_choice("balance", balance, "rows", "hours")
     if split is not None and not isinstance(split, str):
         raise SpecError(f"split must name one split, not {split!r}")
 
@@ -54,4 +57,4 @@ def select(
         rows = {name: pool.everything() for name, pool in pools_of(output, split, draft).items()}
         selection = Selection(rows, split is None and output.is_dict, output.roots)
         selection.apply(steps, draft)
-        return publishing.publish(selection, concurrent, draft, root, restart)
+        return publishing.publish(selection, concurrent, balance, draft, root, restart)

@@ -53,6 +53,8 @@ def report(
 
     def named(record: dict[str, Any], key: str) -> dict[str, Any]:
         numbers = record.pop("examples")
+        for rate in record.get("error_rates", {}).values():
+            rate["worst"] = [parts.fetch(number).name for number in rate["worst"]]
         corpora = {name: named(corpus, key) for name, corpus in record.get("corpora", {}).items()}
         return {**record, key: [parts.fetch(number).name for number in numbers]} | (corpora and {"corpora": corpora})
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,8 @@ class Numbering:
 class RowFacts:
     """An array for each fact, by row number. Values are kept as 64-bit hashes, where 0 stands for none."""
 
-    def __init__(self, rows: int) -> None:
+    def __init__(self, rows: int, rate_types: Mapping[str, str]) -> None:
+        self.rates = {name: np.full(rows, np.nan, dtype) for name, dtype in rate_types.items()}
         self.name, self.text, self.speaker, self.audio = (np.zeros(rows, np.uint64) for _ in range(4))
         self.seconds = np.full(rows, np.nan)
         self.characters = np.zeros(rows, np.int32)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..html import BINS
+from .error_rates import RateFigures, rate_figures
 from .facts import Group, RowFacts
 from .parts import Parts
 
@@ -58,6 +59,7 @@ class Figures:
     largest_speakers: list[Speaker]
     alphabet: dict[str, int]  # rare characters first
     words: Words | None
+    error_rates: dict[str, RateFigures]  # for wer and cer, where the rows have them
     examples: list[int]  # row numbers
     corpora: dict[str, Figures] = field(default_factory=dict)
 
@@ -78,6 +80,7 @@ def _figures(parts: Parts, facts: RowFacts, rows: np.ndarray, groups: list[Group
     speakers, by_speaker, largest = _speakers(parts, facts, rows, seconds if timed.any() else None)
     alphabet = sum((facts.alphabets[group] for group in groups), Counter[str]())
     chosen = np.random.default_rng(0).choice(len(rows), min(_RANDOM_ROWS, len(rows)), replace=False)
+    rates = {name: rate_figures(rows, values[rows], seconds) for name, values in facts.rates.items()}
     return Figures(
         rows=len(rows),
         hours=float(seconds[timed].sum()) / 3600 if timed.any() else None,
@@ -91,6 +94,7 @@ def _figures(parts: Parts, facts: RowFacts, rows: np.ndarray, groups: list[Group
         largest_speakers=largest,
         alphabet=dict(sorted(alphabet.items(), key=lambda entry: entry[::-1])),
         words=_words(facts, groups),
+        error_rates={name: found for name, found in rates.items() if found},
         examples=sorted(rows[chosen].tolist()),
     )
 

@@ -67,11 +67,27 @@ class Page:
         return html.joined(
             tag("h2", name),
             html.charts({title: plot for title, plot in plots.items() if plot}),
+            self._error_rates(figures),
             _alphabet(figures.alphabet),
             _words(figures.words),
             tag("h3", "Random rows"),
             *map(self._row, figures.examples),
         )
+
+    def _error_rates(self, figures: Figures) -> Markup:
+        if not figures.error_rates:
+            return Markup()
+        parts: list[Markup] = []
+        for name, rate in figures.error_rates.items():
+            summary = note(f"{rate.rows:,} rows have a {name}: mean {rate.mean:.1%}, median {rate.median:.1%}.")
+            kept = (
+                (f"{name} <= {k.threshold:g}", f"{k.rows:,}", f"{k.rows / figures.rows:.1%}", hours_text(k.hours))
+                for k in rate.kept
+            )
+            parts += summary, html.table(("threshold", "keeps rows", "share", "hours"), kept, texts=["threshold"])
+            if rate.worst:
+                parts.append(html.folded(f"The worst rows by {name}", *map(self._row, rate.worst)))
+        return html.joined(tag("h3", "Error rates"), *parts)
 
     def _row(self, number: int) -> Markup:
         row, seconds = self._parts.fetch(number), self._facts.seconds[number]
@@ -82,11 +98,13 @@ class Page:
             None if row.speaker is None else f"speaker {row.speaker}",
             None if math.isnan(seconds) else f"{seconds:.2f} s",
             form and f"{form.codec}, {form.sampling_rate} Hz" + f", {form.channels} channels" * (form.channels > 1),
+            *(f"{name} {rates[number]:.1%}" for name, rates in self._facts.rates.items() if rates[number] >= 0),
         ]
         head = tag("b", _cut(row.name)), " ", tag("span", _cut(", ".join(filter(None, about))), of="dim")
         text = tag("p", _cut(row.text), of="text", dir="auto") if row.text else ""
+        heard = "" if row.hypothesis is None else note("Heard: ", tag("bdi", _cut(row.hypothesis)))
         player = self._player(row.audio, form and form.codec) if row.audio else ""
-        return tag("div", tag("div", *head, text), player, of="row")
+        return tag("div", tag("div", *head, text, heard), player, of="row")
 
     def _player(self, audio: dict[str, Any], kind: str | None) -> Markup:
         if self._room <= 0:

@@ -16,6 +16,7 @@ from ...outputs import BucketSplit, Output
 from ...outputs.corpus import CORPUS
 from ...outputs.role_columns import role_of
 
+RATES, HYPOTHESIS = ("wer", "cer"), "hypothesis"  # as `ErrorRate` and `Transcribe` call their columns
 _TYPES = {"text": ("string", "large_string"), "duration": ("float", "int", "uint")}
 
 
@@ -51,6 +52,7 @@ class ExampleRow:
     speaker: Any
     text: str | None
     audio: dict[str, Any] | None
+    hypothesis: str | None
 
 
 class Parts:
@@ -80,6 +82,12 @@ class Parts:
         self.training = [split for split in self.splits if "train" in split.lower()]
         self.held_out = [split for split in self.splits if self.training and split not in self.training]
 
+    @property
+    def rate_types(self) -> dict[str, str]:
+        """Of the error rates that any part has."""
+        found = {name: [p.stored.features[name]["dtype"] for p in self.filled if name in p.columns] for name in RATES}
+        return {name: "float32" if set(types) == {"float32"} else "float64" for name, types in found.items() if types}
+
     def fetch(self, number: int) -> ExampleRow:
         part = self.filled[bisect_right(self.filled, number, key=lambda part: part.first) - 1]
         start, split = number - part.first, part.stored.name
@@ -98,6 +106,7 @@ class Parts:
             found.get("speaker"),
             found.get("text"),
             found.get("audio"),
+            found.get(HYPOTHESIS),
         )
 
 
@@ -111,7 +120,11 @@ def _columns(stored: BucketSplit, given: Mapping[str, str | None]) -> dict[str, 
             columns[role] = name
         elif name and name == chosen and stored.rows:
             raise SpecError(f"{role}_column: {name!r} holds {show(stored.feature(name))}, which is no {role}")
-    return columns
+    features = stored.features
+    rates = {name: name for name in RATES if name in features and _fits("duration", features[name])}
+    if rates and HYPOTHESIS in features and _fits("text", features[HYPOTHESIS]):
+        columns[HYPOTHESIS] = HYPOTHESIS
+    return columns | rates
 
 
 def _fits(role: str, feature: Any) -> bool:

@@ -18,7 +18,7 @@ from .parts import Parts, ReportedPart
 
 
 def scan(parts: Parts, deep: bool) -> RowFacts:
-    facts, done = RowFacts(parts.rows), 0
+    facts, done = RowFacts(parts.rows, parts.rate_types), 0
 
     def measure(found: tuple[ReportedPart, slice, pa.RecordBatch]) -> tuple[str, int]:
         _measure(facts, parts, *found, deep)
@@ -55,7 +55,9 @@ def _measure(facts: RowFacts, parts: Parts, part: ReportedPart, rows: slice, bat
         named = [None if speaker == "" else speaker for speaker in speakers.dictionary.to_pylist()]
         facts.speaker[rows] = hashes(named)[buffers.values_of(speakers.indices, np.int32)]
     if "duration" in columns:
-        facts.seconds[rows] = _seconds(columns["duration"])
+        facts.seconds[rows] = _amounts(columns["duration"])
+    for name in facts.rates.keys() & columns:
+        facts.rates[name][rows] = _amounts(columns[name])
     if "audio" in columns:
         clips.measure(facts, rows, columns["audio"], part.stored.feature(part.columns["audio"]), deep)
     if "text" in columns:
@@ -63,10 +65,11 @@ def _measure(facts: RowFacts, parts: Parts, part: ReportedPart, rows: slice, bat
         _tally(facts, parts, part.stored.name, facts.corpus[rows], columns["text"])
 
 
-def _seconds(column: pa.Array) -> np.ndarray:
-    seconds = buffers.values_of(column.cast(pa.float64(), safe=False), np.float64)
+def _amounts(column: pa.Array) -> np.ndarray:
+    """NaN for what is null, negative or infinite."""
+    values = buffers.values_of(column.cast(pa.float64(), safe=False), np.float64)
     valid = buffers.valid_mask(column)
-    return np.where(np.isfinite(seconds) & (seconds >= 0) & (True if valid is None else valid), seconds, np.nan)
+    return np.where(np.isfinite(values) & (values >= 0) & (True if valid is None else valid), values, np.nan)
 
 
 def _tally(facts: RowFacts, parts: Parts, split: str, corpus: np.ndarray, column: pa.Array) -> None:
