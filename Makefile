@@ -1,14 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-# A second environment holds the oldest supported Hugging Face libraries, torch, MosaicML's library, lhotse and what
-# i6_core needs.
+# A second environment holds the oldest supported Hugging Face libraries, torch, MosaicML's library, lhotse, what
+# i6_core needs, and the speech models.
 PEERS = $(VENV)-peers
 SCRIPT ?= run
 # lhotse needs torch, whose import would slow other peers down. So its benchmarks have an environment of their own.
 # It also imports urllib3 without asking for it.
 WITH_LHOTSE = $(filter corpora speech training,$(SCRIPT))
-BENCH = $(VENV)-bench$(if $(WITH_LHOTSE),-lhotse)
+BENCH = $(VENV)-bench$(if $(WITH_LHOTSE),-lhotse)$(if $(filter models,$(SCRIPT)),-models)
 TORCH ?= torch==2.13.0
 # Only what is imported gets compiled, and that once, though the tests start a thousand processes.
 INSTALL = pip install -q --no-compile
@@ -52,8 +52,9 @@ $(VENV)/.tests: $(VENV)/.product
 # After the first environment, since both write recipe/*.egg-info.
 $(PEERS)/.ready: setup.py tests/peers/requirements.txt | $(VENV)/.tests
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/$(INSTALL) -e . '$(TORCH)' -r tests/peers/requirements.txt
+	$(PEERS)/bin/$(INSTALL) -e '.[asr]' '$(TORCH)' -r tests/peers/requirements.txt
 	$(PEERS)/bin/$(INSTALL) --no-deps mosaicml-streaming librosa
+	$(PEERS)/bin/python -m tests.support.models
 	touch $@
 
 # Some tests need sclite, or `rclone serve s3`, which Debian 12's rclone lacks. Without micromamba or these they skip.
@@ -61,7 +62,13 @@ $(VENV)/.programs: | $(VENV)/.product
 	if command -v micromamba >/dev/null; then micromamba create -qy -p $(abspath $(VENV))/programs -c conda-forge rclone sctk; fi
 	touch $@
 
-$(BENCH)/.ready: setup.py benchmarks/requirements.txt
+$(VENV)-bench/.ready $(VENV)-bench-lhotse/.ready: setup.py benchmarks/requirements.txt
 	$(PYTHON) -m venv $(BENCH)
 	$(BENCH)/bin/pip install -q -e . $(if $(WITH_LHOTSE),'$(TORCH)' lhotse urllib3 returnn dm-tree psutil,-r benchmarks/requirements.txt)
+	touch $@
+
+$(VENV)-bench-models/.ready: setup.py
+	$(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/pip install -q -e '.[asr]' '$(TORCH)' piper-tts
+	$(BENCH)/bin/python -m tests.support.models
 	touch $@

@@ -28,6 +28,7 @@ setup(
         "pyarrow>=21",
         "pysubs2>=1.7",
         "pyyaml",
+        "rapidfuzz>=3",
         "soundfile>=0.13",
         "soxr",
         "threadpoolctl",
@@ -38,6 +39,7 @@ setup(
         "s3": ["s3fs"],
         "gs": ["gcsfs"],
         "av": ["av>=14.2"],
+        "asr": ["silero-vad[onnx-cpu]>=6.3,<7", "torch>=2.6", "transformers>=5"],
         "hdf": ["h5py>=3.8"],
         # ipython and psutil are what a clone of Sisyphus needs.
         "test": [
@@ -47,6 +49,7 @@ setup(
             "h5py>=3.8",
             "hypothesis",
             "ipython",
+            "jiwer",
             "pillow",
             "psutil",
             "pytest",

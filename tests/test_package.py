@@ -31,7 +31,7 @@ LAYERS = [
     "outputs",
     "sources",
     "steps",
-    "engine",
+    "engine speech",
     "views",
     "choose",
     "prepare",
@@ -43,7 +43,7 @@ LAYERS = [
     "jobs cli",
     "__init__ __main__",
 ]
-ONLY_IN = {"/sisyphus": "jobs", "/torch": "training", "/returnn": "training"}
+ONLY_IN = {"/sisyphus": "jobs", "/torch": "training speech", "/returnn": "training", "/transformers": "speech"}
 
 
 def imports_of(path):
@@ -60,7 +60,7 @@ def test_imports_keep_to_the_layers():
     for path in SOURCE.rglob("*.py"):
         part = path.relative_to(SOURCE).parts[0].removesuffix(".py")
         for other in imports_of(path):
-            assert other != "/sis_datasets" and ONLY_IN.get(other, part) == part, path
+            assert other != "/sis_datasets" and part in ONLY_IN.get(other, part).split(), path
             assert other.startswith("/") or other == part or level[other] < level[part], f"{path} imports {other}"
 
 

@@ -11,6 +11,7 @@ from .exports import export
 from .lookup import Lookup
 from .prepare import prepare
 from .spec import RetryPolicy
+from .steps.batched import Batched
 from .steps.filter import Filter
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from .views.select import select
 
 __all__ = [
+    "Batched",
     "DataError",
     "Filter",
     "FunctionError",
@@ -45,7 +47,7 @@ __all__ = [
 ]
 
 # Pickled jobs name these classes by module, so the private layout must not show.
-Filter.__module__ = Lookup.__module__ = RetryPolicy.__module__ = __name__
+Batched.__module__ = Filter.__module__ = Lookup.__module__ = RetryPolicy.__module__ = __name__
 
 # Loaded on first use, so that reading a Sisyphus config imports neither pyarrow nor httpx.
 _LAZY = {

@@ -139,7 +139,9 @@ class Description:
                         self._note_helper(member)
             if isinstance(value, Versioned):
                 self.versioned.append(value)
-        if hasattr(kind, "__sis_state__"):
+        if isinstance(value, Versioned):
+            state: Any = value._options()
+        elif hasattr(kind, "__sis_state__"):
             state = value.__sis_state__()
         elif slots := getattr(kind, "__slots__", None):
             state = {slot: getattr(value, slot, None) for slot in slots}

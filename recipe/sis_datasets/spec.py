@@ -15,7 +15,7 @@ from .describe import Description, digest, is_features, name_of
 from .errors import SpecError
 from .reach import Reach
 from .reach.accidents import SteadyState
-from .traits import Selects
+from .traits import CutsRecordings, Selects, StatesTypes, TakesBatches
 
 DEFAULT_SHARD_BYTES = 500_000_000
 DEFAULT_BAD_FRACTION = 0.01
@@ -76,7 +76,7 @@ class MapOptions:
     format: str | None = None
 
     @classmethod
-    def parse(cls, options: Mapping[str, Any], functions: int) -> MapOptions:
+    def parse(cls, options: Mapping[str, Any], functions: int, batched_steps: int = 0) -> MapOptions:
         given = canonical_map_opts(options)
         known = [f.name for f in fields(cls)]
         if unknown := sorted(given.keys() - known):
@@ -91,7 +91,9 @@ class MapOptions:
         if functions > 1 and single:
             raise SpecError(f"map_opts: {', '.join(single)} needs a single map_func, not a list")
         needy = [key for key in ("fn_kwargs", "input_columns", "with_indices", "with_rank") if given.get(key)]
-        if not functions and needy:
+        if batched_steps and not functions and single:
+            raise SpecError(f"map_opts: {', '.join(single)} does not apply to Batched or Transcribe. Leave it out")
+        if not functions and not batched_steps and needy:
             raise SpecError(f"map_opts: {', '.join(needy)} needs a map_func")
         return cls(**given)
 
@@ -245,6 +247,12 @@ class Spec:
         return bool(self.transforms) and self.transform_scope != "rows"
 
     @property
+    def goes_by_rows(self) -> bool:
+        """Whether what the functions make of a row depends on that row alone."""
+        options = self.map_options()
+        return not options.batched and not options.with_indices
+
+    @property
     def callables(self) -> list[Any]:
         """The callable objects anywhere in the arguments, such as a `Lookup` inside a `partial`."""
         return self._described[1].callables
@@ -253,7 +261,8 @@ class Spec:
         given = self.map_opts(dataset) if callable(self.map_opts) else self.map_opts
         return MapOptions.parse(
             {**_mapping("map_opts", given), **self.unhashed_map_opts},
-            sum(not isinstance(f, Selects | extend.Step) for f in self.map_funcs),
+            sum(not isinstance(f, Selects | extend.Step | TakesBatches | CutsRecordings) for f in self.map_funcs),
+            sum(isinstance(f, TakesBatches) for f in self.map_funcs),
         )
 
 
@@ -350,6 +359,8 @@ def make_spec(
         reuse=() if reuse is None else _folders("reuse", reuse, "an earlier output"),
         source=source,
     )
+    if sum(isinstance(function, CutsRecordings) for function in spec.map_funcs) > 1:
+        raise SpecError("map_func may have one Segment. To cut segments again, give their output to another job")
     if not callable(map_opts):
         spec.map_options()
     return spec
@@ -412,7 +423,8 @@ def byte_count(option: str, value: int | str) -> int:
 
 def functions(option: str, value: Any) -> tuple[Callable[..., Any], ...]:
     listed = () if value is None else tuple(value) if isinstance(value, list | tuple) else (value,)
-    if classes := [each for each in listed if isinstance(each, type) and issubclass(each, extend.Step)]:
+    steps = (extend.Step, TakesBatches, CutsRecordings, StatesTypes)
+    if classes := [each for each in listed if isinstance(each, type) and issubclass(each, steps)]:
         raise SpecError(f"{option} takes an instance of a Step, as in {classes[0].__name__}()")
     if not all(map(callable, listed)):
         raise SpecError(f"{option} must be a function or a list of functions, not {value!r}")

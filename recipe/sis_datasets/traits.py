@@ -6,9 +6,9 @@ of the same names by chance, as each torch module has `_version`.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class Versioned(ABC):
@@ -19,8 +19,21 @@ class Versioned(ABC):
         """As format 2 has recorded it."""
 
     @abstractmethod
-    def _tables(self, access: Any, avoid: str) -> list[tuple[str, list[Any]]]:
-        """Each table's name, and the `FileVersion` of each of its files. No wildcard enters the folder `avoid`."""
+    def _tables(self, access: Any, avoid: str, known: list[Any]) -> list[tuple[str, list[Any]]]:
+        """
+        The name of each such thing, and the `FileVersion` of each of its files.
+
+        :param avoid: a folder that no wildcard enters
+        :param known: the versions that the output's last run has found
+        """
+
+    @abstractmethod
+    def _label(self, name: str, number: int) -> str:
+        """For messages, and to find it again in the next run."""
+
+    @abstractmethod
+    def _options(self) -> dict[str, Any]:
+        """Its state, without what `_tables` tells."""
 
 
 class Prepares(ABC):
@@ -42,3 +55,43 @@ class Selects(ABC):
 
     @abstractmethod
     def keeps(self, row: Mapping[str, Any]) -> bool: ...
+
+
+class CallSize(NamedTuple):
+    """The most that a call may have. None is no limit."""
+
+    seconds: float | None  # its rows times its longest
+    rows: int | None
+
+
+class TakesBatches(ABC):
+    """It takes many rows at once, and each row's result depends on that row alone."""
+
+    @abstractmethod
+    def __call__(self, batch: Mapping[str, list[Any]]) -> Any:
+        """For a call by hand."""
+
+    @abstractmethod
+    def _call_size(self, gpus: int) -> CallSize: ...
+
+    def _gpus_here(self) -> int:
+        """How many of this machine's it would use, where no job says what was granted."""
+        return 0
+
+    def _set_up(self, rank: int, gpus: int) -> None:  # noqa: B027
+        """Called once in each worker."""
+
+    def _prepare(self, batch: Any, in_threads: Callable[[Any, Sequence[Any]], list[Any]]) -> Any:
+        """Work that needs no model. It runs during the call before, and may use `in_threads` as `map`."""
+        return None
+
+    @abstractmethod
+    def _run(self, batch: Any, prepared: Any, *arguments: Any, **options: Any) -> Mapping[str, Any] | None: ...
+
+
+class CutsRecordings(ABC):
+    """It makes more of one row than memory should hold at once."""
+
+    @abstractmethod
+    def __call__(self, row: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        """The rows of a recording's segments, each with a `SegmentValue` as ``audio``."""

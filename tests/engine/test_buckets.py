@@ -169,11 +169,11 @@ def test_workers_follow_the_request_the_grant_and_the_gpus(monkeypatch):
     monkeypatch.setattr(job, "granted_cpus", lambda: 8)
     spec = make_spec("parquet")
     assert [job.workers_for(spec, cpus=16), job.workers_for(spec, cpus=4), job.workers_for(spec, cpus=8, gpus=2)] == [
-        (8, 1),
-        (4, 1),
-        (2, 4),
+        (8, 1, 0),
+        (4, 1, 0),
+        (2, 4, 2),
     ]
-    assert job.workers_for(make_spec("parquet", non_hashed_map_opts={"num_proc": 3}), cpus=8, gpus=2) == (3, 2)
+    assert job.workers_for(make_spec("parquet", non_hashed_map_opts={"num_proc": 3}), cpus=8, gpus=2) == (3, 2, 2)
 
 
 def test_a_function_learns_its_rank_and_thread_limit(tmp_path, run, monkeypatch):

@@ -55,6 +55,11 @@ class SegmentValue(AudioValue):
         super().__init__(None, f"{name}.{samples.form}")
         self._samples = samples
 
+    @property
+    def samples(self) -> Samples | None:
+        """None once other bytes are assigned."""
+        return self._samples
+
     def _encode(self) -> None:
         if samples := self._samples:
             as_integers = samples.subtype in ("PCM_24", "PCM_32") and samples.format in ("FLAC", "WAV", "WAVEX")

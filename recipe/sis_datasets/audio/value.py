@@ -35,6 +35,11 @@ def noting_files() -> Iterator[list[FileVersion]]:
         _opened = None
 
 
+def files_noted() -> list[FileVersion]:
+    """The list of the `noting_files` that is under way."""
+    return [] if _opened is None else _opened
+
+
 class Sound(NamedTuple):
     """What `Transcode` needs of a value."""
 
@@ -101,15 +106,21 @@ class AudioValue(Media):
     def data(self) -> bytes:
         if self["bytes"] is not None:
             return self["bytes"]
+        version = None
         try:
             if _opened is not None and "://" not in str(self["path"]):
-                _opened.append(look_at(os.path.abspath(self["path"])))
+                version = look_at(os.path.abspath(self["path"]))
             data = Path(self["path"]).read_bytes()
-            if _opened and "://" not in str(self["path"]):
-                _opened[-1] = _opened[-1]._replace(digest=digest_of([data]))
+            version = version and version._replace(digest=digest_of([data]))
             return data
         except (FileNotFoundError, IsADirectoryError, TypeError):
             raise BadValue(f"the audio has no bytes, and its path {self['path']!r} is not a file") from None
+        finally:
+            files_noted().extend([version] if version else [])
+
+    @property
+    def is_decoded(self) -> bool:
+        return self._array is not None
 
     def clip(self) -> Clip:
         from . import codec

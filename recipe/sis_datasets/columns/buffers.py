@@ -106,6 +106,16 @@ def one_chunk(column: pa.ChunkedArray | pa.Array) -> pa.Array:
     return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks) if chunks else pa.nulls(0, column.type)
 
 
+def taken(column: pa.ChunkedArray, indices: np.ndarray) -> pa.ChunkedArray:
+    """As its `take`, which would first copy all chunks together."""
+    if column.num_chunks < 2 or len(indices) >= len(column):
+        return column.take(numbers(indices))
+    firsts = np.cumsum([0, *map(len, column.chunks)])
+    owners = np.searchsorted(firsts, indices, "right") - 1
+    parts = [column.chunk(n).take(numbers(indices[owners == n] - firsts[n])) for n in np.unique(owners).tolist()]
+    return pa.chunked_array(parts, column.type).take(numbers(np.argsort(np.argsort(owners, kind="stable"))))
+
+
 def row_bytes(table: pa.Table) -> np.ndarray:
     """The size of each row, from its values alone and not from how the table happens to be chunked."""
     sizes = np.zeros(table.num_rows, np.int64)

@@ -8,11 +8,13 @@ import time
 from typing import Any
 
 from .. import files, formats
+from ..columns.rows import ROW_BITS
 from ..steps.base import Observed
 from ..store import records
 from ..store.model import FILES
 from ..store.writer import TrackWriter
-from .flow import Flow, Saved, Slice
+from .flow import Flow
+from .pending import Saved, Slice
 from .run import COMMIT_SECONDS, BucketRun, Pass
 from .validity import reads
 
@@ -71,7 +73,10 @@ class Checkpoints:
             self._track.entries[FILES].pending.append(reads.entry_of(noted))
         self._task.commit()
         if source:
-            source.committed(self._track.at.cursor)
+            cursor = self._track.at.cursor
+            source.committed(cursor)
+            for step in self._one.steps:
+                step.committed((cursor.file << ROW_BITS) + cursor.row)
 
     def _summary(self, unwritten: Saved) -> Any:
         return self._track.at, {key: [sorted(slices) for slices in steps] for key, steps in unwritten.items()}

@@ -11,7 +11,8 @@ from ..sources.survey import survey
 from ..steps.base import Observed
 from ..steps.map import DECLARED, REMOVED
 from ..store.model import State
-from .flow import SOURCE_COLUMNS, Flow, PendingUnit
+from .flow import SOURCE_COLUMNS, Flow
+from .pending import PendingUnit
 from .run import BucketRun, Pass
 
 log = logging.getLogger("sis_datasets")

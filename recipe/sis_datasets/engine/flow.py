@@ -10,21 +10,20 @@ import threading
 import time
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
-from functools import reduce
-from operator import or_
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import cast
 
-from ..columns.features import Features
+import numpy as np
+
 from ..columns.rows import Rows, concat
 from ..errors import BadValue, DataError, TypeConflict
 from ..sources.units import Unit
 from ..steps.base import SLICE_SECONDS, Observed, Reply, Request, WorkerStep
-from ..steps.dropping import Dropped
+from ..steps.cutting import CutStep
 from ..steps.failures import RowFailure, conflict_in
-from ..store.versions import FileVersion
+from .pending import PendingUnit, Saved, Slice
 from .step_pool import StepPool
 
 SOURCE_COLUMNS = "source"  # as an option in `Observed`
@@ -32,52 +31,9 @@ _AIMED_SECONDS = 0.2  # for one slice
 _WINDOW_BYTES = 48 << 20
 
 
-class Slice(NamedTuple):
-    """A step's result for some of a unit's rows."""
-
-    stop: int  # the input row after its last
-    rows: Rows
-    dropped: tuple[Dropped, ...] = ()
-    observed: Observed = Observed()
-    opened: tuple[FileVersion, ...] = ()
-
-
-Saved = dict[Any, list[dict[int, Slice]]]  # by unit, by step, and by first input row
-
-
-@dataclass
-class PendingUnit:
-    """A unit on its way through the steps."""
-
-    unit: Unit
-    slices: list[dict[int, Slice]]
-    rows: Rows  # the input of the current step, and at last the result
-    step: int = 0
-    edges: Sequence[int] = ()
-    todo: list[tuple[int, int]] = field(default_factory=list)
-    left: int = -1  # input rows without a result; -1 until the step has begun
-    first_index: int = 0
-    numbered: int = 0  # rows that went into the step that numbers them
-    inputs: list[Features] = field(default_factory=list)  # of each step that it has entered with rows
-    running: int = 0  # slices in workers
-    failure: BaseException | None = None
-
-    @property
-    def key(self) -> Any:
-        return tuple(self.unit.end[:3]), len(self.unit.rows)
-
-    @property
-    def done(self) -> list[Slice]:
-        return [slices[start] for slices in self.slices for start in sorted(slices)]
-
-    @property
-    def observed(self) -> Observed:
-        return reduce(or_, (done.observed for done in self.done), Observed())
-
-
 class Flow:
     """
-    One thread reads units into a window, and one per worker hands it slices.
+    One thread reads units into a window, and one per worker hands it slices. With a `CutStep`, as many more run that.
 
     :param gate: once the last step has got through this many rows, no slice starts until `open_gate`
     """
@@ -102,6 +58,9 @@ class Flow:
         self.observed = Observed()  # by the steps so far, and the source's columns
         self._reader = threading.Thread(target=self._read, args=(units,), daemon=True)
         self._feeders = [threading.Thread(target=self._feed, args=(rank,), daemon=True) for rank in range(pool.size)]
+        self._cutting = next((at for at, step in enumerate(self._steps) if step.cuts), None)
+        if self._cutting is not None:
+            self._feeders += [threading.Thread(target=self._cut, daemon=True) for _ in range(pool.size)]
         for thread in (self._reader, *self._feeders):
             thread.start()
 
@@ -146,8 +105,8 @@ class Flow:
     def unwritten(self) -> Saved:
         """The results that no writer has got yet."""
         with self._changed:
-            begun = (pending for pending in self._window if any(pending.slices))
-            return self._saved | {pending.key: [dict(slices) for slices in pending.slices] for pending in begun}
+            begun = {pending.key: pending.slices[: self._cutting] for pending in self._window if pending.ends_unit}
+            return self._saved | {key: list(map(dict, steps)) for key, steps in begun.items() if any(steps)}
 
     def _head_ready(self) -> bool:
         if not self._window:
@@ -163,7 +122,8 @@ class Flow:
                     if unit.rows.bad and not self._pool.skip:
                         pending.failure = RowFailure(unit.rows.bad[0], DataError, True)
                     with self._changed:
-                        pending.slices = self._saved.pop(pending.key, pending.slices)
+                        saved = self._saved.pop(pending.key, [])
+                        pending.slices[: len(saved)] = saved
                         self.observed |= pending.observed | Observed.of_columns(SOURCE_COLUMNS, unit.end.names)
                         self._window.append(pending)
                         self._advance()
@@ -179,9 +139,10 @@ class Flow:
                 self._changed.notify_all()
 
     def _has_room(self) -> bool:
-        count, workers = len(self._window), self._pool.size
-        light = count < 3 * workers + 3 and sum(pending.unit.size for pending in self._window) < _WINDOW_BYTES
-        return self._closed or count <= workers or light
+        units, workers = [pending for pending in self._window if pending.ends_unit], self._pool.size
+        light = len(units) < 3 * workers + 3 and sum(pending.unit.size for pending in units) < _WINDOW_BYTES
+        is_cutting = self._cutting is not None and any(pending.step <= self._cutting for pending in units)
+        return self._closed or light or (len(units) <= workers and not is_cutting)  # one long recording feeds them all
 
     def _advance(self) -> None:
         """Join finished steps and begin the next. The one that numbers the rows begins in the order of the units."""
@@ -204,6 +165,9 @@ class Flow:
         if self._steps[pending.step].passes(rows):
             pending.left = 0
             return
+        if pending.step == self._cutting:
+            pending.left = len(rows)
+            return
         pending.edges, at = self._steps[pending.step].edges(rows), 0
         for start, done in [*sorted(pending.slices[pending.step].items()), (len(rows), Slice(0, rows))]:
             pending.todo += [(at, start)] if at < start else []
@@ -216,9 +180,58 @@ class Flow:
             if not len(before) or not step.passes(before):
                 rows = step.joined([slices[start].rows for start in sorted(slices)]) if slices else Rows.empty()
                 pending.rows = concat([rows, Rows.empty(bad=before.bad)]) if before.bad else rows
+            if pending.step == len(self._steps) - 1 and (recalled := [r for _, own in pending.recalled for r in own]):
+                rows = step.joined([pending.rows, *recalled])
+                pending.rows = replace(rows.take(np.argsort(rows.places, kind="stable")), bad=rows.bad)
         except (TypeConflict, BadValue) as error:
             pending.failure = conflict_in(step.name, before, error)
         pending.step, pending.left = pending.step + 1, -1
+
+    def _uncut(self) -> PendingUnit | None:
+        waiting = (
+            p for p in self._window if p.step == self._cutting and p.left > 0 and not p.running and not p.failure
+        )
+        return next(waiting, None)
+
+    def _cut(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._closed or self._uncut())
+                if self._closed or not (pending := self._uncut()):
+                    return
+                pending.running += 1
+            failure = None
+            try:
+                self._cut_in_pieces(pending)
+            except BaseException as error:
+                failure = error
+            with self._changed:
+                pending.failure, pending.running = failure, pending.running - 1
+                self._advance()
+                self._changed.notify_all()
+
+    def _cut_in_pieces(self, pending: PendingUnit) -> None:
+        """Each piece but the last enters the window before its unit."""
+        at = pending.step
+        request = Request(pending.rows, (), pending.first_index, self._pool.skip)
+
+        def has_room() -> bool:
+            return self._closed or sum(other.unit is pending.unit for other in self._window) < self._pool.size + 3
+
+        def send_ahead(rows: Rows) -> bool:
+            ahead = PendingUnit(pending.unit, [{} for _ in self._steps], rows, at + 1, ends_unit=False)
+            ahead.inputs = list(pending.inputs)
+            with self._changed:
+                self._changed.wait_for(has_room)
+                self._window.insert(self._window.index(pending), ahead)
+                self._advance()
+                self._changed.notify_all()
+                return not self._closed
+
+        last = cast(CutStep, self._steps[at]).cut(request, send_ahead)
+        with self._changed:
+            pending.slices[at] = {0: Slice(last.consumed, cast(Rows, last.rows), last.dropped, opened=last.opened)}
+            pending.left = 0
 
     def _take(self) -> tuple[PendingUnit, int, int] | None:
         for pending in () if self.at_gate else self._window:
@@ -257,6 +270,8 @@ class Flow:
         self._changed.release()
         try:
             request = Request(rows.slice(start, stop), edges, pending.first_index + start, self._pool.skip)
+            if pending.unit.stamps and self._steps[step].keys_rows:
+                request = request._replace(stamps=pending.unit.stamps._replace(paths=frozenset()))
             reply = self._pool.ask(rank, step, request)
         finally:
             self._changed.acquire()
@@ -268,7 +283,7 @@ class Flow:
         reached = start + reply.consumed
         if reply.rows is not None and reply.consumed:
             pending.slices[pending.step][start] = Slice(
-                reached, reply.rows, reply.dropped, reply.observed, reply.opened
+                reached, reply.rows, reply.dropped, reply.observed, reply.opened, reply.inputs, reply.recalled
             )
             pending.left -= reply.consumed
             self.observed |= reply.observed

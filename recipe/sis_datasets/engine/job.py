@@ -16,7 +16,7 @@ from ..plan.planfile import read_plan
 from ..spec import Spec
 from ..store import layout, manifest, totals
 from ..store.model import State
-from ..traits import Prepares
+from ..traits import Prepares, TakesBatches
 from ..transport.pace import stagger
 from . import planning, validity
 from .bucket import disk_errors, run_bucket
@@ -29,10 +29,13 @@ from .validity import code, refusals
 from .workers import granted_cpus
 
 
-def workers_for(spec: Spec, num_proc: int | None = None, cpus: int | None = None, gpus: int = 0) -> Workers:
+def workers_for(spec: Spec, num_proc: int | None = None, cpus: int | None = None, gpus: int | None = None) -> Workers:
+    """:param gpus: those that a job was granted. Outside a job, the steps tell what they find"""
+    if gpus is None:
+        gpus = max((f._gpus_here() for f in spec.map_funcs if isinstance(f, TakesBatches)), default=0)
     cpus = min(cpus or granted_cpus(), granted_cpus())
     count = num_proc or spec.num_proc or gpus or cpus
-    return Workers(count, max(cpus // count, 1))
+    return Workers(count, max(cpus // count, 1), gpus)
 
 
 def start(
@@ -62,7 +65,7 @@ def start(
         if not is_new:
             plan = planning.current_plan(spec, plan, buckets)
         validity.check_parents(plan, None if is_new else buckets)
-        job = Run(spec, plan, workers or workers_for(spec), current, redo_old_code, redo_unfinished, is_new)
+        job = Run(spec, plan, workers or workers_for(spec, gpus=0), current, redo_old_code, redo_unfinished, is_new)
         if spec.has_users_code:
             _accept_code(job, buckets)
         if keep:

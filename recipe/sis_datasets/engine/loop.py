@@ -17,7 +17,8 @@ from ..transport.source import Withdrawn
 from . import budget, outcome, probing
 from .checkpoints import Checkpoints
 from .column_checks import ColumnChecks
-from .flow import Flow, PendingUnit
+from .flow import Flow
+from .pending import PendingUnit
 from .readers import readers
 from .reuse import reusing_feed
 from .run import BucketRun, Pass, Rewind
@@ -58,28 +59,35 @@ def _loop(
     task: BucketRun, one: Pass, flow: Flow, writer: TrackWriter, checkpoints: Checkpoints, names: ColumnChecks
 ) -> Rewind | None:
     track, whole, pending = writer.track, True, None
+    earlier = None  # the result of the piece before, within a unit
     try:
         for pending in flow:
             rewind = pending and _rewind_needed(one, pending, track)
             if rewind:
                 return rewind
             if pending and pending.failure:
-                raise outcome.error_of(task, one, pending, track.at)
+                raise outcome.error_of(task, one, pending, earlier.after if earlier else track.at)
             names.check(flow, pending)
             if pending:
-                result = outcome.result_of(task, one, pending, track.at, track.features)
+                if whole and not pending.ends_unit:  # nothing can be committed until that unit ends
+                    checkpoints.commit(None)
+                result = outcome.result_of(task, one, pending, track.at, track.features, earlier)
                 _note_place(task, one, result)
-                whole = False
+                whole, bad_before = False, track.at.bad
                 recorder = task.recorders[one.split]
                 for version in (version for done in pending.done for version in done.opened):
                     recorder.note_other(version)
-                writer.append(embed.loaded(result.rows, task.client, recorder), result.after)
+                writer.append(
+                    embed.loaded(result.rows, task.client, recorder), result.after, ends_unit=pending.ends_unit
+                )
                 outcome.record(task, one, track, result)
-                whole = True
-                _report(task, one, writer, pending.unit.fraction)
-                if result.rows.bad:
+                whole, earlier = pending.ends_unit, None if pending.ends_unit else result
+                if whole:
+                    _report(task, one, writer, pending.unit.fraction)
+                if whole and result.after.bad > bad_before:
                     budget.check(task, final=False)
-            checkpoints.commit_if_due(flow)
+            if whole:
+                checkpoints.commit_if_due(flow)
     except Withdrawn:
         raise
     except (SisDatasetsError, KeyboardInterrupt) as error:

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from .. import formats
 from ..columns import roles
 from ..columns.features import Features
 from ..columns.rows import Rows
-from ..errors import DataError
+from ..columns.widen import widen_all
+from ..errors import DataError, TypeConflict
 from ..steps import dropping, embed
 from ..steps.dropping import Dropped
 from ..steps.failures import RowFailure
+from ..store.entries import Entry
 from ..store.model import BAD, DROPPED, OUT, UNITS, Position, Track
 from ..store.reader import ShardReader
 from .durations import check_seconds
-from .flow import PendingUnit
 from .nulls import remember_types
-from .reuse import why_not
+from .pending import PendingUnit
+from .reuse import row_keys, why_not
 from .run import BucketRun, Pass
 from .unit_records import ItemRecord, UnitRecord
 
@@ -28,43 +32,72 @@ _SKIP_ADVICE = " (With on_error='skip', a rerun goes on from here and records wh
 
 
 class Result(NamedTuple):
+    """Of a unit, or of a piece of one."""
+
     rows: Rows
     after: Position
     dropped: list[Dropped]
-    record: UnitRecord | None  # where its rows could be reused
+    record: Entry | None  # where its rows could be reused
     given: Features
+    origins: np.ndarray  # the distinct places of the unit's rows so far
+    features: Features  # of those rows
 
 
-def result_of(task: BucketRun, one: Pass, pending: PendingUnit, before: Position, written: Features | None) -> Result:
-    unit, reused = pending.unit, pending.unit.reused
+def result_of(
+    task: BucketRun,
+    one: Pass,
+    pending: PendingUnit,
+    before: Position,
+    written: Features | None,
+    earlier: Result | None = None,
+) -> Result:
+    """
+    :param before: the unit
+    :param earlier: of the piece before, if that is of the same unit
+    """
+    unit, reused, so_far = pending.unit, pending.unit.reused, earlier.after if earlier else before
     if reused:
         rows, dropped, items = reused.rows, reused.dropped, reused.items
         taken, unparsed = sum(item.good for item in items), sum(item.bad for item in items)
     else:
-        rows = _finished_rows(task, one, pending, before, written)
+        rows = _finished_rows(task, one, pending, so_far, written)
         dropped = [each for done in pending.done for each in done.dropped]
         items = [ItemRecord.of(item, unit.rows.features) for item in unit.items]
         taken, unparsed = len(unit.rows), len(unit.rows.bad)
     rows = replace(rows, bad=tuple(map(one.named, rows.bad)))
-    traceable = one.steps and one.source and len(rows) and (rows.spans is None or not rows.spans.any())
-    kept = 1 + int(np.count_nonzero(np.diff(rows.places))) if traceable else len(rows)
+    origins, features = rows.places[np.diff(rows.places, prepend=-1) != 0], rows.features
+    if earlier:
+        origins, features = np.union1d(earlier.origins, origins), _widened(earlier.features, features)
+    rows_out, bad = so_far.rows_out + len(rows), so_far.bad + len(rows.bad)
+    traceable = one.steps and one.source and (rows.spans is None or not rows.spans.any())
+    kept = len(origins) if traceable else rows_out - before.rows_out
     after = Position(
         cursor=unit.end,
         rows_in=before.rows_in + (taken + unparsed if one.source else 0),
-        rows_mapped=before.rows_mapped + (taken if reused and one.steps else pending.numbered),
-        rows_out=before.rows_out + len(rows),
-        dropped=before.dropped + max(taken - kept - (len(rows.bad) - unparsed), 0),
-        bad=before.bad + len(rows.bad),
-        microseconds=_microseconds(task, one, rows, before, unit.end.file != before.cursor.file),
-        unread=before.unread + sum(bad.unread for bad in rows.bad),
+        rows_mapped=so_far.rows_mapped + (taken if reused and one.steps else pending.numbered),
+        rows_out=rows_out,
+        dropped=before.dropped + max(taken - kept - (bad - before.bad - unparsed), 0),
+        bad=bad,
+        microseconds=_microseconds(task, one, rows, so_far, unit.end.file != so_far.cursor.file),
+        unread=so_far.unread + sum(row.unread for row in rows.bad),
     )
     record = None
-    if not why_not(task, one):
+    if one.parent and len(unit.rows) and task.spec.goes_by_rows and not formats.follows_0_2():
+        keys = row_keys.of_unit(pending, rows, before.rows_out, one.parent, task.job.roles, task.job.code_tag)
+        record = {**keys.to_entry(), "reused": (0, sum(len(part) for _, own in pending.recalled for part in own))}
+    elif pending.ends_unit and not why_not(task, one):
         cursors, span = (before.cursor[:2], unit.end[:2]), (before.rows_out, after.rows_out)
         reads_url = (reused or pending.observed).reads_url
         counts = (reused.whole_items, len(rows)) if reused else (0, 0)
-        record = UnitRecord(task.job.code_tag, *cursors, span, rows.features, reads_url, items, counts)
-    return Result(rows, after, dropped, record, (items[0].features or {}) if reused else unit.rows.features)
+        record = UnitRecord(task.job.code_tag, *cursors, span, features, reads_url, items, counts).to_entry()
+    given = (items[0].features or {}) if reused else unit.rows.features
+    return Result(rows, after, dropped, record, given, origins, features)
+
+
+def _widened(features: Features, more: Features) -> Features:
+    with suppress(TypeConflict):  # which the writer tells, with the files
+        return widen_all(features, more)
+    return features
 
 
 def _finished_rows(
@@ -103,7 +136,7 @@ def record(task: BucketRun, one: Pass, track: Track, result: Result) -> None:
     upto = {"rows_in": result.after.rows_in}
     track.entries[BAD].pending += map(vars, result.rows.bad)
     track.entries[DROPPED].pending += ({**dropped._asdict(), **upto} for dropped in result.dropped)
-    track.entries[UNITS].pending += [{**result.record.to_entry(), **upto}] if result.record else []
+    track.entries[UNITS].pending += [{**result.record, **upto}] if result.record else []
     if one.steps and len(result.rows):
         remember_types(task.state.notes, one.track, result.given, result.rows.features)
 

@@ -31,7 +31,7 @@ def mend(task: BucketRun, one: Pass) -> Rewind | None:
 def _made_again(task: BucketRun, one: Pass, writer: TrackWriter, index: int) -> bool:
     old = writer.track.shards[index]
     at, skip, left = old.start, old.skip, old.batches
-    shard = writer.new_shard()
+    shard, earlier = writer.new_shard(), None
     if one.source:
         one.source.chunker.early = False
     try:
@@ -42,13 +42,13 @@ def _made_again(task: BucketRun, one: Pass, writer: TrackWriter, index: int) -> 
             for pending in filter(None, flow if left else ()):
                 if pending.failure:
                     raise outcome.error_of(task, one, pending, at)
-                result = outcome.result_of(task, one, pending, at, writer.track.features)
-                for first_row, batch in _batches(task, writer, result.rows, at):
+                result = outcome.result_of(task, one, pending, at, writer.track.features, earlier)
+                for first_row, batch in _batches(task, writer, result.rows, earlier.after if earlier else at):
                     if not skip and left:
                         shard.append(len(batch), writer.encode(batch, first_row))
                         left -= 1
                     skip = max(skip - 1, 0)
-                at = result.after
+                at, earlier = (result.after, None) if pending.ends_unit or not left else (at, result)
                 if not left:
                     break
         writer.close_as(index, shard)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from .. import files
 from ..store.entries import Entries
+from ..store.layout import CALLS
 from ..store.log import Attempt
 from ..store.model import BAD, FILES, SOURCE, State, Track
 from ..store.notes import Notes
@@ -16,6 +17,7 @@ from .validity import Verdict, reads
 def apply(attempt: Attempt, verdict: Verdict) -> None:
     state = attempt.state
     if verdict.from_start:
+        files.discard(attempt.store / CALLS)  # of staged rows, they do not tell which files those name
         return to_start(state)
     notes = state.notes
     for split, item in verdict.reads.items():

@@ -10,13 +10,19 @@ from typing import TYPE_CHECKING, Any
 from ..errors import FunctionError, SisDatasetsError, SpecError
 from ..spec import MapOptions
 from ..steps.base import WorkerStep
+from ..steps.batch_calls import BatchSetting
 from ..steps.chain import MakeMap, map_steps
+from ..steps.cutting import CutStep
 from ..steps.loading import Loading
 from ..steps.map import MapStep
+from ..store.layout import CALLS
 from ..store.model import MAPPED, OUT, SOURCE, Position, Track
+from ..store.writer import BATCH_BYTES
+from ..traits import TakesBatches
 from . import probing
 from .loop import run_pass
 from .remaking import mend
+from .reuse import recall_step
 from .run import BucketRun, Pass, Rewind
 from .staged import StagedFeed, track_feed
 
@@ -24,6 +30,7 @@ if TYPE_CHECKING:
     from .whole_bucket import Transformed, WholeBucket
 
 _STAGING_SHARE = 0.5
+_PIECES_FOR_BATCHES = 16  # times the usual size, so that a `Batched` step finds segments of like length
 
 
 def fill(task: BucketRun) -> Rewind | None:
@@ -95,29 +102,42 @@ def _add_map(task: BucketRun, one: Pass, options: MapOptions) -> None:
     if one.source and one.steps and not spec.transforms:  # the loader joins the row functions
         functions, one.steps, one.shown_at = [*_loading(task), *functions], [], 0
         one.promised = None
-    make: MakeMap = partial(MapStep, bucket=task.bucket, buckets=spec.buckets)
-    parent_columns = (
+    common: dict[str, Any] = {"bucket": task.bucket, "buckets": spec.buckets, "roles": task.job.roles}
+    make: MakeMap = partial(MapStep, **common)
+    one.parent = parent_columns = (
         task.shape.source.parent_columns(task.items[one.split][0]) if one.source and task.items[one.split] else None
     )
     if parent_columns:
         from ..steps.adding import AddStep
 
-        make = partial(
-            AddStep,
-            parent_columns=parent_columns,
-            replaced=task.state.notes.replaced,
-            bucket=task.bucket,
-            buckets=spec.buckets,
-        )
-    steps = map_steps(functions, options, make, borrowing=bool(parent_columns))
+        make = partial(AddStep, parent_columns=parent_columns, replaced=task.state.notes.replaced, **common)
+    steps = map_steps(
+        functions, options, make, _batch_setting(task, one), partial(_cut_step, task), borrowing=bool(parent_columns)
+    )
+    if parent_columns and (recall := recall_step(task, steps, parent_columns)):
+        steps.insert(0, recall)
     for step in steps:
         step.across_items = step.across_items or not one.source
         step.numbers_rows = step.numbers_rows or (bool(spec.transforms) and len(steps) == 1)
     one.steps = [*one.steps, *steps]
+    if isinstance(one.feed, StagedFeed):
+        one.feed = replace(one.feed, unit_bytes=one.feed.unit_bytes * task.shape.unit_scale)
     if options.exact_batches and isinstance(one.feed, StagedFeed):
         rest = one.feed.count % options.batch_size if options.batch_size and options.drop_last_batch else 0
         one.feed = replace(one.feed, count=one.feed.count - rest, exact=True)
         one.start = one.start._replace(dropped=one.start.dropped + rest)
+
+
+def _batch_setting(task: BucketRun, one: Pass) -> BatchSetting:
+    folder = task.attempt.store / CALLS / f"{one.split}-{task.job.code_tag}"
+    has_repeats = any(inherited["has_repeats"] for inherited in task.job.plan.header.inherited.values())
+    return BatchSetting(folder, has_repeats, *task.job.workers)
+
+
+def _cut_step(task: BucketRun, function: Any) -> CutStep:
+    functions = task.spec.map_funcs
+    feeds_batches = any(isinstance(later, TakesBatches) for later in functions[functions.index(function) :])
+    return CutStep(function, task.job.roles, BATCH_BYTES * (_PIECES_FOR_BATCHES if feeds_batches else 1))
 
 
 def _options_from_columns(task: BucketRun, passes: dict[str, Pass]) -> MapOptions | None:

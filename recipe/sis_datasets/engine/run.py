@@ -12,8 +12,10 @@ from typing import NamedTuple
 
 from ..columns.features import Features
 from ..columns.rows import LOST, ROW_BITS, ROW_MASK, BadRow
+from ..outputs.corpus import ROLES
 from ..plan.filelist import FileList
 from ..plan.planfile import Plan
+from ..sources.base import ParentColumns
 from ..sources.chunks import Chunker
 from ..sources.feed import SourceFeed
 from ..sources.file_recorder import FileRecorder
@@ -21,6 +23,7 @@ from ..sources.shaping import Shape
 from ..sources.units import Unit
 from ..spec import Spec
 from ..steps.base import WorkerStep
+from ..steps.inputs import RoleNames
 from ..store.log import Attempt
 from ..store.model import Cursor, Position, State
 from ..transport.client import Client
@@ -56,6 +59,13 @@ class Run:
         corpora = (corpus for inherited in header.inherited.values() for corpus in inherited["corpora"])
         known = [header.duration_column, *(name for corpus in corpora for name in corpus.get("duration", ()))]
         return list(dict.fromkeys(name for name in (*self.spec.duration_columns, *known) if name))
+
+    @cached_property
+    def roles(self) -> RoleNames:
+        """As the outputs that the rows come from have stored them."""
+        corpora = [each for inherited in self.plan.header.inherited.values() for each in inherited["corpora"]]
+        found = {role: list(dict.fromkeys(name for each in corpora for name in each.get(role, ()))) for role in ROLES}
+        return found | {"duration": self.duration_columns}
 
     @cached_property
     def code_tag(self) -> str:
@@ -139,6 +149,7 @@ class Pass:
     promised: Features | None = None  # the columns that a `map_opts` function was shown, if not with all rows
     shown_at: int = 0  # the step whose input `promised` tells of
     earlier_steps: list[WorkerStep] = field(default_factory=list)  # those that its feed has been through
+    parent: ParentColumns | None = None  # of rows that only refer to another output's
     track: str = ""
     shard_rows: list[int] | None = None  # of each shard, where `num_shards` decides
     share: tuple[float, float] = (0, 0)  # the part of the bucket's progress that it spans

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,10 +14,13 @@ from ..steps.base import Reply, Request, WorkerStep, skipped
 from ..steps.failures import RowFailure, bad_row
 from .workers import ProcessPool, WorkerDied
 
+log = logging.getLogger("sis_datasets")
+
 
 class Workers(NamedTuple):
     processes: int
     threads: int  # of each
+    gpus: int = 0
 
 
 class StepPool:
@@ -26,6 +31,7 @@ class StepPool:
     ) -> None:
         self.steps, self.skip, self.size = steps, skip, workers.processes if steps else 0
         self._duration_columns = tuple(duration_columns)
+        self._halvings: Counter[int] = Counter()  # by step
         self._pool = ProcessPool(self._serve, workers.threads, salt) if steps else None
 
     def _serve(self, message: tuple[int, Request], rank: int) -> Reply:
@@ -51,21 +57,26 @@ class StepPool:
             return Reply(None, 0, failure)
 
     def _call(self, rank: int, step: int, request: Request) -> Reply | WorkerDied:
-        """Tries twice, since a death may be an accident."""
+        """Tries twice, since a death may be an accident. Where calls may be smaller, a lack of memory halves them."""
         assert self._pool
-        for _ in range(2):
+        deaths = 0
+        while True:
+            halvings = self._halvings[step]
             try:
-                return self._pool.call(rank, (step, request))
-            except WorkerDied as error:
-                death = error
-        return death
+                return self._pool.call(rank, (step, request._replace(halvings=halvings)))
+            except WorkerDied as death:
+                if death.killed and self.steps[step].sizes_its_calls and len(request.rows) >> halvings > 1:
+                    log.warning("%s: %s. Its calls are halved", self.steps[step].name, death)
+                    self._halvings[step] = halvings + 1
+                elif (deaths := deaths + 1) == 2:
+                    return death
 
     def _without_guilty_rows(self, rank: int, step: int, call: Request, death: WorkerDied) -> Reply:
         """Uses the results of a split call only if a bad row was found, since a smaller call can give other results."""
 
         def attempt(part: range) -> Reply:
             rows = call.rows.slice(part.start, part.stop)
-            request = Request(rows, [0, len(rows)], call.first_index + part.start, self.skip)
+            request = call._replace(rows=rows, edges=[0, len(rows)], first_index=call.first_index + part.start)
             answer = death if len(rows) == len(call.rows) else self._call(rank, step, request)
             if isinstance(answer, Reply):
                 if answer.failure:

@@ -22,6 +22,7 @@ from ..spec import (
     functions,
     make_spec,
 )
+from ..steps.batched import Batched
 from ..steps.filter import Filter
 from ..store import layout, progress
 from .arguments import check_importable, hashable, known_early, resolved, thawed
@@ -31,7 +32,8 @@ _AS_GIVEN = ("transform", "map_func", "map_opts", "non_hashed_map_opts")  # a fu
 
 
 def check_functions(option: str, steps: Sequence[Any]) -> Sequence[Any]:
-    for function in (step.keep if isinstance(step, Filter) else step for step in steps):
+    for step in steps:
+        function = step.keep if isinstance(step, Filter) else step.function if isinstance(step, Batched) else step
         if callable(function):
             check_importable(option, function)
     return steps

@@ -79,7 +79,13 @@ class Lookup(Prepares, StatesTypes, Versioned):
 
         return [[file[1:3] for file in found] for found in stamps_of(self._paths())]
 
-    def _tables(self, access: Access, avoid: str) -> list[tuple[str, list[Any]]]:
+    def _options(self) -> dict[str, Any]:
+        return self.__sis_state__()
+
+    def _label(self, name: str, number: int) -> str:
+        return f"the table of Lookup {number} ({name})"
+
+    def _tables(self, access: Access, avoid: str, known: list[Any]) -> list[tuple[str, list[Any]]]:
         """Rows that were made with another table count as rows of other code."""
         from .index import files_of
 

@@ -56,7 +56,7 @@ class SourceFeed:
         last = len(self.items)
         if stop is not None:
             last = (bisect_right if stop.row else bisect_left)(self._numbers, stop.file)
-        cutter = UnitCutter(batch_size, self.shape.unit_bytes)
+        cutter = UnitCutter(batch_size, self.shape.unit_bytes, self.shape.unit_scale)
         for chunk in self.chunker.chunks(self.items.between(self.index(start), last), start, lazy=lazy):
             for chunks in cutter.add(chunk):
                 yield self._unit(chunks, padded)
@@ -65,11 +65,11 @@ class SourceFeed:
 
     def _unit(self, chunks: list[Chunk], padded: bool) -> Unit:
         rows, last = self._joined(chunks), chunks[-1]
-        if len(rows) and self._named:
-            self._named.note(rows, self.url_of(chunks[0].start.file))
+        stamps = self._named.note(rows, self.url_of(chunks[0].start.file)) if len(rows) and self._named else None
         if padded and len(rows) and (features := self._padding(rows.features, last.end)):
             rows = concat([rows], features)
-        return Unit(rows, sum(chunk.size for chunk in chunks), last.end, self._fraction(last), items_in(chunks))
+        size = sum(chunk.size for chunk in chunks)
+        return Unit(rows, size, last.end, self._fraction(last), items_in(chunks), stamps=stamps)
 
     def _padding(self, features: Features, end: Cursor) -> Features | None:
         if self.shape.features or self.shape.columns or all(name in features for name in end.names):

@@ -45,6 +45,10 @@ class FileRecorder:
                 self._named[path] = item, version
                 self.note(item, version)
 
+    def version_of(self, path: str) -> FileVersion:
+        """Of one that was just named."""
+        return self._named[path][1]
+
     def knows(self, path: str) -> bool:
         known = self._named.get(path)
         return bool(known and known[1].digest)

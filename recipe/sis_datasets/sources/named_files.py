@@ -9,6 +9,10 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
+import numpy as np
+import xxhash
+
+from ..columns.digests import from_bytes, no_digests
 from ..columns.features import MEDIA, STRING, Feature, holds, list_of, value
 from ..columns.media import lacks_bytes, paths_in
 from ..columns.rows import ROW_BITS, Rows
@@ -17,6 +21,7 @@ from ..spec import Spec
 from ..transport.source import is_remote
 from .base import ParentColumns
 from .file_recorder import FileRecorder
+from .units import FileStamps
 
 _NAME = re.compile(r"[^\n\0]{1,1000}")
 _ENDING = re.compile(r"\.[A-Za-z]\w{1,6}")
@@ -32,25 +37,37 @@ class NamedFiles:
         self._spec, self._recorder, self._parent = spec, recorder, parent_columns
         self._known: dict[tuple[str, str], tuple[list[tuple[str, str]], int]] = {}
 
-    def note(self, rows: Rows, source: str) -> None:
+    def note(self, rows: Rows, source: str) -> FileStamps | None:
         """:param source: the file that the rows are from"""
+        items, stamps, paths = rows.places >> ROW_BITS, None, set[str]()
+        for named, hashing in self._named(rows, source):
+            self._recorder.note_named(((int(items[row]), path) for row, path in named), hashing=hashing)
+            versions = (self._recorder.version_of(path) for _, path in named)
+            digests = (xxhash.xxh3_128_digest(repr([v.url, v.size, v.digest or v.stamp]).encode()) for v in versions)
+            stamps = no_digests(len(rows)) if stamps is None else stamps
+            np.add.at(stamps, np.array([row for row, _ in named], int), from_bytes(b"".join(digests)))
+            paths.update(path for _, path in named)
+        return None if stamps is None else FileStamps(rows.places, stamps, frozenset(map(os.path.abspath, paths)))
+
+    def _named(self, rows: Rows, source: str) -> Iterator[tuple[list[tuple[int, str]], bool]]:
+        """For each column that names files: its rows' numbers with their paths, and whether those are to be hashed."""
         for name, feature in (self._parent.features if self._parent else rows.features).items():
             if feature in _TEXTS and name in self._spec.path_columns:
-                self._recorder.note_named(self._paths(rows, name, feature, "", ""))
+                yield list(self._paths(rows, name, feature, "", "")), True
             elif feature in _TEXTS and name in self._mentioned:
                 for folder, ending in self._ways(rows, name, os.path.dirname(source)):
-                    self._recorder.note_named(self._paths(rows, name, feature, folder, ending), hashing=self._opens)
+                    yield list(self._paths(rows, name, feature, folder, ending)), self._opens
             elif not self._parent and _has_bare_paths(rows, name):
-                self._recorder.note_named(self._paths(rows, name, feature, "", ""))
+                yield list(self._paths(rows, name, feature, "", "")), True
 
     def _cells(self, rows: Rows, column: str) -> list[Any]:
         return (self._parent.column(rows.table, column) if self._parent else rows.table[column]).to_pylist()
 
     def _paths(self, rows: Rows, column: str, feature: Feature, folder: str, ending: str) -> Iterator[tuple[int, str]]:
         start = os.path.abspath(folder)
-        for item, cell in zip((rows.places >> ROW_BITS).tolist(), self._cells(rows, column)):
+        for row, cell in enumerate(self._cells(rows, column)):
             paths = _texts(cell) if feature in _TEXTS else paths_in(cell, feature)
-            yield from ((item, os.path.join(start, path + ending)) for path in paths if not is_remote(path))
+            yield from ((row, os.path.join(start, path + ending)) for path in paths if not is_remote(path))
 
     @cached_property
     def _mentioned(self) -> set[str]:

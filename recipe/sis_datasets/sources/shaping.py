@@ -22,11 +22,13 @@ from ..plan.planfile import Plan
 from ..spec import Spec
 from ..store import layout
 from ..store.writer import BATCH_BYTES, COPY_BYTES, batch_limit
+from ..traits import CutsRecordings, TakesBatches
 from .base import LOAD, WEIGHT, Builder
 from .registry import source_of
 from .weights import sizes_behind_paths
 
 _OPTIONAL = ("__key__", "__url__", WEIGHT, LOAD)  # need not be declared
+_SCALE_OF_ROWS, _SCALE_OF_REFERENCES = 32, 8  # up to 64 MB in memory, or 256 MB that stay in their shards
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,14 @@ class Shape:
             usual,
             threads,
         )
+
+    @property
+    def unit_scale(self) -> int:
+        """A `Batched` step needs many rows at once to find those of like length."""
+        first = next((f for f in self.spec.map_funcs if isinstance(f, TakesBatches | CutsRecordings)), None)
+        if not isinstance(first, TakesBatches):
+            return 1
+        return _SCALE_OF_REFERENCES if self.spec.adds_columns else _SCALE_OF_ROWS
 
     @cached_property
     def columns_to_read(self) -> list[str] | None:

@@ -61,6 +61,19 @@ class ItemRows(NamedTuple):
     features: Features | None  # of those rows alone. None if they conflict
 
 
+class FileStamps(NamedTuple):
+    """Stand for the files that a unit's rows name, since a function's result may depend on those."""
+
+    places: np.ndarray  # of all rows
+    stamps: np.ndarray  # as digests
+    paths: frozenset[str] = frozenset()
+
+    def of(self, rows: Rows) -> np.ndarray:
+        """A row whose origin is hidden may depend on any of the files."""
+        own = self.stamps[np.searchsorted(self.places, rows.places)]
+        return own if rows.spans is None else np.where(rows.spans[:, None] == 0, own, self.stamps.sum(axis=0))
+
+
 class Unit(NamedTuple):
     rows: Rows
     size: int
@@ -68,6 +81,7 @@ class Unit(NamedTuple):
     fraction: float  # of its feed, roughly
     items: Sequence[ItemRows] = ()
     reused: Any = None  # a `Reused` result, where the unit has no rows to work on
+    stamps: FileStamps | None = None
 
 
 def items_in(chunks: list[Chunk]) -> list[ItemRows]:
@@ -117,10 +131,12 @@ class UnitCutter:
     """
     Collects chunks into units. Chunks are first put into groups of a multiple of `batch_size` rows, except at a file's
     end or the byte limit. Small groups then share a unit, as long as their types can be widened into one.
+
+    :param scale: how many times the usual size a unit has
     """
 
-    def __init__(self, batch_size: int, unit_bytes: int) -> None:
-        self._batch_size, self._limit = batch_size, unit_bytes
+    def __init__(self, batch_size: int, unit_bytes: int, scale: int = 1) -> None:
+        self._batch_size, self._limit, self._most_files = batch_size, scale * unit_bytes, scale * _MAX_FILES
         self._group, self._unit = _Chunks(), _Chunks()
         self._features: Features = {}
         self._finished: list[list[Chunk]] = []
@@ -163,7 +179,7 @@ class UnitCutter:
         unit = self._unit
         for chunk in group.chunks:
             unit.add(chunk)
-        if 2 * unit.size >= self._limit or len(unit.chunks) >= _MAX_FILES or unit.rows >= _MAX_ROWS:
+        if 2 * unit.size >= self._limit or len(unit.chunks) >= self._most_files or unit.rows >= _MAX_ROWS:
             self._end_unit()
 
     def _end_unit(self) -> None:

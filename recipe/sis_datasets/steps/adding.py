@@ -18,6 +18,7 @@ from ..sources.base import ParentColumns
 from ..spec import MapOptions
 from . import dropping
 from .base import Observed, Reply, Request
+from .inputs import InputNotes, RoleNames
 from .map import DECLARED, MapStep
 from .results import Columns, Given
 
@@ -25,6 +26,7 @@ from .results import Columns, Given
 @dataclass
 class _Borrowed(Given):
     parent_columns: ParentColumns
+    notes: InputNotes | None  # gets the digests of what is read
     read: dict[str, pa.ChunkedArray] = field(default_factory=dict)
 
     def column(self, name: str) -> pa.ChunkedArray:
@@ -32,7 +34,12 @@ class _Borrowed(Given):
             return self.rows.table[name]
         if name not in self.read:
             self.read[name] = self.parent_columns.column(self.rows.table, name)
+            if self.notes:
+                self.notes.digests.append((name, self.rows.places, self.digests(name)))
         return self.read[name]
+
+    def take(self, indices: np.ndarray) -> Given:
+        return _Borrowed(self.rows.take(indices), self.features, self.parent_columns, self.notes)
 
 
 class AddStep(MapStep):
@@ -48,24 +55,35 @@ class AddStep(MapStep):
         options: MapOptions,
         bucket: int,
         buckets: int,
+        roles: RoleNames,
         parent_columns: ParentColumns,
         replaced: Collection[str],
     ) -> None:
-        super().__init__(functions, options, bucket, buckets)
+        super().__init__(functions, options, bucket, buckets, roles)
         self._parent, self._replaced, self._references = parent_columns, replaced, parent_columns.references
         self._shown = [name for name in parent_columns.features if name not in options.remove_columns]
+        self._notes: InputNotes | None = None  # while it runs
+        self.keys_rows = True
 
     def given(self, rows: Rows) -> Given:
         own = {name: feature for name, feature in rows.features.items() if name not in self._references}
-        return _Borrowed(rows, {**self._parent.features, **own}, self._parent)
+        return _Borrowed(rows, {**self._parent.features, **own}, self._parent, self._notes)
 
     def run(self, request: Request, rank: int) -> Reply:
         # The names are for the records of bad and dropped rows, and are not stored.
         name = roles.find("name", self._parent.features)
         keys = list(map(str, self.given(request.rows).column(name).to_pylist())) if name else None
+        self._notes = notes = InputNotes()
         reply = super().run(request._replace(rows=replace(request.rows, keys=keys)), rank)
+        self._notes, notes.asked = None, self.asked
         observed = reply.observed | Observed.of_columns(DECLARED, self._parent.features)
-        return reply._replace(rows=None if reply.rows is None else replace(reply.rows, keys=None), observed=observed)
+        rows = None if reply.rows is None else replace(reply.rows, keys=None)
+        return reply._replace(rows=rows, observed=observed, inputs=notes)
+
+    def _recorded(self, step: str, rows: Rows, gone: dict[int, float]) -> tuple[dropping.Dropped, ...]:
+        assert self._notes
+        self._notes.drops += ((step, int(rows.places[at]), None if np.isnan(s) else s) for at, s in gone.items())
+        return super()._recorded(step, rows, gone)
 
     def stored(self, given: Given, columns: Columns, aligned: bool) -> Rows:
         rows = given.rows

@@ -10,12 +10,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ..bisection import Spoiled, bisect
+from ..columns.digests import no_digests
 from ..columns.features import Features
 from ..columns.rows import Rows, concat
 from ..errors import BadValue, TypeConflict
+from ..sources.units import FileStamps
 from ..store.versions import FileVersion
 from .dropping import Dropped, missing_from, seconds_of
 from .failures import RowFailure, conflict_in, failure_of
+from .inputs import InputNotes
 
 SLICE_SECONDS = 2  # a worker hands back what it has after this long, so that it can be checkpointed
 
@@ -45,6 +48,14 @@ class Request(NamedTuple):
     first_index: int  # of the first row, in its bucket and split
     skip: bool  # whether bad rows are set aside
     duration_columns: tuple[str, ...] = ()  # those to prefer to the usual names
+    stamps: FileStamps | None = None
+    halvings: int = 0  # of the calls' size, since workers were killed for their memory
+
+    def stamps_of(self, rows: Rows) -> np.ndarray:
+        return self.stamps.of(rows) if self.stamps else no_digests(len(rows))
+
+
+Recalled = tuple[int, tuple[Rows, ...]]  # how many rows an earlier output has known, and their final results
 
 
 class Reply(NamedTuple):
@@ -54,6 +65,8 @@ class Reply(NamedTuple):
     dropped: tuple[Dropped, ...] = ()
     observed: Observed = Observed()
     opened: tuple[FileVersion, ...] = ()  # the clips that were read by path
+    inputs: InputNotes | None = None
+    recalled: Recalled | None = None  # these are not among `rows`
 
 
 class WorkerStep(Protocol):
@@ -65,9 +78,16 @@ class WorkerStep(Protocol):
     fills_calls: bool = False  # whether units must be cut so that calls get `call_rows` rows
     numbers_rows: bool = False  # whether it needs `first_index`
     whole_items: bool = False  # whether one worker should get all of a unit's rows of one item
+    sizes_its_calls: bool = False  # whether `edges` are those of windows, and its calls may be smaller at will
+    keys_rows: bool = False  # whether it needs `Request.stamps`
+    cuts: bool = False  # whether it is a `CutStep`
 
     def __call__(self, rows: Rows, first_index: int, rank: int) -> Rows:
         """One call. `Rows.derive` and `Rows.take` make a result that remembers where its rows came from."""
+
+    def committed(self, place: int) -> None:
+        """Called in the task, once the rows before this place are stored for good."""
+        return None
 
     def wanted_columns(self) -> dict[str, Sequence[str]]:
         """By option, the columns that must turn up. `run` reports those that did."""

@@ -9,7 +9,10 @@ from typing import Any
 
 from .. import extend
 from ..spec import MapOptions
+from ..traits import CutsRecordings, TakesBatches
 from .base import WorkerStep
+from .batch_calls import BatchSetting
+from .cutting import SEGMENT_LOADING
 from .filter import Filter
 from .keep import FilterStep
 from .loading import Loading
@@ -19,20 +22,41 @@ MakeMap = Callable[[Sequence[Callable[..., Any]], MapOptions], MapStep]
 
 
 def map_steps(
-    functions: Sequence[Callable[..., Any]], options: MapOptions, make: MakeMap, *, borrowing: bool = False
+    functions: Sequence[Callable[..., Any]],
+    options: MapOptions,
+    make: MakeMap,
+    setting: BatchSetting,
+    make_cut: Callable[[Any], WorkerStep],
+    *,
+    borrowing: bool = False,
 ) -> list[WorkerStep]:
     """
     Neighbouring row functions share a step, so that values pass between them as they are.
 
     :param borrowing: the rows lack their columns, which only a step from `make` can get
     """
+    for at in [at for at, function in enumerate(functions, 1) if isinstance(function, CutsRecordings)]:
+        functions = [*functions[:at], SEGMENT_LOADING, *functions[at:]]
     by_calls = options.batched or options.format is not None
-    only_filters = all(isinstance(function, Filter | extend.Step) for function in functions)
+    only_filters = all(isinstance(function, Filter | extend.Step | TakesBatches) for function in functions)
 
     def stands_alone(function: Any) -> bool:
         if isinstance(function, Filter):
             return by_calls or only_filters or options.with_indices  # indices count the rows that get through
-        return isinstance(function, extend.Step) or (by_calls and isinstance(function, Loading))
+        if isinstance(function, Loading):
+            return by_calls
+        return isinstance(function, extend.Step | TakesBatches | CutsRecordings)
+
+    def own_step(function: Any, number: int) -> WorkerStep:
+        if isinstance(function, Filter) and not borrowing:
+            return FilterStep(function)
+        if isinstance(function, CutsRecordings):
+            return make_cut(function)
+        if not isinstance(function, TakesBatches):
+            return make([function], MapOptions())
+        step = make([function], MapOptions(with_rank=options.with_rank, fn_kwargs=options.fn_kwargs))
+        step.call_in_batches(setting, number)
+        return step
 
     runs = [(alone, list(run)) for alone, run in groupby(functions, stands_alone)]
     shaping = bool(options.remove_columns or options.features)
@@ -42,9 +66,7 @@ def map_steps(
     steps: list[WorkerStep] = []
     for at, (alone, run) in enumerate(runs):
         if alone:
-            steps += (
-                FilterStep(f) if isinstance(f, Filter) and not borrowing else make([f], MapOptions()) for f in run
-            )
+            steps += [own_step(function, number) for number, function in enumerate(run, len(steps))]
         else:
             steps.append(make(run, options if at == last_map else replace(options, remove_columns=(), features=None)))
     return steps

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import errno
+import re
 import traceback
+from collections.abc import Iterator
 
 from ..columns.rows import LOST, BadRow, Rows
 from ..errors import DataError, FunctionError, SisDatasetsError, SourceError, SpecError
@@ -11,6 +13,10 @@ from ..redact import redact
 
 _NETWORK_MODULES = ("httpx", "httpcore", "requests", "urllib", "aiohttp", "botocore", "socket", "ssl", "http")
 _RESOURCES = ("ENOSPC", "EDQUOT", "ENOMEM", "EMFILE", "ESTALE", "EIO", "ENETUNREACH", "EHOSTUNREACH", "EFBIG")
+_NO_MEMORY = re.compile(
+    r"OutOfMemory|out of memory|can't allocate memory|Failed to allocate memory|_ALLOC_FAILED|ResourceExhaustedError"
+    r"|RESOURCE_EXHAUSTED: Out"
+)
 
 
 class RowFailure(Exception):
@@ -51,17 +57,27 @@ def conflict_in(step: str, rows: Rows, error: Exception) -> RowFailure:
     return RowFailure(bad_row(rows, 0, cause, "function"), DataError, False)
 
 
-def is_rows_fault(error: BaseException | None) -> bool:
-    """Network faults, a full disk, exhausted memory and wrong options would fail good rows just as well."""
+def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
     for _ in range(20):
         if error is None:
-            break
-        kinds = (MemoryError, ImportError, ConnectionError, TimeoutError, SourceError, SpecError)
+            return
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """By the words of torch, CUDA, TensorFlow, JAX and ONNX Runtime, which raise no `MemoryError`."""
+    told = (f"{type(each).__name__} {each}" for each in _with_causes(error))
+    return any(isinstance(each, MemoryError) for each in _with_causes(error)) or any(map(_NO_MEMORY.search, told))
+
+
+def is_rows_fault(failure: BaseException) -> bool:
+    """Network faults, a full disk, a broken GPU, exhausted memory and wrong options would fail good rows as well."""
+    for error in _with_causes(failure):
+        kinds = (ImportError, ConnectionError, TimeoutError, SourceError, SpecError)
         modules = (kind.__module__.partition(".")[0].rstrip("2345") for kind in type(error).__mro__)
         networked = any(module in _NETWORK_MODULES for module in modules)
-        exhausted = "OutOfMemory" in type(error).__name__ or "can't allocate memory" in str(error)
         starved = isinstance(error, OSError) and errno.errorcode.get(error.errno or 0) in _RESOURCES
-        if isinstance(error, kinds) or networked or exhausted or starved:
+        if isinstance(error, kinds) or networked or starved or str(error).startswith("CUDA error"):
             return False
-        error = error.__cause__ or error.__context__
-    return True
+    return not is_out_of_memory(failure)

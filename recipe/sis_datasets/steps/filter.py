@@ -133,8 +133,8 @@ def value_at(row: Mapping[str, Any], name: str) -> Any:
     """A column, or a field such as ``json.seconds``. Raises `KeyError` if there is none."""
     if name in row:
         return row[name]
-    for column in (column for column in row if name.startswith(f"{column}.")):
-        if (inner := row[column]) is None or isinstance(inner, Mapping):
+    for column in (name[:at] for at, letter in enumerate(name) if letter == "."):
+        if column in row and ((inner := row[column]) is None or isinstance(inner, Mapping)):
             return None if inner is None else value_at(inner, name[len(column) + 1 :])
     raise KeyError(name)
 

@@ -14,6 +14,7 @@ from ..columns.features import NULL
 from ..columns.rows import Rows
 from .base import Observed, Reply, Request, WorkerStep
 from .filter import Filter
+from .inputs import Asked
 from .values import Lazy, to_python
 
 
@@ -43,7 +44,8 @@ class FilterStep(WorkerStep):
         def value(index: int, name: str) -> object:
             return column(name)[index]
 
-        kept = [self._filter.keeps(Lazy(rows.features, partial(value, index))) for index in range(len(rows))]
+        asked = Asked()
+        kept = [self._filter.keeps(Lazy(rows.features, partial(value, at), asked, {})) for at in range(len(rows))]
         return rows.take(np.flatnonzero(kept))
 
 

@@ -17,15 +17,17 @@ from ..columns import buffers
 from ..columns.build import detached
 from ..columns.features import Features, declared
 from ..columns.rows import BadRow, Rows, concat
-from ..describe import name_of
+from ..describe import is_ours, name_of
 from ..errors import SpecError
 from ..sources.base import LOAD
 from ..spec import MapOptions
-from ..traits import StatesTypes
+from ..traits import StatesTypes, TakesBatches
 from . import dropping, results
 from .base import SLICE_SECONDS, Observed, Reply, Request, WorkerStep, join_halves, skipped
+from .batch_calls import BatchCalls, BatchSetting
 from .failures import RowFailure, failure_of
 from .filter import Filter, value_at
+from .inputs import Asked, RoleNames
 from .loading import Loading
 from .results import Columns, Given, Typing
 from .values import Lazy, to_python
@@ -38,17 +40,26 @@ class MapStep(WorkerStep):
     """Functions that run in turn on each row, with `Filter`s among them; or one function of a batch."""
 
     def __init__(
-        self, functions: Sequence[Callable[..., Any]], options: MapOptions, bucket: int = 0, buckets: int = 1
+        self,
+        functions: Sequence[Callable[..., Any]],
+        options: MapOptions,
+        bucket: int = 0,
+        buckets: int = 1,
+        roles: RoleNames | None = None,
     ) -> None:
+        self.roles, self.asked = roles or {}, Asked()
+        self._batches: BatchCalls | None = None
         self.options, self._functions, self._bucket, self._buckets = options, functions, bucket, buckets
         self._own = [function for function in functions if not isinstance(function, Filter | Loading)]
-        self.name = f"map_func {', '.join(name_of(f) for f in functions if not isinstance(f, Loading))}".strip()
+        names = (str(f) if isinstance(f, TakesBatches) else name_of(f) for f in functions if not isinstance(f, Loading))
+        self.name = f"map_func {', '.join(names)}".strip()
+        self._are_ours = [is_ours(type(function)) for function in functions]  # these take the row alone
         self.call_rows = (options.batch_size or _ALL_ROWS) if options.batched else 1
         self.fills_calls, self.numbers_rows = options.batched, options.with_indices
         self.whole_items = any(isinstance(function, Loading) for function in functions)
         stated = [function._column_types() for function in list[object](functions) if isinstance(function, StatesTypes)]
         merged = {name: feature for types in stated for name, feature in types.items()}
-        self._typing = Typing(declared(options.features), merged, options.try_original_type)
+        self.typing = Typing(declared(options.features), merged, options.try_original_type)
         self._seen: set[tuple[str, str]] = set()  # in this worker, for this request
         self._reads_url = False
         self._expands = any(isinstance(function, extend.Step) for function in functions)  # which then stands alone
@@ -56,8 +67,20 @@ class MapStep(WorkerStep):
         self._answers: set[tuple[bool, int]] = set()  # whether a function, by its number, has returned None
         self._filters = {str(f): f.columns or [] for f in functions if isinstance(f, Filter)}
 
+    def call_in_batches(self, setting: BatchSetting, number: int) -> None:
+        """For a step whose one function `TakesBatches`."""
+        self._batches = BatchCalls(self, cast(TakesBatches, self._functions[0]), setting, number)
+        self.sizes_its_calls = self.keys_rows = True
+
+    def edges(self, rows: Rows) -> Sequence[int]:
+        return self._batches.edges(len(rows)) if self._batches else super().edges(rows)
+
+    def committed(self, place: int) -> None:
+        if self._batches:
+            self._batches.log.forget_before(place)
+
     def wanted_columns(self) -> dict[str, Sequence[str]]:
-        return {REMOVED: self.options.remove_columns, DECLARED: list(self._typing.declared or ()), **self._filters}
+        return {REMOVED: self.options.remove_columns, DECLARED: list(self.typing.declared or ()), **self._filters}
 
     def passes(self, rows: Rows) -> bool:
         only_loads = self.whole_items and len(self._functions) == 1 and self.options == MapOptions()
@@ -67,18 +90,23 @@ class MapStep(WorkerStep):
         return Given(rows, rows.features)
 
     def run(self, request: Request, rank: int) -> Reply:
-        self._seen, self._reads_url = set(), False
-        by_calls = self.options.batched or self.options.format or request.rows.format
-        reply = super().run(request, rank) if by_calls and not self._expands else self._run_rows(request, rank)
+        self._seen, self._reads_url, self.asked = set(), False, Asked()
+        reply = self._reply(request, rank)
         columns = self._seen | {(REMOVED, name) for name in self.given(request.rows).features}
         columns |= {(DECLARED, name) for name in (reply.rows.features if reply.rows else ())}
         silent = frozenset(name_of(self._functions[at]) for is_none, at in self._answers if is_none)
         answering = frozenset(name_of(self._functions[at]) for is_none, at in self._answers if not is_none)
         return reply._replace(observed=Observed(frozenset(columns), silent, answering, self._reads_url))
 
-    def _note_picked(self, given: Given, read: Mapping[str, Any]) -> None:
+    def _reply(self, request: Request, rank: int) -> Reply:
+        if self._batches:
+            return self._batches.run(request, rank)
+        by_calls = self.options.batched or self.options.format or request.rows.format
+        return super().run(request, rank) if by_calls and not self._expands else self._run_rows(request, rank)
+
+    def note_picked(self, features: Features, read: Mapping[str, Any]) -> None:
         """A function that reads all columns most likely just copies the row."""
-        if "__url__" in read and len(read) < len(given.features):
+        if "__url__" in read and len(read) < len(features):
             self._reads_url = True
 
     def _arguments(self, inputs: Any, indices: Any, rank: int) -> list[Any]:
@@ -118,7 +146,7 @@ class MapStep(WorkerStep):
             number = (request.first_index + index) * self._buckets + self._bucket
             for fetch in (cached, fresh) if request.skip else (cached,):
                 try:
-                    row = Lazy(given.features, partial(fetch, index))
+                    row = Lazy(given.features, partial(fetch, index), self.asked, self.roles)
                     made, dropped_by = apply(row, given.features, number, rank)
                 except Exception as error:
                     failure = failure_of(self.name, rows, index, error)
@@ -140,8 +168,8 @@ class MapStep(WorkerStep):
             result = self._collect(request, given, done)
         except RowFailure as error:
             return Reply(None, 0, error)
-        self._note_picked(given, cache)
-        records = tuple(record for step, gone in dropped.items() for record in _recorded(step, rows, gone))
+        self.note_picked(given.features, cache)
+        records = tuple(record for step, gone in dropped.items() for record in self._recorded(step, rows, gone))
         return Reply(concat([result, Rows.empty(bad=bad)]) if bad else result, count, failure, records)
 
     def _map_row(self, row: Lazy, features: Features, number: int, rank: int) -> tuple[list[Lazy], str | None]:
@@ -157,13 +185,21 @@ class MapStep(WorkerStep):
                 if reason := function(row):
                     return [row], reason
             else:
-                result = function(*self._arguments(row, number, rank), **options.fn_kwargs)
+                if self._are_ours[at] and options.input_columns is None:
+                    result = function(row)
+                else:
+                    result = function(*self._arguments(row, number, rank), **options.fn_kwargs)
                 self._answers.add((result is None, at))
                 row = row.merged(row if result is None else result, options.remove_columns if early else ())
         if options.remove_columns and not early:
-            self._seen.update((REMOVED, name) for name in options.remove_columns if name in row or name in row.read)
+            self._seen.update((REMOVED, name) for name in options.remove_columns if row.has(name) or name in row.read)
             row = row.merged(row, options.remove_columns)
         return [row], None
+
+    def _recorded(self, step: str, rows: Rows, gone: dict[int, float]) -> tuple[dropping.Dropped, ...]:
+        """:param gone: the dropped rows' seconds, by their numbers"""
+        seconds = np.array(list(gone.values()))
+        return dropping.record(step, rows, np.array(list(gone)), None if np.isnan(seconds).all() else seconds)
 
     def _set_up(self, rows: Rows, rank: int) -> RowFailure | None:
         """Once in each worker. No row is to blame if that fails."""
@@ -187,7 +223,7 @@ class MapStep(WorkerStep):
     def _note_columns(self, keep: Filter, row: Lazy) -> None:
         step = str(keep)
         if any((step, name) not in self._seen for name in keep.columns or ()):
-            self._seen.update((step, name) for name in row)
+            self._seen.update((step, name) for name in row.names())
             for name in keep.columns or ():
                 with suppress(KeyError):
                     value_at(row, name)
@@ -203,8 +239,8 @@ class MapStep(WorkerStep):
                 made = [row for index in some for row in done[index]]
                 given = whole
                 if not len(made) == len(some) == len(rows):
-                    given = self.given(rows.take(np.repeat(some, [len(done[index]) for index in some])))
-                return self.stored(given, results.of_rows(given, made, self._typing), aligned=True)
+                    given = whole.take(np.repeat(some, [len(done[index]) for index in some]))
+                return self.stored(given, results.of_rows(given, made, self.typing), aligned=True)
             except Exception as error:
                 failure = failure_of(self.name, rows, some[0], error, len(some))
                 raise (Spoiled(failure) if failure.skippable else failure) from None
@@ -231,7 +267,8 @@ class MapStep(WorkerStep):
             handed[name] = given.values(name)
             return list(handed[name])
 
-        batch = Lazy(given.features, fetch)
+        batch = Lazy(given.features, fetch, self.asked, self.roles)
+        self.asked.all_names |= bool(form)
         table = pa.Table.from_arrays(
             [given.column(name) for name in given.features if form], [*given.features] if form else []
         )
@@ -242,17 +279,17 @@ class MapStep(WorkerStep):
             result = pa.Table.from_pandas(result, preserve_index=False)
         if isinstance(result, pa.Table | pa.RecordBatch):
             kept = pa.table(result).select([name for name in result.schema.names if name not in options.remove_columns])
-            return self.stored(given, *results.of_table(given, table, kept, self._typing))
+            return self.stored(given, *results.of_table(given, table, kept, self.typing))
         if isinstance(result, Mapping) and not options.batched and form not in ("arrow", "pandas"):
             result = {name: [value] for name, value in result.items()}
-        self._note_picked(given, handed)
+        self.note_picked(given.features, handed)
         batch = batch.merged(batch if result is None else result, options.remove_columns)
-        return self.stored(given, *results.of_batch(given, batch, handed, self._typing))
+        return self.stored(given, *results.of_batch(given, batch, handed, self.typing))
 
     # The result
 
     def stored(self, given: Given, columns: Columns, aligned: bool) -> Rows:
-        wanted = self._typing.declared
+        wanted = self.typing.declared
         if wanted is not None and (extra := [name for name in columns if name not in wanted]):
             raise SpecError(
                 f"the columns {extra} are not in map_opts['features']. Add them there, or to remove_columns"
@@ -260,7 +297,7 @@ class MapStep(WorkerStep):
         if not columns:
             raise SpecError("no column is left")
         built = {
-            name: made or self._typing.passed(name, buffers.one_chunk(given.column(name)), given.features[name], False)
+            name: made or self.typing.passed(name, buffers.one_chunk(given.column(name)), given.features[name], False)
             for name, made in columns.items()
         }
         lengths = {name: len(array) for name, (array, _) in built.items()}
@@ -271,11 +308,11 @@ class MapStep(WorkerStep):
         return given.rows.derive(table, features, np.arange(len(given.rows)) if aligned else None)
 
     def completed(self, rows: Rows, written: Features | None) -> Rows:
-        wanted = self._typing.declared
+        wanted = self.typing.declared
         return rows if wanted is None or list(rows.features) == list(wanted) else concat([rows], wanted)
 
     def features_without_rows(self, before: Features) -> Features:
-        return self._typing.declared or {n: f for n, f in before.items() if n not in self.options.remove_columns}
+        return self.typing.declared or {n: f for n, f in before.items() if n not in self.options.remove_columns}
 
 
 def _all_values(given: Given, name: str) -> list[Any] | None:
@@ -287,13 +324,9 @@ def _all_values(given: Given, name: str) -> list[Any] | None:
 
 
 def _seconds(row: Lazy, preferred: Sequence[str]) -> float:
-    values = (row[name] for name in (*preferred, *dropping.USUAL_DURATIONS) if name in row)
+    row.asked.roles.add("duration")
+    values = (row.role_value(name) for name in (*preferred, *dropping.USUAL_DURATIONS) if row.has(name))
     return next((float(value) for value in values if isinstance(value, int | float)), np.nan)
-
-
-def _recorded(step: str, rows: Rows, gone: dict[int, float]) -> tuple[dropping.Dropped, ...]:
-    seconds = np.array(list(gone.values()))
-    return dropping.record(step, rows, np.array(list(gone)), None if np.isnan(seconds).all() else seconds)
 
 
 def _formatted(table: pa.Table, features: Features, form: str, batched: bool) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import pyarrow as pa
 from ..columns import buffers
 from ..columns.build import Built, interleave
 from ..columns.cast import cast_exactly
+from ..columns.digests import digests_of
 from ..columns.features import NULL, Features, feature_of, features_of, kind
 from ..columns.rows import Rows
 from ..errors import SpecError
@@ -27,12 +28,34 @@ class Given:
 
     rows: Rows
     features: Features
+    _digests: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)
 
     def column(self, name: str) -> pa.ChunkedArray:
         return self.rows.table[name]
 
+    def digests(self, name: str) -> np.ndarray:
+        if name not in self._digests:
+            self._digests[name] = digests_of(name, self.column(name), self.features[name])
+        return self._digests[name]
+
+    def take(self, indices: np.ndarray) -> Given:
+        """A column is copied only once it is read. So a recording is not, for each of the rows that are made of it."""
+        return _Taken(self.rows.derive(self.rows.table.select([]), {}, indices), self.features, self, indices)
+
     def values(self, name: str) -> list[Any]:
         return to_python(self.column(name), self.features[name])
+
+
+@dataclass
+class _Taken(Given):
+    whole: Given
+    indices: np.ndarray
+    read: dict[str, pa.ChunkedArray] = field(default_factory=dict)
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        if name not in self.read:
+            self.read[name] = buffers.taken(self.whole.column(name), self.indices)
+        return self.read[name]
 
 
 @dataclass
@@ -68,7 +91,7 @@ def of_rows(given: Given, results: list[Lazy], typing: Typing) -> Columns:
     for row in results:
         if (row.deleted, row.assigned.keys()) != shape:
             shape = row.deleted, row.assigned.keys()
-            names |= dict.fromkeys(row)
+            names |= dict.fromkeys(row.names())
             touched.update(row.assigned, row.deleted or ())
     read = set().union(*(row.read for row in results))
     return {
@@ -81,7 +104,7 @@ def _row_column(given: Given, name: str, results: list[Lazy], typing: Typing, re
     before = given.features.get(name)
     changed = {i: row.assigned[name] for i, row in enumerate(results) if name in row.assigned}
     if len(changed) < len(results):
-        changed |= {i: None for i, row in enumerate(results) if (row.deleted or not before) and name not in row}
+        changed |= {i: None for i, row in enumerate(results) if (row.deleted or not before) and not row.has(name)}
     if read and before and kind(before) not in ("Value", "ClassLabel") and len(changed) < len(results):
         fresh = given.values(name)
         suspects = ((i, row.read[name]) for i, row in enumerate(results) if name in row.read and i not in changed)
@@ -109,7 +132,7 @@ def of_batch(given: Given, batch: Lazy, handed: dict[str, list[Any]], typing: Ty
     """
     columns: Columns = {}
     aligned = False
-    for name in batch:
+    for name in batch.names():
         before = given.features.get(name)
         if name not in batch.assigned and name not in batch.read:
             columns[name], aligned = None, True

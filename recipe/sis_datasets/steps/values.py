@@ -13,8 +13,10 @@ from ..audio.value import AudioValue
 from ..columns import buffers
 from ..columns.build import Built, Media, build, from_numpy
 from ..columns.cast import cast_exactly
-from ..columns.features import LISTS, MEDIA, NULL, Feature, arrow_type, feature_of, holds, kind, list_of
+from ..columns.features import LISTS, MEDIA, NULL, Feature, Features, arrow_type, feature_of, holds, kind, list_of
+from ..columns.roles import USUAL_NAMES, path_of
 from ..errors import BadValue
+from .inputs import Asked, RoleNames, role_columns
 
 _DECODED = (*MEDIA, "Json")
 
@@ -137,18 +139,59 @@ def unchanged(value: Any, fresh: Any) -> bool:
 class Lazy(MutableMapping[str, Any]):
     """A row or a batch. A column becomes Python values only when it is read."""
 
-    __slots__ = ("_fetch", "_names", "assigned", "deleted", "read")
+    __slots__ = ("_fetch", "asked", "assigned", "deleted", "features", "read", "stored_roles")
 
-    def __init__(self, names: Mapping[str, Any], fetch: Any) -> None:
-        self._names, self._fetch = names, fetch
+    def __init__(self, features: Features, fetch: Any, asked: Asked, stored_roles: RoleNames) -> None:
+        """:param asked: is told what the function looks at"""
+        self.features, self._fetch, self.asked, self.stored_roles = features, fetch, asked, stored_roles
         self.read: dict[str, Any] = {}
         self.assigned: dict[str, Any] = {}
         self.deleted: set[str] | None = None
 
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Lazy:
+        """For our steps, when they are called by hand with a dict."""
+        if isinstance(values, Lazy):
+            return values
+        features = {name: value.feature if isinstance(value, Media) else NULL for name, value in values.items()}
+        return cls(features, values.__getitem__, Asked(), {})
+
+    # These five note nothing in `asked`, or only the role.
+
+    def names(self) -> list[str]:
+        return [name for name in {**self.features, **self.assigned} if self.has(name)]
+
+    def has(self, name: object) -> bool:
+        return name in self.assigned or (name in self.features and not (self.deleted and name in self.deleted))
+
+    def role_columns(self, role: str) -> list[str]:
+        """Also one of a usual name that an earlier function has added. The first that is not null counts."""
+        self.asked.roles.add(role)
+        added = [name for name in USUAL_NAMES[role] if name in self.assigned and name not in self.features]
+        given = role_columns(role, self.features, self.stored_roles)
+        return [*added, *(name for name in given if self.has(path_of(name, self.features)[0]))]
+
+    def role_value(self, column: str) -> Any:
+        """Of one of the `role_columns`. That is a field only in a row."""
+        outer, *fields = path_of(column, self.features) or [column]
+        value = self.assigned[outer] if outer in self.assigned else self._given(outer)
+        for field in fields:
+            value = value and value.get(field)
+        return value
+
+    def first_of(self, role: str) -> Any:
+        """A row's value in a role."""
+        values = map(self.role_value, self.role_columns(role))
+        return next((value for value in values if value is not None), None)
+
     def __getitem__(self, name: str) -> Any:
         if name in self.assigned:
             return self.assigned[name]
-        if name not in self._names or (self.deleted and name in self.deleted):
+        self.asked.columns.add(name)
+        return self._given(name)
+
+    def _given(self, name: str) -> Any:
+        if name not in self.features or (self.deleted and name in self.deleted):
             raise KeyError(name)
         if name not in self.read:
             self.read[name] = self._fetch(name)
@@ -169,10 +212,13 @@ class Lazy(MutableMapping[str, Any]):
         self.deleted = {*(self.deleted or ()), name}
 
     def __contains__(self, name: object) -> bool:
-        return name in self.assigned or (name in self._names and not (self.deleted and name in self.deleted))
+        if isinstance(name, str):
+            self.asked.columns.add(name)
+        return self.has(name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter([name for name in {**self._names, **self.assigned} if name in self])
+        self.asked.all_names = True
+        return iter(self.names())
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -193,7 +239,7 @@ class Lazy(MutableMapping[str, Any]):
         return self
 
     def copy(self) -> Lazy:
-        copy = Lazy(self._names, self._fetch)
+        copy = Lazy(self.features, self._fetch, self.asked, self.stored_roles)
         copy.read, copy.assigned, copy.deleted = self.read, dict(self.assigned), self.deleted and set(self.deleted)
         return copy
 

@@ -12,6 +12,7 @@ PLAN = "plan.jsonl"
 STATS = "stats.json"
 CODE = "functions.json"
 STORE = ".store"
+CALLS = "calls"  # in there: the results of a `Batched` step that are not committed yet
 MANIFEST = "manifest.json"
 BAD_ROWS = "bad_rows.jsonl"
 DROPPED = "dropped.jsonl"

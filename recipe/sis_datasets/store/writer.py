@@ -87,6 +87,7 @@ class TrackWriter:
         self._types = Origins(track.features, track.origins)
         self._encoder = Encoder(track.features or {})
         self._open: ShardWriter | None = None
+        self._within_unit: tuple[int, int] | None = None  # the next row's number, and the unit's batches so far
 
     def resume(self) -> None:
         """Copy the open shard's committed part. Its writer may be only asleep, so its file is never appended to."""
@@ -105,10 +106,10 @@ class TrackWriter:
             raise OutputError(f"{source}: the committed part of this shard is damaged: {error}") from None
         self.track.shards[-1] = measured(shard._replace(file=self._attempt.relative(writer.path)), writer, "open")
 
-    def append(self, parts: Iterable[Rows], after: Position) -> None:
-        """Add a unit, which may come in parts. If this raises, the track must not be committed."""
-        before, skip = self.track.at, 0
-        first_row = before.rows_out
+    def append(self, parts: Iterable[Rows], after: Position, *, ends_unit: bool = True) -> None:
+        """Add a unit, or a piece of one. If this raises, or the unit has not ended, the track must not be committed."""
+        before = self.track.at
+        first_row, skip = self._within_unit or (before.rows_out, 0)
         for rows in filter(len, parts):
             self._widen(rows)
             for batch in self.batches(rows, first_row):
@@ -121,7 +122,7 @@ class TrackWriter:
                 self._open.append(len(batch), encoded)
                 self.track.shards[-1] = self.track.shards[-1]._replace(end=after)
                 first_row, skip = first_row + len(batch), skip + 1
-        self.track.at = after
+        self.track.at, self._within_unit = (after, None) if ends_unit else (before, (first_row, skip))
 
     def batches(self, rows: Rows, first_row: int) -> Iterator[Rows]:
         borders = np.cumsum(self._shard_rows or [0]) - first_row

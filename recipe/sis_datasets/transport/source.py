@@ -29,6 +29,7 @@ class ItemFacts(TypedDict, total=False):
     bytes: int  # MDS, unpacked
     hashes: dict[str, str]  # MDS
     # A clip in a folder
+    recording: str  # its name, for `Segment`
     label: int
     metadata: int  # the number of its table
     row: int  # in that table

@@ -38,14 +38,14 @@ class AudioStream:
 class Data:
     """Bytes by their offset. A file is never held whole."""
 
-    def __init__(self, content: bytes | IO[bytes]) -> None:
+    def __init__(self, content: bytes | memoryview | IO[bytes]) -> None:
         self.content = content
-        self.size = len(content) if isinstance(content, bytes) else os.fstat(content.fileno()).st_size
+        self.size = len(content) if isinstance(content, bytes | memoryview) else os.fstat(content.fileno()).st_size
         self.failure: SourceError | None = None  # for a decoder's callback, which cannot raise
 
     def read(self, at: int, size: int) -> bytes:
-        if isinstance(self.content, bytes):
-            return self.content[at : at + size]
+        if isinstance(self.content, bytes | memoryview):
+            return bytes(self.content[at : at + size])
         try:
             return os.pread(self.content.fileno(), max(min(size, self.size - at), 0), min(at, self.size))
         except OSError as error:

@@ -18,7 +18,7 @@ _BLOCK_SIZES = (0, 192, 576, 1152, 2304, 4608, 0, 0, *(256 << n for n in range(8
 
 def parts(data: Data, start: int) -> list[AudioStream]:
     whole = range(start, data.size)
-    if not isinstance(data.content, bytes) and _is_one_stream(data, whole):
+    if not isinstance(data.content, bytes | memoryview) and _is_one_stream(data, whole):
         return [AudioStream([whole])]
     starts, at = [start], start
     while (at := data.find(_MARK, at + 4)) < data.size:

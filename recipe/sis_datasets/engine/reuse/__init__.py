@@ -3,26 +3,37 @@ Takes the rows of unchanged items from an earlier output, or from a bucket whose
 
 It stands between the source and the loop only where there is something to take. `matching` finds an item in the earlier
 output, `earlier` reads what came of it there, and `units` hands that to the loop.
+
+`add_columns` knows a row by its inputs instead, wherever it stands. `row_keys` notes those, `row_index` sorts them, and
+`recall` is the step that looks them up.
 """
 
 from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ... import files, formats
+from ...describe import digest
 from ...errors import SpecError
-from ...outputs import Output
+from ...outputs import Bucket, Output
+from ...outputs.reading import sorting
 from ...plan.planfile import Plan
+from ...sources.base import ParentColumns
 from ...spec import Spec
+from ...steps.base import WorkerStep
+from ...steps.inputs import Inputs
 from ...steps.map import MapStep
 from ...store import layout
 from ...store.model import SOURCE
-from ..run import BucketRun, Pass
+from ...store.versions import look_at
+from ..run import BucketRun, Pass, Run
 from ..validity import changed_options, code, refusals
 from .matching import EarlierBuckets, Matcher, judging
+from .recall import RecallStep
+from .row_index import EarlierBucket, KeyIndex, write_index
 from .units import ReusingFeed
 
 log = logging.getLogger("sis_datasets")
@@ -91,17 +102,57 @@ def why_not(task: BucketRun, one: Pass) -> str | None:
 def reusing_feed(task: BucketRun, one: Pass) -> ReusingFeed | None:
     """None if there is nothing to take rows from."""
     plan, earlier = task.job.plan, list[EarlierBuckets]()
+    if task.spec.adds_columns:
+        return None
     for theirs, output in _earlier_outputs(task.spec):
         if not (reason := why_not(task, one) or _why_not_from(theirs, plan)):
             earlier.append((theirs, output.folders))
-        elif task.job.is_news("reuse"):
-            log.warning("nothing is reused, since %s", reason)
+        else:
+            _warn_once(task.job, f"nothing is reused, since {reason}")
     aside = plan.root / layout.OLD_CODE / task.attempt.folder.name
     if aside.exists() and not why_not(task, one):
         earlier.append((plan, {task.bucket: aside}))
     if not earlier or not one.source:
         return None
     return ReusingFeed(task, one, one.source, Matcher(task, one.split, one.source, earlier))
+
+
+def recall_step(task: BucketRun, steps: Sequence[WorkerStep], parent: ParentColumns) -> RecallStep | None:
+    """For `add_columns`. None if there is nothing to take rows from."""
+    job, buckets = task.job, list[tuple[Plan, Bucket]]()
+    for plan, output in _earlier_outputs(task.spec):
+        finished = [bucket for bucket in output.buckets.values() if layout.is_finished(bucket.folder)]
+        if reason := _why_not_from(plan, job.plan):
+            _warn_once(job, f"nothing is reused, since {reason}")
+        elif len(finished) < len(output.buckets):
+            _warn_once(job, f"nothing is reused of the unfinished buckets of {plan.root}")
+        buckets += [] if reason else [(plan, bucket) for bucket in finished]
+    if not buckets:
+        return None
+
+    def make(folder: Path) -> None:
+        todays = {plan.root: judging(job.code, plan) for plan in {plan.root: plan for plan, _ in buckets}.values()}
+        write_index(
+            [EarlierBucket(bucket, todays[plan.root].tags_in(bucket.state)) for plan, bucket in buckets], folder
+        )
+
+    versions = [look_at(str(bucket.folder / layout.MANIFEST))[:3] for _, bucket in buckets]
+    folder = job.plan.root / layout.SHARED / f"reuse-{digest(repr([job.code_tag, versions]).encode())}"
+    sorting.once(folder, make)
+    index = KeyIndex(folder)
+    step = RecallStep(index, steps, job.roles, parent)
+    for inputs in (inputs for inputs in index.inputs if inputs not in step.fitting):
+        today = Inputs.of(inputs.asked, parent.features)
+        differing = refusals.some(sorted({*inputs.present} ^ {*today.present}))
+        _warn_once(
+            job, f"rows are made afresh, since the functions look at columns that only one input has: {differing}"
+        )
+    return step if step.fitting else None
+
+
+def _warn_once(job: Run, warning: str) -> None:
+    if job.is_news(warning):
+        log.warning("%s", warning)
 
 
 def _why_not_from(earlier: Plan, plan: Plan) -> str | None:

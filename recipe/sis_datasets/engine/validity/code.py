@@ -104,7 +104,7 @@ def of(spec: Spec, root: Path) -> CurrentCode:
             definitions.setdefault(file, {}).update(names)
     known = {table[:4]: table for table in earlier.tables} if earlier else {}
     today = CurrentFiles()
-    for label, listed in _tables(spec, root).items():
+    for label, listed in _tables(spec, root, earlier.tables if earlier else []).items():
         own = [known.get(f[:4]) or f._replace(digest=f.stamp if is_remote(f.url) else today.digest(f)) for f in listed]
         before = (earlier.code.reach or {}).get(TABLES, {}).get(label) if earlier else None
         if found := digest(repr([(file.size, file.digest) for file in own]).encode()) if own else before:
@@ -117,11 +117,13 @@ def of(spec: Spec, root: Path) -> CurrentCode:
     return replace(current, kept=bool(earlier and earlier.kept and not current.differences(earlier.code)))
 
 
-def _tables(spec: Spec, root: Path) -> dict[str, list[FileVersion]]:
-    """By their names, the tables of Lookups and the data files that the code names."""
+def _tables(spec: Spec, root: Path, known: list[FileVersion]) -> dict[str, list[FileVersion]]:
+    """By their names, the tables of Lookups, the models, and the data files that the code names."""
     holders = {id(holder): holder for each in spec.reach.values() for holder in each.versioned}
-    tables = [table for holder in holders.values() for table in holder._tables(spec.access, str(root))]
-    named = {f"the table of Lookup {n} ({_last_part(name)})": found for n, (name, found) in enumerate(tables, 1)}
+    tables = [(each, *table) for each in holders.values() for table in each._tables(spec.access, str(root), known)]
+    named: dict[str, list[FileVersion]] = {}
+    for number, (holder, name, found) in enumerate(tables, 1):
+        named.setdefault(holder._label(_last_part(name), number), []).extend(found)
     inside = f"{root.resolve()}/"
     for path in sorted(
         {path for each in spec.reach.values() for path in each.data_files if not path.startswith(inside)}

@@ -13,7 +13,7 @@ from ... import formats
 from ...columns import buffers
 from ...columns.build import Built, strings
 from ...columns.cast import cast_exactly
-from ...columns.features import NULL, Feature, list_of
+from ...columns.features import NULL, STRING, Feature, list_of
 from ...columns.rows import BadRow, Rows
 from ...errors import DataError, NotFound, SourceError
 from ...transport.source import SourceFile
@@ -53,6 +53,8 @@ def rows_of(reading: Reading, files: Sequence[SourceFile], contents: Sequence[by
                 columns[column] = own or _referred(reading, extras[0]["files"][name], feature)
             else:
                 columns[name] = buffers.one_chunk(cells), table.features[name]
+    if "recording" in extras[0] and not columns.keys() & {"id", "recording"}:
+        columns["recording"] = strings([extra["recording"] for extra in extras], "recording"), STRING
     if "label" in extras[0]:
         labels = {"names": reading.options["labels"], "_type": "ClassLabel"}
         columns["label"] = buffers.numbers(np.array([extra["label"] for extra in extras])), labels

@@ -12,10 +12,12 @@ from ...columns.rows import Rows
 from ...errors import Ambiguous, DataError
 from ...plan.found import Found
 from ...plan.patterns import names_a_split
+from ...spec import Spec
 from ...store.versions import FileVersion
+from ...traits import CutsRecordings
 from ...transport.source import ItemFacts, SourceFile, is_remote
 from ..base import Planning, Reading
-from . import metadata, zips
+from . import metadata, recording_names, zips
 from .base import HeldBytes
 from .builders import belongs_to, is_metadata
 from .csv import plan as csv_plan
@@ -42,6 +44,8 @@ def attach(found: Found, options: Mapping[str, Any], planning: Planning) -> None
         found.splits = {split: matcher.items(tables[split], files) for split, files in found.splits.items()}
     else:
         _label(found, folders, options.get("drop_labels", True if any(tables.values()) else None))
+    if any(isinstance(function, CutsRecordings) for function in planning.spec.map_funcs):
+        _name_recordings(found, planning.spec)
     if has_zips:
         found.splits = {split: zips.as_zips(files, planning) for split, files in found.splits.items()}
 
@@ -80,6 +84,16 @@ def _label(found: Found, others: Iterable[str], drop: bool | None) -> None:
             file if _is_damaged(file) else _with(file, {"label": numbers[file.url.rsplit("/", 2)[-2]]})
             for file in files
         ]
+
+
+def _name_recordings(found: Found, spec: Spec) -> None:
+    """For `Segment`. A clip's own path is only its file's name, which another folder may have too."""
+    stated = declared(spec.load_opts.get("features")) or found.features
+    if not stated or "recording" in stated:
+        urls = [file.url for files in found.splits.values() for file in files]
+        names = recording_names.of_files(list(dict.fromkeys(urls)), spec)
+        for split, files in found.splits.items():
+            found.splits[split] = [_with(file, {"recording": names[file.url]}) for file in files]
 
 
 def _with(file: SourceFile, extra: ItemFacts) -> SourceFile:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ _WEIGHT_SHARE = 16  # most functions read little of a row, and none of it passes
 @dataclass
 class _Parent(ParentColumns):
     part: BucketSplit
+    _lock: threading.Lock = field(default_factory=threading.Lock)  # a thread reads ahead of a `Batched` function
 
     @property
     def features(self) -> Features:
@@ -44,7 +46,8 @@ class _Parent(ParentColumns):
         return dict.fromkeys(self.part.thin(0, 0).schema.names, INT64)
 
     def column(self, references: pa.Table, name: str) -> pa.ChunkedArray:
-        return self.part.resolver.table(references, [name])[name]
+        with self._lock:
+            return self.part.resolver.table(references, [name])[name]
 
 
 class ReferenceSource(OutputSource):

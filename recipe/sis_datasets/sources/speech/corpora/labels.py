@@ -1,15 +1,9 @@
-"""Names for a user's recordings. They follow from the path, and hold only letters, digits, ``-`` and ``_``."""
+"""Names for the recordings in a user's tree of files."""
 
 from __future__ import annotations
 
-import re
-import unicodedata
-
-import xxhash
-
+from ...files.recording_names import fit, short_digest
 from .tree import AUDIO, FileTree, TreeFile
-
-_LONGEST = 150  # bytes, so that an export can make a file's name of it
 
 
 class Labels:
@@ -37,21 +31,7 @@ class Labels:
         label = self._of_path(audio)
         if not self._tree.is_label_shared(label, audio, is_of_path=True):
             return label
-        return f"{label}-{_digest(audio.name.removeprefix(self._tree.root))}"
-
-
-def _digest(text: str) -> str:
-    return xxhash.xxh3_64_hexdigest(text.encode())[:8]
-
-
-def fit(path: str) -> str:
-    def kept(found: re.Match[str]) -> str:
-        return found[0] if unicodedata.category(found[0]).startswith("M") else "_"  # such as Hindi's vowels
-
-    label = re.sub(r"[^\w-]", kept, unicodedata.normalize("NFC", path).replace("/", "-"))
-    if len(label.encode()) > _LONGEST:
-        return f"{label.encode()[-_LONGEST + 9 :].decode(errors='ignore')}-{_digest(path)}"
-    return label
+        return f"{label}-{short_digest(audio.name.removeprefix(self._tree.root))}"
 
 
 def split_name(part: str) -> str:

@@ -10,9 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ....errors import Ambiguous, DataError, SpecError
+from ...files.recording_names import fit
 from ..entries import ManifestEntry, Wrong
 from . import plain_texts, stm, tables
-from .labels import Labels, fit
+from .labels import Labels
 from .layout import SplitEntry, entry_of, stray
 from .matching import AudioFinder
 from .names import audio_stems, is_audio, is_paperwork

@@ -1,0 +1,87 @@
+"""What `add_columns` notes of each unit, so that a later run can know a row by its inputs wherever it then stands."""
+
+from __future__ import annotations
+
+import base64
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...columns.digests import digests_of, from_bytes, no_digests
+from ...columns.rows import Rows
+from ...sources.base import ParentColumns
+from ...steps.inputs import Asked, InputNotes, Inputs, RoleNames, keys_of
+from ...store.entries import Entry
+from ..pending import PendingUnit
+
+
+class RowKeys(NamedTuple):
+    code: str  # a digest of the code that has made the unit
+    inputs: Inputs
+    columns: list[str]  # that its result has
+    first_row: int  # of its result, in the split
+    keys: np.ndarray  # of each row that went in, as the next two
+    results: np.ndarray  # 64 bits of what came of it
+    counts: np.ndarray  # the rows that came of it
+    drops: list[tuple[str, int, float | None]]  # the step, the row that went in, and the seconds
+    unusable: list[int]  # the rows that were bad, or may depend on a file of which their key knows nothing
+
+    def to_entry(self) -> Entry:
+        packed = {name: base64.b64encode(getattr(self, name).tobytes()).decode() for name in ("keys", "results")}
+        return {**self._asdict(), **packed, "counts": None if (self.counts == 1).all() else self.counts.tolist()}
+
+    @classmethod
+    def from_entry(cls, entry: Entry) -> RowKeys | None:
+        if "keys" not in entry:
+            return None
+        *names, are_all = entry["inputs"]
+        keys = from_bytes(base64.b64decode(entry["keys"]))
+        found: dict[str, Any] = {name: entry[name] for name in cls._fields}
+        found["inputs"] = Inputs._make([*map(tuple, names), are_all])
+        found["keys"], found["results"] = keys, np.frombuffer(base64.b64decode(entry["results"]), "<u8")
+        found["counts"] = np.array(entry["counts"] or np.ones(len(keys)), np.int32)
+        return cls(**found)
+
+
+def of_unit(
+    pending: PendingUnit, result: Rows, first_row: int, parent: ParentColumns, roles: RoleNames, code: str
+) -> RowKeys:
+    """The inputs are what any of the unit's rows was asked for, so that they do not depend on how it was sliced."""
+    rows, stamps = pending.unit.rows, pending.unit.stamps
+    notes = [done.inputs for done in pending.done if done.inputs]
+    columns = [name for name in result.features if name not in parent.references] if len(result) else []
+    asked = Asked(set(columns))  # where a function leaves one of these alone, it holds the parent's value
+    for each in notes:
+        asked.add(each.asked)
+    inputs = Inputs.of(asked, parent.features)
+    keys = keys_of(
+        inputs.columns(parent.features, roles),
+        lambda name: _digests(name, rows, notes, parent),
+        stamps.stamps if stamps else no_digests(len(rows)),
+    )
+    origins, results = np.searchsorted(rows.places, result.places), np.zeros(len(rows), np.uint64)
+    for name in columns:
+        np.add.at(results, origins, digests_of(name, result.table[name], result.features[name])[:, 0])
+    first = int(rows.places[0])  # a view's places are its parent's row numbers
+    drops = sorted(((step, place - first, time) for each in notes for step, place, time in each.drops), key=_by_row)
+    opened = {version.url for done in pending.done for version in done.opened}
+    is_known = opened <= (stamps.paths if stamps else set())
+    unusable = [bad.place - first for bad in result.bad] if is_known else list(range(len(rows)))
+    counts = np.bincount(origins, minlength=len(rows))
+    return RowKeys(code, inputs, columns, first_row, keys, results, counts, drops, unusable)
+
+
+def _by_row(drop: tuple[str, int, float | None]) -> int:
+    return drop[1]
+
+
+def _digests(name: str, rows: Rows, notes: list[InputNotes], parent: ParentColumns) -> np.ndarray:
+    """The workers have hashed what they read, which mostly is all that is needed."""
+    found, is_known = no_digests(len(rows)), np.zeros(len(rows), bool)
+    for places, digests in (read[1:] for each in notes for read in each.digests if read[0] == name):
+        at = np.searchsorted(rows.places, places)
+        found[at], is_known[at] = digests, True
+    if not is_known.all():
+        others = rows.take(np.flatnonzero(~is_known)).table
+        found[~is_known] = digests_of(name, parent.column(others, name), parent.features[name])
+    return found
