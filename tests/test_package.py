@@ -11,6 +11,7 @@ from collections import Counter
 import pytest
 
 import sis_datasets
+from sis_datasets import speech
 from sis_datasets.sources.files.compression import Plain
 from support import data
 from support.sis import HOME
@@ -94,7 +95,9 @@ def test_every_public_name_is_in_the_reference():
     jobs = re.search(r"__all__ = (\[.*?\])", (SOURCE / "jobs/__init__.py").read_text(), re.DOTALL)[1]
     reference = (data.ROOT / "docs/reference.md").read_text()
     assert [
-        name for name in [*sis_datasets.__all__, *ast.literal_eval(jobs), "Transcode"] if name not in reference
+        name
+        for name in [*sis_datasets.__all__, *ast.literal_eval(jobs), "Transcode", *speech.__all__]
+        if name not in reference
     ] == []
     assert all(hasattr(sis_datasets, name) for name in sis_datasets.__all__)
     commands = re.findall(r"^    ([a-z-]+)\s", data.cli("--help"), re.MULTILINE)

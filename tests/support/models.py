@@ -1,6 +1,9 @@
 """Real models, and speech that a model speaks. Run as a script, this downloads them into its Python's environment."""
 
 import io
+import json
+import os
+import subprocess
 import sys
 from functools import cache
 from pathlib import Path
@@ -65,6 +68,40 @@ def encoded(samples, format="WAV", rate=RATE, subtype=None):
         for at in range(0, len(samples), 1 << 16):
             f.write(samples[at : at + (1 << 16)])
     return sink.getvalue()
+
+
+def python(code):
+    """What it prints in a process of its own, where torch and its threads harm no later fork."""
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+    return subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).strip()
+
+
+def make_small(root):
+    """Random CTC models, which load at once and give a text for any sound."""
+    import torch
+    import transformers
+    from safetensors.torch import save_file
+
+    def vocabulary(letters):
+        return {token: number for number, token in enumerate(["<pad>", "<s>", "</s>", "<unk>", "|", *letters])}
+
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    sizes |= {"conv_dim": [16] * 7, "num_conv_pos_embedding_groups": 2, "vocab_size": 10, "initializer_range": 0.5}
+    languages = {"deu": vocabulary("abcde"), "ell": vocabulary("αβγδε")}
+    for seed, name in enumerate(["one", "two", "adapters", "no-head", "lost-head"]):
+        torch.manual_seed(seed)
+        path, adapts = Path(root, name), name == "adapters"
+        more = {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "adapter_attn_dim": 4} if adapts else {}
+        kind = transformers.Wav2Vec2Model if "head" in name else transformers.Wav2Vec2ForCTC
+        (model := kind(transformers.Wav2Vec2Config(**sizes, **more))).save_pretrained(path)
+        transformers.Wav2Vec2FeatureExtractor(return_attention_mask=adapts).save_pretrained(path)
+        (path / "vocab.json").write_text(json.dumps(languages if adapts else languages["deu"]))
+        transformers.Wav2Vec2CTCTokenizer(path / "vocab.json", target_lang="deu" if adapts else None).save_pretrained(
+            path
+        )
+        for language in languages if adapts else ():
+            save_file(model._get_adapters(), path / f"adapter.{language}.safetensors")
+    (path / "config.json").write_text((path / "config.json").read_text().replace("Wav2Vec2Model", "Wav2Vec2ForCTC"))
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ class Segmenter:
         self._start: int | None = None  # of the open one
         self._spoken = 0  # the end of the latest speech
         self._is_speaking = False
+        self._is_rest = False  # the open segment is what a cut has left of longer speech
         self._recent: list[float] = []  # the probabilities from `needed_from` on
         self._recent_from = 0
 
@@ -64,7 +65,7 @@ class Segmenter:
         """Ends the open segment, as at the recording's end."""
         if self._start is not None:
             yield from self._closed(min(self._spoken + self._margin, self._start + self._longest, self._at))
-            self._start = None
+            self._start, self._is_rest = None, False
 
     def _since(self, start: int) -> np.ndarray:
         return np.array(self._recent[start - self._recent_from :])
@@ -72,7 +73,7 @@ class Segmenter:
     def _closed(self, end: int) -> Iterator[tuple[int, int]]:
         assert self._start is not None
         speech = int((self._since(self._start)[: end - self._start] >= SILENCE).sum())
-        if end - self._start >= self._shortest and speech >= min(_CLICK, self._longest // 2):
+        if end - self._start >= self._shortest and speech >= (1 if self._is_rest else _CLICK):
             yield self._start, end
             self._free = end
 
@@ -82,5 +83,6 @@ class Segmenter:
             first = min(max(self._shortest, self._longest // 6, 1), self._longest)
             last = max(self._longest - self._shortest, first)
             cut = self._start + best_cut(self._since(self._start), first, last)
+            self._is_rest = True
             yield from self._closed(cut)
             self._start = cut

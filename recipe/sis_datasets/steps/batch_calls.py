@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("sis_datasets")
 
 _WINDOW_CALLS = 8, 32  # fewer leave much padding, and more leave workers without rows
-_USUAL_SECONDS = 10  # of a row, for the size of a window
+_USUAL_SECONDS = 10  # of a row whose duration is not stated, for the size of a window
 
 
 class BatchSetting(NamedTuple):
@@ -114,10 +114,12 @@ class BatchCalls:
         self._is_set_up = False
         self._decodes: dict[str, bool] = {}  # the columns that calls have read, and whether they took samples from them
 
-    def edges(self, rows: int) -> list[int]:
+    def edges(self, unit: Rows) -> list[int]:
         """Of the windows."""
-        size = self._size
-        call = max(min(size.rows or math.inf, (size.seconds or math.inf) / _USUAL_SECONDS), 1)
+        size, rows = self._size, len(unit)
+        seconds = self._step.seconds(unit, self._step.roles.get("duration", ())) if size.seconds else None
+        usual = float(np.median(seconds)) if seconds is not None and np.median(seconds) > 0 else _USUAL_SECONDS
+        call = max(min(size.rows or math.inf, (size.seconds or math.inf) / usual), 1)
         fewest, most = (count * call for count in _WINDOW_CALLS)
         windows = max(round(rows / min(max(rows / self._setting.processes, fewest), most)), 1)
         return sorted({rows * number // windows for number in range(windows + 1)})

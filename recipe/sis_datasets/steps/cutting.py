@@ -106,12 +106,13 @@ SEGMENT_LOADING = Loading(_with_audio, None, None)
 
 
 def _value(given: Given, index: int, name: str) -> Any:
-    """Audio keeps the bytes of its column, and gets no copy."""
+    """Audio keeps the bytes of its column. Arrow's own way to a value would copy them."""
     cell, feature = given.column(name).slice(index, 1), given.features[name]
-    if kind(feature) != "Audio" or not cell[0].is_valid or not cell[0]["bytes"].is_valid:
+    parts = dict(zip(cell.type.names, buffers.one_chunk(cell).flatten())) if kind(feature) == "Audio" else {}
+    if not parts or parts["bytes"].null_count or not parts["bytes"].buffers()[2]:
         return to_python(cell, feature)[0]
-    data: Any = memoryview(cell[0]["bytes"].as_buffer()).cast("B")
-    return AudioValue(data, cell[0]["path"].as_py(), feature)
+    data: Any = memoryview(parts["bytes"].buffers()[2]).cast("B")[slice(*buffers.offsets_of(parts["bytes"]))]
+    return AudioValue(data, parts["path"][0].as_py(), feature)
 
 
 def _seconds(row: Lazy) -> float:

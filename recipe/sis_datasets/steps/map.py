@@ -73,7 +73,7 @@ class MapStep(WorkerStep):
         self.sizes_its_calls = self.keys_rows = True
 
     def edges(self, rows: Rows) -> Sequence[int]:
-        return self._batches.edges(len(rows)) if self._batches else super().edges(rows)
+        return self._batches.edges(rows) if self._batches else super().edges(rows)
 
     def committed(self, place: int) -> None:
         if self._batches:

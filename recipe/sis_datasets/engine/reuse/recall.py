@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -63,8 +63,11 @@ class RecallStep(AddStep):
             table = table.append_column(name, batch[name])
         return [replace(made, table=table, features=made.features | features, keys=None)]
 
-    def _drops(self, rows: Rows, numbers: np.ndarray, found: np.ndarray) -> list[Dropped]:
-        by_step: dict[str, dict[int, float]] = {}
+    def _drops(self, rows: Rows, numbers: np.ndarray, found: np.ndarray) -> Iterator[Dropped]:
+        """A step may have dropped several of the rows that were made of one."""
+        by_step: dict[str, list[tuple[int, float]]] = {}
         for number, step, seconds in self._index.drops(found):
-            by_step.setdefault(step, {})[int(numbers[number])] = seconds
-        return [record for step, gone in by_step.items() for record in self._recorded(step, rows, gone)]
+            by_step.setdefault(step, []).append((int(numbers[number]), seconds))
+        for step, gone in by_step.items():
+            indices, times = zip(*gone)
+            yield from self._recorded(step, rows.take(np.array(indices)), dict(enumerate(times)))

@@ -1,0 +1,178 @@
+"""`Segment` with the real detector, on speech that a model speaks."""
+
+import json
+import os
+import signal
+
+import numpy as np
+import pytest
+import soxr
+
+from sis_datasets import Batched, DataError, Filter, FunctionError, SpecError, add_columns, export, prepare, verify
+from sis_datasets.audio import Transcode
+from sis_datasets.speech import Segment
+from sis_datasets.speech.detector import Detector
+from support import data, models, views
+from support.models import RATE, SENTENCES, encoded, joined, spoken
+
+
+@pytest.fixture(scope="module")
+def talk():
+    return joined(map(spoken, SENTENCES))
+
+
+@pytest.fixture(scope="module")
+def long_talk(talk):
+    """Three minutes, which go on in several pieces."""
+    return encoded(np.tile(talk[0], 4))
+
+
+def cut(tmp_path, files, *steps, out="out", **arguments):
+    data.write(tmp_path / "talks", files)
+    options = {"data_dir": str(tmp_path / "talks"), "split": "train", "drop_labels": True}
+    arguments = {"map_func": list(steps or [Segment()]), "num_proc": 2, **arguments}
+    prepare("audiofolder", out=tmp_path / out, load_dataset_opts=options, **arguments)
+    return views.rows_of(tmp_path / out, order="source")
+
+
+def stats_of(out):
+    return json.loads((out / "stats.json").read_text())
+
+
+def test_the_detector_gives_what_sileros_own_loop_gives(talk):
+    import silero_vad
+
+    samples, detector = soxr.resample(talk[0], RATE, 16_000)[: 512 * 700], Detector()
+    ours = np.concatenate([detector.add(part) for part in np.split(samples, [1, 700, 701, 100_000])])
+    assert np.allclose(ours, silero_vad.load_silero_vad(sequence=True).audio_forward(samples), atol=1e-5)
+
+
+@pytest.mark.parametrize(("format", "channels"), [("WAV", 1), ("FLAC", 2), ("MP3", 1), ("OGG", 1)])
+def test_each_sentence_is_a_row_with_its_own_samples(tmp_path, talk, format, channels):
+    file = encoded(np.stack([talk[0], talk[0] / 2][:channels], axis=1), format)
+    rows, whole = cut(tmp_path, {f"talk.{format.lower()}": file}), data.samples_of(file)[0]
+    assert len(rows) == len(SENTENCES)
+    for row, (start, end) in zip(rows, talk[1]):
+        assert -0.35 < row["start"] - start < 0.02 and -0.2 < row["start"] + row["duration"] - end < 0.45
+        samples, first = data.samples_of(row["audio"]["bytes"])[0], round(row["start"] * RATE)
+        assert np.allclose(samples, whole[first : first + round(row["duration"] * RATE)], atol=1e-6)
+        assert (row["id"], row["recording"], row["text"]) == (f"talk-{row['start'] * 1000:08.0f}", "talk", None)
+    assert stats_of(tmp_path / "out")["hours"] == pytest.approx(sum(row["duration"] for row in rows) / 3600)
+
+
+@pytest.mark.parametrize("longest", [1, 5])
+def test_speech_without_pauses_is_cut_and_none_is_lost(tmp_path, longest):
+    samples = np.concatenate([spoken(" and ".join(SENTENCES[:6]))] * 2)
+    rows = cut(tmp_path, {"a.wav": encoded(samples)}, Segment(max_seconds=longest))
+    assert all(0.5 <= row["duration"] <= longest for row in rows)
+    assert sum(row["duration"] for row in rows) > 0.97 * len(samples) / RATE
+
+
+def said(row):
+    return {"text": "some words"}
+
+
+def test_recordings_are_named_by_their_paths_and_their_rows_serve_an_stm(tmp_path):
+    file = encoded(joined(map(spoken, SENTENCES[:2]))[0])
+    files = {"2026/day 1.wav": file, "2027/day 1.wav": file, "a.wav": file, "A.wav": file}
+    rows = cut(tmp_path, {**files, "silence.wav": encoded(np.zeros(RATE)), "empty.wav": encoded(np.zeros(0))})
+    names = sorted({row["recording"] for row in rows})
+    assert names[:2] == ["2026-day_1", "2027-day_1"] and len({name.lower() for name in names}) == 4
+    assert (stats_of(tmp_path / "out")["rows_in"], stats_of(tmp_path / "out")["dropped"]) == (6, 2)
+    add_columns(tmp_path / "out", out=tmp_path / "said", map_func=said)
+    lines = [line.split() for line in data.lines_in(export(tmp_path / "said", "stm", out=tmp_path / "stm"))[:-1]]
+    wanted = [(row["recording"], f"{row['start']:.2f}", f"{row['start'] + row['duration']:.2f}") for row in rows]
+    assert sorted((line[0], line[3], line[4]) for line in lines) == sorted(wanted)
+
+
+def test_segments_of_a_manifest_are_cut_again_within_their_recording(tmp_path, run, talk):
+    line = {"audio_filepath": "talk.wav", "offset": talk[1][2][0] - 0.5, "duration": 7.5, "text": "all", "speaker": "s"}
+    files = data.write(tmp_path, {"talk.wav": encoded(talk[0]), "all.json": json.dumps(line)})
+    steps = [Transcode(duration_column="seconds"), Segment(), Filter([("duration", ">", 0.1)])]
+    rows = views.rows_of(run("nemo", files[1:], map_func=steps))
+    assert [row["start"] for row in rows[:2]] == pytest.approx([start for start, _ in talk[1][2:4]], abs=0.35)
+    assert {(row["recording"], row["speaker"], row["text"], row["seconds"] - row["duration"]) for row in rows} == {
+        ("talk", "s", None, 0)
+    }
+
+
+def test_the_members_of_a_tar_lose_their_recording_and_its_text(tmp_path, run, talk):
+    tar = data.write(tmp_path, {"a.tar": data.tar_bytes([("t.flac", encoded(talk[0], "FLAC")), ("t.txt", "all")])})
+    rows = views.rows_of(run("webdataset", tar, map_func=Segment()))
+    assert (
+        len(rows) == len(SENTENCES) and "flac" not in rows[0] and (rows[0]["recording"], rows[0]["txt"]) == ("t", None)
+    )
+
+
+def lengths(batch):
+    return {"frames": [len(audio["array"]) for audio in batch["audio"]]}
+
+
+def test_long_recordings_give_the_same_bytes_with_any_workers_and_after_a_repair(tmp_path, long_talk):
+    steps = [Segment(), Transcode(sampling_rate=8000, format="flac"), Filter([("duration", ">", 1.6)])]
+    files, options = {"a.wav": long_talk, "b.wav": long_talk}, {"max_shard_size": "600kB"}
+    rows = cut(tmp_path, files, *steps, **options)
+    assert cut(tmp_path, {}, *steps, out="alone", num_proc=1, **options) == rows and len(rows) > 60
+    whole = data.shards_of(tmp_path / "out")
+    assert whole == data.shards_of(tmp_path / "alone") and len(whole) > 3 and verify(tmp_path / "out", deep=True).ok
+    os.truncate(tmp_path / "out" / list(whole)[1], 1000)
+    data.cli("repair", tmp_path / "out")
+    assert cut(tmp_path, {}, *steps, **options) == rows and data.shards_of(tmp_path / "out") == whole
+    found = cut(tmp_path, {}, *steps, Batched(lengths, seconds=20), out="batched")
+    assert [row["frames"] for row in found] == [round(row["duration"] * 8000) for row in rows]
+
+
+def test_a_kill_within_a_recording_costs_that_recording(tmp_path, long_talk):
+    data.write(tmp_path / "talks", {"a.wav": long_talk, "b.wav": long_talk, "gate": ""})
+    data.write(tmp_path, {"steps.py": "from sis_datasets.speech import Segment\nsegment = Segment()"})
+    command = ["run", "talks", "--map", "steps:segment", "support.functions:logged", "--num-proc", 2, "--out"]
+    env = {"CALLS": tmp_path / "calls", "HOLD": "b-00150", "GATE": tmp_path / "talks/gate"}
+    task = data.start_cli(*command, "out", env=env, cwd=tmp_path, start_new_session=True)
+    data.wait_for(lambda: any(key >= "b-00150" for key in data.lines_in(tmp_path / "calls")))
+    data.wait_for(lambda: json.loads(data.cli("status", "out", "--json", cwd=tmp_path))["total"]["rows"])
+    os.killpg(task.pid, signal.SIGKILL)
+    task.wait()
+    data.cli(*command, "out", env={"CALLS": tmp_path / "later"}, cwd=tmp_path)
+    data.cli(*command, "straight", cwd=tmp_path)
+    assert {key[0] for key in data.lines_in(tmp_path / "later")} == {"b"}
+    assert data.shards_of(tmp_path / "out") == data.shards_of(tmp_path / "straight")
+    assert stats_of(tmp_path / "out") == stats_of(tmp_path / "straight")
+
+
+def test_reuse_cuts_only_the_new_recording(tmp_path, long_talk, talk):
+    first = cut(tmp_path, {"old/a.wav": long_talk})
+    second = cut(tmp_path, {"new/a.wav": encoded(talk[0])}, out="second", reuse=tmp_path / "out", concurrent=2)
+    assert second == cut(tmp_path, {}, out="fresh") and stats_of(tmp_path / "second")["reused_rows"] == len(first)
+
+
+def test_a_damaged_recording_is_named_or_a_bad_row(tmp_path, talk, long_talk):
+    files = {"a.wav": encoded(talk[0]), "b.wav": long_talk[:-9000], "c.wav": b"no audio"}
+    with pytest.raises((DataError, FunctionError), match="b.wav.*cut off"):
+        cut(tmp_path, files)
+    rows = cut(tmp_path, {}, on_error="skip", max_bad_rows=2)
+    assert {row["recording"] for row in rows} == {"a"} and stats_of(tmp_path / "out")["bad_rows"] == 2
+
+
+def test_memory_holds_the_file_and_not_its_samples(tmp_path):
+    sentence, peaks = soxr.resample(joined([spoken(SENTENCES[0])], 0.4)[0], RATE, 16_000), []
+    for count in (60, 600):
+        (path,) = data.write(tmp_path / str(count), {"a.wav": encoded(np.tile(sentence, count), rate=16_000)})
+        code = f"""import resource as r, sis_datasets.speech as s, sis_datasets as d
+d.prepare({path!r}, out={f"{tmp_path}/out{count}"!r}, map_func=s.Segment(), num_proc=1)
+status = dict(line.split(":") for line in open("/proc/self/status"))
+print(max(int(status["VmHWM"].split()[0]), r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss))"""
+        peaks.append(int(models.python(code)) * 1000)
+        assert stats_of(tmp_path / f"out{count}")["rows"] == count
+    assert peaks[1] < os.path.getsize(path) + 1.2 * peaks[0]
+
+
+def test_what_it_cannot_do_is_refused(tmp_path):
+    with pytest.raises(SpecError, match="twice min_seconds"):
+        Segment(max_seconds=5, min_seconds=3)
+    with pytest.raises(SpecError, match="may have one Segment"):
+        prepare("x", out=tmp_path, map_func=[Segment(), Segment(max_seconds=5)])
+    texts = views.prepared(tmp_path / "texts", data.numbered_parquet(tmp_path))
+    with pytest.raises(SpecError, match="no audio among"):
+        prepare(str(texts), out=tmp_path / "a", map_func=Segment())
+    with pytest.raises(SpecError, match="main job"):
+        add_columns(texts, out=tmp_path / "b", map_func=Segment())
