@@ -139,6 +139,22 @@ def test_a_kill_within_a_recording_costs_that_recording(tmp_path, long_talk):
     assert stats_of(tmp_path / "out") == stats_of(tmp_path / "straight")
 
 
+def holds_the_first(row):
+    """Until the two after it have passed, which are long enough to keep both cutting threads waiting."""
+    passed = os.environ["CALLS"]
+    if row["recording"] == "a":
+        data.wait_for(lambda: len(data.lines_in(passed)) == 2)
+    with open(passed, "a") as file:
+        file.write("passed\n")
+
+
+def test_recordings_that_overtake_the_first_do_not_stop_it(tmp_path, long_talk, monkeypatch):
+    monkeypatch.setenv("CALLS", str(tmp_path / "calls"))
+    longer = encoded(np.tile(data.samples_of(long_talk)[0], 2))
+    rows = cut(tmp_path, {"a.wav": long_talk, "b.wav": longer, "c.wav": longer}, holds_the_first, Segment())
+    assert len(rows) == 20 * len(SENTENCES)
+
+
 def test_reuse_cuts_only_the_new_recording(tmp_path, long_talk, talk):
     first = cut(tmp_path, {"old/a.wav": long_talk})
     second = cut(tmp_path, {"new/a.wav": encoded(talk[0])}, out="second", reuse=tmp_path / "out", concurrent=2)

@@ -188,3 +188,8 @@ def test_a_source_without_rows_and_a_staged_one(corpus, tmp_path, run):
 def test_a_wrong_size_is_refused_at_once(wrong):
     with pytest.raises(SpecError, match=next(iter(wrong))):
         Batched(frames, **wrong)
+
+
+def test_an_empty_bucket_learns_its_columns_from_two_rows(corpus, run):
+    out = run(str(corpus), map_func=batches.by_four, concurrent=2)
+    assert len(sum(calls(), [])) == len(FRAMES) + 2 and "frames" in data.table_of(out / "dataset_shard_1").column_names

@@ -20,6 +20,7 @@ from .validity import reads
 
 log = logging.getLogger("sis_datasets")
 _MAX_PENDING = 5000  # entries in memory
+_MAX_KEYS = 500_000  # of the rows that get columns added, in those entries
 
 
 class Checkpoints:
@@ -39,6 +40,7 @@ class Checkpoints:
     def commit_if_due(self, flow: Flow) -> None:
         task, source, late = self._task, self._one.source, time.monotonic() >= self._due
         crowded = sum(len(entries.pending) for entries in self._track.entries.values()) > _MAX_PENDING
+        crowded |= bool(self._one.parent) and self._track.at.rows_in - self._committed[0].rows_in > _MAX_KEYS
         if late or crowded or self._writer.closed_one or (source and source.holds_much(self._track.at.cursor)):
             self.commit(flow.unwritten() if late else None)
         if late:

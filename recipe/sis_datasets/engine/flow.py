@@ -188,10 +188,14 @@ class Flow:
         pending.step, pending.left = pending.step + 1, -1
 
     def _uncut(self) -> PendingUnit | None:
-        waiting = (
-            p for p in self._window if p.step == self._cutting and p.left > 0 and not p.running and not p.failure
-        )
-        return next(waiting, None)
+        """In order, or all threads might wait for room behind a unit that none of them is left to cut."""
+        assert self._cutting is not None
+        for pending in self._window:
+            if pending.failure or (pending.step, pending.left) < (self._cutting, 0):
+                break
+            if pending.step == self._cutting and pending.left and not pending.is_being_cut:
+                return pending
+        return None
 
     def _cut(self) -> None:
         while True:
@@ -199,15 +203,12 @@ class Flow:
                 self._changed.wait_for(lambda: self._closed or self._uncut())
                 if self._closed or not (pending := self._uncut()):
                     return
-                pending.running += 1
-            failure = None
+                pending.is_being_cut = True
             try:
                 self._cut_in_pieces(pending)
-            except BaseException as error:
-                failure = error
+            except BaseException as error:  # or the writer would wait forever
+                pending.failure = error
             with self._changed:
-                pending.failure, pending.running = failure, pending.running - 1
-                self._advance()
                 self._changed.notify_all()
 
     def _cut_in_pieces(self, pending: PendingUnit) -> None:
@@ -232,6 +233,7 @@ class Flow:
         with self._changed:
             pending.slices[at] = {0: Slice(last.consumed, cast(Rows, last.rows), last.dropped, opened=last.opened)}
             pending.left = 0
+            self._advance()
 
     def _take(self) -> tuple[PendingUnit, int, int] | None:
         for pending in () if self.at_gate else self._window:

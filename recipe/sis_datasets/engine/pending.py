@@ -49,6 +49,7 @@ class PendingUnit:
     running: int = 0  # slices in workers
     failure: BaseException | None = None
     ends_unit: bool = True
+    is_being_cut: bool = False
 
     @property
     def key(self) -> Any:

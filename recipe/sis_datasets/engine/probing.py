@@ -21,6 +21,16 @@ from .run import BucketRun, Pass
 
 log = logging.getLogger("sis_datasets")
 _PROBE_UNITS = 4
+_ROWS_FOR_A_MODEL = 2
+
+
+class _FewRows(WorkerStep):
+    """A model costs too much for a whole unit whose results nobody keeps."""
+
+    call_rows, across_items = 1 << 62, True
+
+    def __call__(self, rows: Rows, first_index: int, rank: int) -> Rows:
+        return rows.slice(0, min(len(rows), _ROWS_FOR_A_MODEL))
 
 
 def first_rows(task: BucketRun, split: str, steps: list[WorkerStep]) -> Rows:
@@ -35,6 +45,8 @@ def first_rows(task: BucketRun, split: str, steps: list[WorkerStep]) -> Rows:
 
 def _first_result(task: BucketRun, one: Pass) -> Rows:
     rows, cursor = Rows.empty(), Cursor()
+    steps = [each for step in one.steps for each in ([_FewRows(), step] if step.sizes_its_calls else [step])]
+    one = replace(one, steps=steps)
     for _ in range(_PROBE_UNITS):
         with closing(one.feed.units(cursor, None, one.call_rows, lazy=True)) as units:  # ends the reader's threads
             unit = next(units, None)

@@ -19,15 +19,16 @@ _SHORTEST = 0.1  # seconds. The convolutions of a CTC model need some samples
 class Recognizer(ABC):
     """Weights are float32, since with fewer bits a row's text would depend on the shape of its batch."""
 
-    def __init__(self, kind: Any, folder: Path, device: str, **options: Any) -> None:
+    def __init__(self, kind: Any, folder: Path, device: str) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        model, loading = kind.from_pretrained(folder, dtype=torch.float32, output_loading_info=True, **options)
+        safely = {"trust_remote_code": False}
+        model, loading = kind.from_pretrained(folder, dtype=torch.float32, output_loading_info=True, **safely)
         if lacking := sorted(name for name in loading["missing_keys"] if _UNUSED not in name):
             raise SpecError(f"{folder} lacks weights such as {lacking[0]}, so it would give random texts")
         self.model, self.device = model.to(device).eval(), device
-        self.extractor = transformers.AutoFeatureExtractor.from_pretrained(folder)
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        self.extractor = transformers.AutoFeatureExtractor.from_pretrained(folder, **safely)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **safely)
         self.rate: int = self.extractor.sampling_rate
 
     def features(self, samples: np.ndarray) -> Any:

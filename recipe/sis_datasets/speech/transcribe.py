@@ -22,8 +22,7 @@ if TYPE_CHECKING:
     from .model_files import ModelSource
     from .recognizers import Recognizer
 
-_WINDOW_SECONDS = 30
-_ON_CPU, _ON_GPU = 240, 480  # seconds of a call
+_ON_GPU, _WHISPER_ON_CPU, _CTC_ON_CPU = 480, 240, 60  # seconds of a call
 Windows = Iterator[Any] | None  # the features of a clip's windows
 
 
@@ -129,10 +128,12 @@ class Transcribe(TakesBatches, Prepares, StatesTypes, Versioned):
         return int(subprocess.run(counting, capture_output=True, check=False).stdout or 0)
 
     def _call_size(self, gpus: int) -> CallSize:
-        seconds = self.seconds or (_ON_GPU if gpus else _ON_CPU)
-        if self._known("_is_whisper"):
-            return CallSize(None, max(int(seconds / _WINDOW_SECONDS), 1))
-        return CallSize(self.seconds or (_ON_GPU if gpus else 2 * _WINDOW_SECONDS), None)
+        from .windows import SECONDS
+
+        is_whisper = self._known("_is_whisper")
+        usual = _ON_GPU if gpus and self.device != "cpu" else _WHISPER_ON_CPU if is_whisper else _CTC_ON_CPU
+        seconds = self.seconds or usual
+        return CallSize(None, max(int(seconds / SECONDS), 1)) if is_whisper else CallSize(seconds, None)
 
     def _set_up(self, rank: int, gpus: int) -> None:
         from .recognizers import Ctc, Whisper
