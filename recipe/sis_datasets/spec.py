@@ -212,6 +212,9 @@ class Spec:
         with formats.rules_of_0_2():
             roles["transform"].text(self.transforms)
             roles["map_func"].text(others)
+            for options in (self.unhashed_map_opts, {} if callable(self.map_opts) else self.map_opts):
+                (given := Description()).text(options.get("fn_kwargs"))
+                roles["map_func"].arguments |= given.strings
             if self.source is not None:
                 roles.setdefault("source", Description()).text(self.source)
         return roles

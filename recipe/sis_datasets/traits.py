@@ -67,6 +67,8 @@ class CallSize(NamedTuple):
 class TakesBatches(ABC):
     """It takes many rows at once, and each row's result depends on that row alone."""
 
+    _loads_its_own = False  # model, in the user's code
+
     @abstractmethod
     def __call__(self, batch: Mapping[str, list[Any]]) -> Any:
         """For a call by hand."""

@@ -196,3 +196,8 @@ def test_a_speaker_of_two_values_stays_in_one_split(seed):
 def test_a_value_that_cannot_give_its_hours_is_named(speakers, cause):
     with pytest.raises(DataError, match=f"where language is 'en': .*{cause}"):
         HoldOut({"dev": 2}, by="speaker", per="language")(languages(de=list("uvwxyz"), en=speakers))
+
+
+def test_a_value_that_is_held_out_whole_is_named(caplog):
+    HoldOut({"dev": 0.2}, by="speaker", per="language")(languages(de=list("uvw"), en=["a"]))
+    assert "leaves no row for train where language is 'en'" in caplog.text and "'de', dev gets 5.0 times" in caplog.text

@@ -129,20 +129,61 @@ def test_a_null_in_a_role_does_not_stand_for_another_corpuss_column(tmp_path, ag
     assert json.loads((tmp_path / "second/stats.json").read_text())["reused_rows"] == 2
 
 
-def reads_its_file(row):
-    note(row["n"])
-    return {"content": open(row["file"]).read()}
+def by_column(row, folder):
+    return {"content": open(row["file"]).read(), **square(row)}
 
 
-def test_a_row_whose_file_has_changed_is_computed_again(tmp_path):
-    paths = data.write(tmp_path, {f"{n}.txt": f"old {n}" for n in range(4)})
-    source = table(tmp_path / "in", [{"n": n, "file": path} for n, path in enumerate(paths)])
-    add_columns(source, out=tmp_path / "first", map_func=reads_its_file)
-    data.write(tmp_path, {"1.txt": "new 1", "2.txt": "old 2"})
+def by_field(row, folder):
+    return {"content": open(row["json"]["path"]).read(), **square(row)}
+
+
+def by_number(row, folder):
+    return {"content": open(f"{folder}/{row['n']}.txt").read(), **square(row)}
+
+
+@pytest.mark.parametrize("function", [by_column, by_field, by_number])
+def test_a_row_whose_file_has_changed_is_computed_again(tmp_path, function):
+    paths = data.write(tmp_path / "files", {f"{n}.txt": f"old {n}" for n in range(4)})
+    source = table(tmp_path / "in", [{"n": n, "file": path, "json": {"path": path}} for n, path in enumerate(paths)])
+    options = {"map_func": function, "map_opts": {"fn_kwargs": {"folder": str(tmp_path / "files")}}}
+    add_columns(source, out=tmp_path / "first", **options)
+    data.write(tmp_path / "files", {"0.txt": "new 0", "2.txt": "old 2"})
     calls(forget=True)
-    add_columns(source, out=tmp_path / "second", map_func=reads_its_file, reuse=tmp_path / "first")
-    assert [row["content"] for row in views.stored_rows(tmp_path / "second")] == ["old 0", "new 1", "old 2", "old 3"]
-    assert calls() == [[1]]
+    add_columns(source, out=tmp_path / "second", reuse=tmp_path / "first", **options)
+    assert [row["content"] for row in views.stored_rows(tmp_path / "second")] == ["new 0", "old 1", "old 2", "old 3"]
+    assert calls() == [[0]]
+
+
+LOADS = {
+    "an argument": ("", "model('{folder}/w.pt')"),
+    "a formatted string": ("", "model(f'{{FOLDER}}/w.pt')"),
+    "fn_kwargs": ("", "model(path)"),
+    "at the import": ("NET = {{}}\nNET.update(w=Path(FOLDER + '/w.pt').read_text())", "NET['w']"),
+    "a folder": ("", "model(os.path.join('{folder}/hub', os.listdir('{folder}/hub')[0]))"),
+}
+
+
+@pytest.mark.parametrize("how", LOADS)
+def test_other_weights_of_ones_own_model_are_other_code(tmp_path, how):
+    weights = {"w.pt": "1", "hub/model.safetensors": "1"}
+    top, call = (text.format(folder=tmp_path) for text in LOADS[how])
+    code = f"""import functools, os, pathlib, sis_datasets
+from pathlib import Path
+FOLDER = {str(tmp_path)!r}
+{top}
+@functools.cache
+def model(name):
+    return len(open(name).read())
+def score(batch, path=None):
+    return {{"score": [{call}] * len(batch["n"])}}
+step = sis_datasets.Batched(score)
+"""
+    data.write(tmp_path, {"mine.py": code, "hub/config.json": "{}", **weights})
+    options = ["--map-opts", json.dumps({"fn_kwargs": {"path": f"{tmp_path}/w.pt"}})] * (how == "fn_kwargs")
+    command = ["add-columns", table(tmp_path / "in", numbered(range(3))), "--map", "mine:step", *options, "--out"]
+    data.cli(*command, "first", cwd=tmp_path)
+    data.write(tmp_path, dict.fromkeys(weights, "2"))
+    assert "the code has changed (" in data.cli(*command, "second", "--reuse", "first", cwd=tmp_path, status=2)
 
 
 def draws(row):
@@ -183,6 +224,15 @@ def test_damaged_earlier_rows_are_made_afresh(tmp_path):
     shard.write_bytes(shard.read_bytes().replace((25).to_bytes(8, "little"), (26).to_bytes(8, "little")))
     add_columns(source, out=tmp_path / "second", map_func=square, reuse=tmp_path / "first")
     assert [row["square"] for row in views.stored_rows(tmp_path / "second")] == [0, 1, 4, 9, 16, 25]
+
+
+def test_damaged_keys_give_no_row_the_result_of_another(tmp_path):
+    source, units = table(tmp_path / "in", numbered(range(6))), tmp_path / "first/dataset/units.jsonl"
+    add_columns(source, out=tmp_path / "first", map_func=Copies())
+    assert '"counts": [0, 1' in units.read_text()
+    units.write_text(units.read_text().replace('"counts": [0, 1', '"counts": [1, 1'))
+    add_columns(source, out=tmp_path / "second", map_func=Copies(), reuse=tmp_path / "first")
+    assert views.stored_rows(tmp_path / "second") == views.stored_rows(tmp_path / "first")
 
 
 def test_what_cannot_be_reused_is_refused(tmp_path):

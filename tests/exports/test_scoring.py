@@ -148,3 +148,9 @@ def test_our_ctm_has_exactly_the_errors_of_its_rows(tmp_path_factory, drawn):
     said = subprocess.check_output(["sclite", "-r", stm, "stm", "-h", ctm, "ctm", "-o", "rsum", "stdout"])
     counts = list(map(int, re.findall(rb"\d+", re.search(rb"\| Sum .*", said)[0])))
     assert (counts[1], counts[6]) == (3 * len(rows), wanted)
+
+
+def test_a_ctm_has_the_hypothesis_where_there_is_one(tmp_path):
+    out = stored(tmp_path / "out", [row("u", "r", 1.0) | {"hypothesis": "x y"}])
+    lines = data.lines_in(export(out, "ctm", out=tmp_path / "ctm"))
+    assert lines == ["r 1 1.000000 1.000000 x", "r 1 2.000000 1.000000 y"]

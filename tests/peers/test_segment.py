@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import soxr
 
-from sis_datasets import Batched, DataError, Filter, FunctionError, SpecError, add_columns, export, prepare, verify
+from sis_datasets import Batched, DataError, Filter, SpecError, add_columns, export, prepare, report, select, verify
 from sis_datasets.audio import Transcode
-from sis_datasets.speech import Segment
+from sis_datasets.speech import ErrorRate, Segment, Transcribe
 from sis_datasets.speech.detector import Detector
 from support import data, models, views
 from support.models import RATE, SENTENCES, encoded, joined, spoken
@@ -39,12 +39,27 @@ def stats_of(out):
     return json.loads((out / "stats.json").read_text())
 
 
-def test_the_detector_gives_what_sileros_own_loop_gives(talk):
+def test_the_detector_gives_the_higher_of_two_of_sileros_own_runs(talk):
     import silero_vad
 
-    samples, detector = soxr.resample(talk[0], RATE, 16_000)[: 512 * 700], Detector()
-    ours = np.concatenate([detector.add(part) for part in np.split(samples, [1, 700, 701, 100_000])])
-    assert np.allclose(ours, silero_vad.load_silero_vad(sequence=True).audio_forward(samples), atol=1e-5)
+    samples, detector = soxr.resample(talk[0], RATE, 16_000)[: 512 * 700 - 9], Detector()
+    samples[(np.arange(len(samples)) + 64) % (32 * 512) < 64] = 0  # the context that Silero's own runs begin with
+    parts = [*map(detector.add, np.split(samples, [1, 700, 701, 100_000])), detector.finish()]
+    theirs, model = np.zeros(700), silero_vad.load_silero_vad(sequence=True)
+    for first in range(0, 700, 32):
+        run, skipped = model.audio_forward(samples[512 * first : 512 * (first + 64)]), 16 * bool(first)
+        theirs[first + skipped : first + 64] = np.maximum(theirs[first + skipped : first + 64], run[skipped:])
+    assert np.allclose(np.concatenate(parts), theirs, atol=1e-5)
+
+
+def test_short_words_are_found_all_through_a_recording(tmp_path):
+    words = [
+        soxr.resample(spoken(word), RATE, 8000) / 8
+        for word in ["one", "two", "three", "four", "five", "six", "eight", "nine"]
+    ]
+    samples, spans = joined(words * 20, 0.3, 8000)
+    cuts = [(row["start"], row["duration"]) for row in cut(tmp_path, {"a.wav": encoded(samples, rate=8000)})]
+    assert all(any(start < (a + b) / 2 < start + length for start, length in cuts) for a, b in spans)
 
 
 @pytest.mark.parametrize(("format", "channels"), [("WAV", 1), ("FLAC", 2), ("MP3", 1), ("OGG", 1)])
@@ -96,12 +111,28 @@ def test_segments_of_a_manifest_are_cut_again_within_their_recording(tmp_path, r
     }
 
 
-def test_the_members_of_a_tar_lose_their_recording_and_its_text(tmp_path, run, talk):
-    tar = data.write(tmp_path, {"a.tar": data.tar_bytes([("t.flac", encoded(talk[0], "FLAC")), ("t.txt", "all")])})
-    rows = views.rows_of(run("webdataset", tar, map_func=Segment()))
-    assert (
-        len(rows) == len(SENTENCES) and "flac" not in rows[0] and (rows[0]["recording"], rows[0]["txt"]) == ("t", None)
+def test_a_tars_recordings_of_any_format_leave_nothing_of_the_whole_in_their_segments(tmp_path, run, talk):
+    members = [("t.flac", encoded(talk[0], "FLAC")), ("t.txt", "all"), ("u.wav", encoded(talk[0])), ("v.txt", "none")]
+    tar = data.write(tmp_path, {"a.tar": data.tar_bytes(members)})
+    rows = views.rows_of(out := run("webdataset", tar, map_func=[lambda row: {"cer": 0.5, "end": 99}, Segment()]))
+    assert [row["recording"] for row in rows] == ["t"] * 12 + ["u"] * 12 and not rows[0].keys() & {"flac", "wav"}
+    assert all((row["txt"], row["cer"], row["end"]) == (None, None, row["start"] + row["duration"]) for row in rows)
+    losses = {loss["step"]: (loss["rows"], loss["hours"]) for loss in report(out)["funnel"][0]["losses"]}
+    pauses = pytest.approx(2 * len(talk[0]) / RATE / 3600 - stats_of(out)["hours"])
+    assert losses == {"Segment left out pauses": (0, pauses), "Segment found no audio": (1, None)}
+
+
+def test_without_any_speech_the_columns_are_there_and_the_recording_is_named(tmp_path):
+    assert cut(tmp_path, {"still.wav": encoded(np.zeros(RATE))}) == []
+    assert "Segment found no speech" in data.cli("peek", tmp_path / "out", "--key", "still", status=1)
+    steps = [Transcribe(models.folder(models.WAV2VEC2)), ErrorRate()]
+    add_columns(tmp_path / "out", out=tmp_path / "heard", map_func=steps)
+    select(
+        tmp_path / "heard",
+        [Filter([("cer", "<", 1), ("hypothesis", "!=", ""), ("text", "!=", "")])],
+        out=tmp_path / "a",
     )
+    assert stats_of(tmp_path / "a")["rows"] == 0
 
 
 def lengths(batch):
@@ -163,7 +194,7 @@ def test_reuse_cuts_only_the_new_recording(tmp_path, long_talk, talk):
 
 def test_a_damaged_recording_is_named_or_a_bad_row(tmp_path, talk, long_talk):
     files = {"a.wav": encoded(talk[0]), "b.wav": long_talk[:-9000], "c.wav": b"no audio"}
-    with pytest.raises((DataError, FunctionError), match="b.wav.*cut off"):
+    with pytest.raises(DataError, match="b.wav.*cut off"):
         cut(tmp_path, files)
     rows = cut(tmp_path, {}, on_error="skip", max_bad_rows=2)
     assert {row["recording"] for row in rows} == {"a"} and stats_of(tmp_path / "out")["bad_rows"] == 2

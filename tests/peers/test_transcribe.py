@@ -150,3 +150,10 @@ print(sorted({{"torch", "transformers"}} & set(sys.modules)))"""
 def test_a_wrong_model_is_never_a_bad_row(small, clips, tmp_path, model, options, cause):
     with pytest.raises(SpecError, match=cause):
         prepare(str(clips), out=tmp_path, map_func=Transcribe(small / model, **options), on_error="skip", num_proc=1)
+
+
+def test_a_tar_may_hold_clips_of_several_formats(small, tmp_path, run):
+    members = [("a.wav", data.clip(1)), ("b.flac", data.clip(1, format="FLAC"))]
+    tar = data.write(tmp_path, {"a.tar": data.tar_bytes(members)})
+    first, second = views.rows_of(run("webdataset", tar, map_func=Transcribe(small / "one")))
+    assert first["hypothesis"] and second["hypothesis"]

@@ -32,6 +32,7 @@ def test_the_edits_are_those_of_jiwer(said, heard):
         (unicodedata.normalize("NFD", "Café"), "café"),
         ("你好，世界。", "你好世界"),
         ("Sil\u00adbe", "silbe"),
+        ("İstanbul", "istanbul"),
         ("...", ""),
     ],
 )

@@ -193,3 +193,58 @@ def test_a_wrong_size_is_refused_at_once(wrong):
 def test_an_empty_bucket_learns_its_columns_from_two_rows(corpus, run):
     out = run(str(corpus), map_func=batches.by_four, concurrent=2)
     assert len(sum(calls(), [])) == len(FRAMES) + 2 and "frames" in data.table_of(out / "dataset_shard_1").column_names
+
+
+def renames(batch):
+    return {"text": [name.upper() for name in batch["id"]]}
+
+
+def test_a_lone_function_may_add_a_removed_column_again(corpus, mapped):
+    rows = mapped(corpus, Batched(renames), map_opts={"remove_columns": ["text", "audio"]})
+    assert column(rows, "text") == [row["id"].upper() for row in rows] and "audio" not in rows[0]
+
+
+def muting(returned):
+    def mute(rows):
+        for audio in rows["audio"] if isinstance(rows["audio"], list) else [rows["audio"]]:
+            audio["array"][:] = 0
+        return {"all": rows, "audio": {"audio": rows["audio"]}, "other": {"name": rows["id"]}}[returned]
+
+    return mute
+
+
+def peak(row):
+    return {"peak": float(row["audio"]["array"].max())}
+
+
+@pytest.mark.parametrize("step", [Batched, lambda function: function], ids=["batched", "row"])
+@pytest.mark.parametrize("returned", ["all", "audio", "other"])
+def test_samples_that_are_changed_in_place_count_if_the_clip_is_returned(tmp_path, mapped, step, returned):
+    for row in mapped(batches.clips(tmp_path / "in", [0.1, 0.2]), [step(muting(returned)), peak]):
+        assert row["peak"] == data.samples_of(row["audio"]["bytes"])[0].max() and bool(row["peak"]) == (
+            returned == "other"
+        )
+
+
+def longer(row):
+    return {"audio": {"array": np.tile(row["audio"]["array"], 10), "sampling_rate": RATE}}
+
+
+def test_the_limit_holds_for_clips_that_an_earlier_step_has_changed(tmp_path, mapped):
+    mapped(batches.clips(tmp_path / "in", [0.1] * 20), [longer, Batched(frames, seconds=4)])
+    assert max(map(len, calls())) == 4
+
+
+def test_the_row_that_kills_its_worker_is_named(tmp_path, mapped, monkeypatch):
+    monkeypatch.setenv("KILLED_PAST", "1.9")
+    with pytest.raises(FunctionError, match="row 13.*out of memory"):
+        mapped(batches.clips(tmp_path / "in", [0.1] * 13 + [2] + [0.1] * 6), Batched(frames, rows=8))
+
+
+def squeezed(batch):
+    return {"n": np.ones((len(batch["id"]), 1)).squeeze()}
+
+
+def test_a_result_that_loses_its_axis_for_one_row_is_never_a_bad_row(tmp_path, mapped):
+    with pytest.raises(SpecError, match="a list for each column"):
+        mapped(batches.clips(tmp_path / "in", [0.1] * 3), Batched(squeezed, rows=2), on_error="skip", max_bad_rows=3)

@@ -78,7 +78,7 @@ class SegmentValue(AudioValue):
             return self.feature.get("sampling_rate") or self._samples.rate
         elif self._samples and key == "array" and key not in self:
             if self._array is None:
-                self._array = self._shaped(np.array(codec.floats(self._samples.array)), self._samples.rate)
+                return self._decoded(np.array(codec.floats(self._samples.array)), self._samples.rate)
             return self._array
         return super().__getitem__(key)
 

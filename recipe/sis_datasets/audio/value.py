@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import xxhash
 
 from ..columns.build import Media
 from ..columns.features import AUDIO, Feature
@@ -62,6 +63,7 @@ class AudioValue(Media):
         self.feature = feature
         self._open: tuple[Any, Clip] | None = None
         self._array: np.ndarray | None = None
+        self._digest = 0  # of `_array` as it was decoded
 
     @classmethod
     def of(cls, value: Any, feature: Feature = AUDIO) -> AudioValue:
@@ -90,8 +92,21 @@ class AudioValue(Media):
             raise KeyError(key)
         clip = self.clip()
         if self._array is None:
-            self._array = self._shaped(codec.read(clip), clip.samplerate)
+            return self._decoded(codec.read(clip), clip.samplerate)
         return self._array
+
+    def _decoded(self, samples: np.ndarray, rate: int) -> np.ndarray:
+        self._array = array = self._shaped(samples, rate)
+        self._digest = xxhash.xxh3_64_intdigest(array.data)
+        return array
+
+    def settle(self, *, is_returned: bool) -> None:
+        """After a function, which may have changed the samples in place. That counts only if it returns this value."""
+        if self._array is None or "array" in self or xxhash.xxh3_64_intdigest(self._array.data) == self._digest:
+            return
+        if is_returned:
+            self["array"] = self._array
+        self._array = None
 
     def get(self, key: str, default: Any = None) -> Any:
         return self[key] if key in self or key in ("array", "sampling_rate") else default

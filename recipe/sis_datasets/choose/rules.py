@@ -74,7 +74,7 @@ class _Queue:
     def left(self) -> int:
         return int(self._sums[-1]) if len(self._sums) else 0
 
-    def cut(self, amount: int) -> np.ndarray:
+    def cut(self, amount: int, part: str = "A part") -> np.ndarray:
         """The first groups that reach the amount, without those that would take it beyond twice that."""
         reaching = np.searchsorted(self._sums, amount)
         end = int(np.searchsorted(self._keys, self._keys[reaching], "right")) if amount else 0
@@ -84,7 +84,7 @@ class _Queue:
             self._keys, self._sums = self._keys[end:], self._sums[end:] - total
             return np.sort(taken)
         ends = np.flatnonzero(np.append(self._keys[1:] != self._keys[:-1], True))
-        groups = _fitting(np.diff(self._sums[ends], prepend=0), amount, has_nulls=bool(self._keys[-1] == _LAST))
+        groups = _fitting(np.diff(self._sums[ends], prepend=0), amount, part, has_nulls=bool(self._keys[-1] == _LAST))
         is_taken, weights = np.repeat(groups, np.diff(ends, prepend=-1)), np.diff(self._sums, prepend=0)
         taken, self._order = self._order[is_taken], self._order[~is_taken]
         self._keys, self._sums = self._keys[~is_taken], np.cumsum(weights[~is_taken])
@@ -94,7 +94,7 @@ class _Queue:
         return np.sort(self._order)
 
 
-def _fitting(weights: np.ndarray, amount: int, *, has_nulls: bool) -> np.ndarray:
+def _fitting(weights: np.ndarray, amount: int, part: str, *, has_nulls: bool) -> np.ndarray:
     """Which groups to take. If the others cannot fill the amount, that is the smallest of those that were too large."""
     is_taken, total = np.zeros(len(weights), bool), 0
     waiting = np.arange(len(weights))
@@ -109,7 +109,7 @@ def _fitting(weights: np.ndarray, amount: int, *, has_nulls: bool) -> np.ndarray
     if has_nulls and len(too_large) > 1 and too_large[-1] == len(weights) - 1:
         too_large = too_large[:-1]
     smallest = too_large[weights[too_large].argmin()]
-    log.warning("A part gets %.1f times its amount, since no smaller groups fill it", weights[smallest] / amount)
+    log.warning("%s gets %.1f times its amount, since no smaller groups fill it", part, weights[smallest] / amount)
     return np.arange(len(weights)) == smallest
 
 
@@ -151,13 +151,15 @@ def held_out(rows: Candidates, step: HoldOut) -> dict[str, np.ndarray]:
     weights = rows.durations(step.duration_column)
     keys = _stored_row_keys(rows, step) if step.by is None else _group_keys(rows, "hold out", step.seed, step.by)
     amounts = {name: round(hours * _HOUR) for name, hours in step.hours.items()}
-    splits = _divided_per_value(rows, step, keys, weights, amounts) if step.per else _divided(keys, weights, amounts)
+    if step.per and len(rows):
+        return _divided_per_value(rows, step, keys, weights, amounts)
+    splits = _divided(keys, weights, amounts)
     if len(rows) and not len(splits[TRAIN]):
         log.warning("%s leaves no row for train", step)
     return splits
 
 
-def _divided(keys: np.ndarray, weights: np.ndarray, amounts: dict[str, int]) -> dict[str, np.ndarray]:
+def _divided(keys: np.ndarray, weights: np.ndarray, amounts: dict[str, int], where: str = "") -> dict[str, np.ndarray]:
     queue = _Queue(keys, weights)
     splits: dict[str, np.ndarray] = {}
     total = queue.left
@@ -167,7 +169,7 @@ def _divided(keys: np.ndarray, weights: np.ndarray, amounts: dict[str, int]) -> 
             raise DataError(
                 f"{_hours(amount)} are asked for {name}, but {len(keys):,} rows have {_hours(total)}{after}"
             )
-        splits[name] = queue.cut(amount)
+        splits[name] = queue.cut(amount, f"{where}{name}")
     return {TRAIN: queue.rest(), **splits}
 
 
@@ -184,17 +186,20 @@ def _divided_per_value(
     distinct, groups = np.unique(keys, return_inverse=True)
     numbers = {name: number for number, name in enumerate([TRAIN, *amounts])}
     split_of_group = np.zeros(len(distinct), np.int32)
-    for own in sorted(members, key=lambda own: weights[own].sum()):
-        before = split_of_group[groups[own]]
+    members = sorted(filter(len, members), key=lambda own: weights[own].sum())
+    shown = rows.at(np.array([own[0] for own in members], int)).values(step.per).to_pylist()
+    for own, value in zip(members, shown):
+        where, before = f"where {step.per} is {value!r}", split_of_group[groups[own]]
         free = own[before == numbers[TRAIN]]
         lacking = {name: max(amounts[name] - int(weights[own[before == numbers[name]]].sum()), 0) for name in amounts}
         try:
-            if step.by and len(own) and (keys[own] == _LAST).all():
+            if step.by and (keys[own] == _LAST).all():
                 raise DataError(f"the column {step.by!r} is null in all {len(own):,} rows")
-            chosen = _divided(keys[free], weights[free], lacking)
+            chosen = _divided(keys[free], weights[free], lacking, f"{where}, ")
         except DataError as error:
-            value = rows.at(own[:1]).values(step.per).to_pylist()
-            raise error.within(f"where {step.per} is {value[0]!r}") if value else error from None
+            raise error.within(where) from None
+        if not len(chosen[TRAIN]):
+            log.warning("%s leaves no row for train %s", step, where)
         for name in amounts:
             split_of_group[groups[free[chosen[name]]]] = numbers[name]
     return {name: np.flatnonzero(split_of_group[groups] == number) for name, number in numbers.items()}

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
+from functools import reduce
 
 from ..columns.features import Features
 from ..columns.rows import Rows
@@ -73,6 +74,8 @@ def final_features(task: BucketRun, one: Pass, track: Track) -> Features:
         return with_remembered_types(task.state.notes, one.track, track.features)
     known = task.shape.features if one.source else one.feed.features
     stated = one.steps[-1].features_without_rows({}) if one.steps else known
+    if one.parent:
+        return reduce(lambda features, step: step.features_without_rows(features), one.steps, Features())
     if stated:
         return stated
     if one.split in task.items and any(item.facts.get("whole") for item in task.job.plan.first_files(one.split)):

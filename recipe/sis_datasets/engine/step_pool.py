@@ -12,6 +12,7 @@ from ..bisection import Spoiled, bisect
 from ..errors import FunctionError
 from ..steps.base import Reply, Request, WorkerStep, skipped
 from ..steps.failures import RowFailure, bad_row
+from ..steps.inputs import InputNotes
 from .workers import ProcessPool, WorkerDied
 
 log = logging.getLogger("sis_datasets")
@@ -85,16 +86,16 @@ class StepPool:
             which = f" in the call with the {len(rows)} rows from here on" if len(rows) > 1 else ""
             row = bad_row(rows, 0, f"{self.steps[step].name}: {answer}{which}", "crash")
             failure = RowFailure(row, FunctionError, skippable=len(rows) == 1 and not answer.killed)
-            raise failure if answer.killed else Spoiled(failure)
+            is_settled = answer.killed and (len(rows) == 1 or not self.steps[step].sizes_its_calls)
+            raise failure if is_settled else Spoiled(failure)
 
         def join(part: range, failure: RowFailure, halves: list[Reply]) -> Reply:
             results = [half.rows for half in halves if half.rows is not None]
-            if not any(rows.bad for rows in results):
+            if not any(rows.bad for rows in results) and not self.steps[step].sizes_its_calls:
                 raise failure
             first, second = halves
             dropped, opened = first.dropped + second.dropped, first.opened + second.opened
-            return Reply(
-                self.steps[step].joined(results), len(part), None, dropped, first.observed | second.observed, opened
-            )
+            observed, inputs = first.observed | second.observed, InputNotes.joined([first.inputs, second.inputs])
+            return Reply(self.steps[step].joined(results), len(part), None, dropped, observed, opened, inputs)
 
         return bisect(range(len(call.rows)), attempt, lambda _, failure: Reply(skipped(call, failure), 1), join)

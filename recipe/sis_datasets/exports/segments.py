@@ -45,7 +45,7 @@ class Utterance(NamedTuple):
 
 def text_of(segment: Utterance) -> str:
     if segment.text is None:
-        raise DataError("its text is null")
+        raise DataError("its text is null. Leave such rows out with a Filter, or name another text_column")
     return segment.text
 
 

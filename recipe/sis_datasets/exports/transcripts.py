@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -101,6 +102,8 @@ class Transcripts(TranscriptsOptions, FileFormat):
 class _LinesWriter(BucketWriter):
     def __init__(self, source: BucketSplit, options: Transcripts) -> None:
         self.kind = _KINDS[options.format]
+        if options.format == "ctm" and not options.text_column and "hypothesis" in source.features:
+            options = replace(options, text_column="hypothesis")  # the references would score no error
         self.segments = Segments(source, options, options.corpus_name, needs_text="text" in self.kind.needs)
         if "duration" in self.kind.needs and not self.segments.duration:
             raise SpecError(

@@ -19,7 +19,7 @@ from typing import Any
 
 from ..describe import Description, code_text, digest, is_ours, name_of
 from ..extend import Exporter, Step
-from ..traits import Versioned
+from ..traits import TakesBatches, Versioned
 from . import accidents
 from .definitions import Definitions
 from .modules import MAIN, Module, is_own, module_at, syntax, written_by
@@ -63,6 +63,9 @@ class Reach(Definitions):
         A file that the functions are given by its name is a data file, if they seem only to read. A `Step` and an
         `Exporter` have promised that nothing else decides their results, so all that they are given counts.
         """
+        self.runs_a_model = any(
+            isinstance(each, TakesBatches) and each._loads_its_own for each in description.callables
+        )
         is_extension = any(isinstance(kind, type) and issubclass(kind, Step | Exporter) for kind in description.met)
         if is_extension or (self._read and not self._may_write):
             self._read.append((description.arguments, None))

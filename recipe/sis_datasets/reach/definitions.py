@@ -19,13 +19,17 @@ class Definitions:
         self._read: list[tuple[set[str], str | None]] = []  # the strings of code that reads files, and its module
         self._written_to: set[str] = set()
         self._may_write = False
+        self.runs_a_model = False  # then its checkpoints count, however their names reach the code that loads them
         self._code: dict[str, list[str]] = {}
         self._done: set[Any] = set()
 
     @property
     def data_files(self) -> list[str]:
         """Those that the code names and reads, such as a lexicon."""
-        found = (paths.files_among(strings - self._written_to, module) for strings, module in self._read)
+        found = [paths.files_among(strings - self._written_to, module) for strings, module in self._read]
+        if self.runs_a_model:
+            saved = self._written_to if any(name.startswith(("save", "dump")) for name in self.names) else set()
+            found.append(paths.weights_among(self.strings - saved, self.definitions))
         return sorted({path for each in found for path in each})
 
     def _is_new(self, key: Any) -> bool:

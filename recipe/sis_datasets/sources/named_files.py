@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from ..columns import roles
 from ..columns.digests import from_bytes, no_digests
-from ..columns.features import MEDIA, STRING, Feature, holds, list_of, value
+from ..columns.features import MEDIA, STRING, Feature, Features, holds, kind, list_of, value
 from ..columns.media import lacks_bytes, paths_in
 from ..columns.rows import ROW_BITS, Rows
 from ..reach.paths import folders_among
@@ -51,17 +52,30 @@ class NamedFiles:
 
     def _named(self, rows: Rows, source: str) -> Iterator[tuple[list[tuple[int, str]], bool]]:
         """For each column that names files: its rows' numbers with their paths, and whether those are to be hashed."""
-        for name, feature in (self._parent.features if self._parent else rows.features).items():
+        for name, feature in self._features(rows).items():
             if feature in _TEXTS and name in self._spec.path_columns:
                 yield list(self._paths(rows, name, feature, "", "")), True
-            elif feature in _TEXTS and name in self._mentioned:
-                for folder, ending in self._ways(rows, name, os.path.dirname(source)):
-                    yield list(self._paths(rows, name, feature, folder, ending)), self._opens
-            elif not self._parent and _has_bare_paths(rows, name):
+                continue
+            if not self._parent and _has_bare_paths(rows, name):
                 yield list(self._paths(rows, name, feature, "", "")), True
+            for field in self._mentioned_in(name, feature) if name in self._mentioned else ():
+                for folder, ending in self._ways(rows, field, os.path.dirname(source)):
+                    yield list(self._paths(rows, field, STRING, folder, ending)), self._opens
 
-    def _cells(self, rows: Rows, column: str) -> list[Any]:
-        return (self._parent.column(rows.table, column) if self._parent else rows.table[column]).to_pylist()
+    def _mentioned_in(self, name: str, feature: Feature) -> Iterator[str]:
+        """The column itself or its fields, if they hold text or whole numbers and the code has their names."""
+        if feature in _TEXTS or (kind(feature) == "Value" and "int" in feature["dtype"]):
+            yield name
+        for field in sorted(feature.keys() & self._mentioned) if kind(feature) == "struct" else ():
+            yield from self._mentioned_in(f"{name}.{field}", feature[field])
+
+    def _features(self, rows: Rows) -> Features:
+        return self._parent.features if self._parent else rows.features
+
+    def _cells(self, rows: Rows, name: str) -> list[Any]:
+        column = roles.path_of(name, self._features(rows))[0]
+        values = self._parent.column(rows.table, column) if self._parent else rows.table[column]
+        return roles.values({column: values}, name, self._features(rows)).to_pylist()
 
     def _paths(self, rows: Rows, column: str, feature: Feature, folder: str, ending: str) -> Iterator[tuple[int, str]]:
         start = os.path.abspath(folder)
@@ -103,5 +117,5 @@ def _has_bare_paths(rows: Rows, column: str) -> bool:
     return holds(feature, MEDIA) and any(lacks_bytes(chunk, feature) for chunk in rows.table[column].chunks)
 
 
-def _texts(cell: str | list[str | None] | None) -> list[str]:
-    return [text for text in (cell if isinstance(cell, list) else [cell]) if text]
+def _texts(cell: Any) -> list[str]:
+    return [str(text) for text in (cell if isinstance(cell, list) else [cell]) if text not in (None, "")]

@@ -50,7 +50,7 @@ def segments_of(audio: AudioValue, min_seconds: float, max_seconds: float) -> It
         for samples in for_model(map(held.add, stream.blocks), stream.rate, RATE):
             yield from segmenter.add(detector.add(samples))
             held.forget_before(sample_at(segmenter.needed_from))
-        yield from segmenter.add(detector.add(np.zeros(FRAME - 1)))  # fills the last frame
+        yield from segmenter.add(detector.finish())
         yield from segmenter.end()
 
     for start, end in spans():

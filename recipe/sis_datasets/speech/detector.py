@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 RATE, FRAME = 16_000, 512  # each probability stands for a frame of 32 ms
 _CONTEXT = 64  # samples of the frame before, which the model sees too
-_AT_ONCE = 128  # frames
+_BLOCK = 32  # frames
+_WARM_UP = 16  # frames, in which a fresh run may take music for speech
+_FRESH = [np.zeros((1, 1, 128), np.float32)] * 2
 
 
 @cache
@@ -28,20 +32,40 @@ def _session() -> Any:
 
 
 class Detector:
-    """Gives the probability of speech in each frame of one recording, which comes as mono samples at `RATE`."""
+    """
+    Gives the probability of speech in each frame of one recording, which comes as mono samples at `RATE`.
+
+    With its state carried through a recording, the model can go deaf to short words for half a minute. So it starts
+    afresh every second and runs for two, and a frame gets the higher of its two values.
+    """
 
     def __init__(self) -> None:
-        self._state = [np.zeros((1, 1, 128), np.float32) for _ in "hc"]
+        self._state: list[np.ndarray] | None = None  # of the run that began a block ago
         self._held = np.zeros(_CONTEXT, np.float32)
 
     def add(self, samples: np.ndarray) -> np.ndarray:
-        """For the frames that are whole now."""
-        held = np.concatenate([self._held, samples], dtype=np.float32)
-        count = (len(held) - _CONTEXT) // FRAME
-        self._held, found = held[count * FRAME :], [np.empty(0, np.float32)]
-        for first in range(0, count, _AT_ONCE):
-            frames = np.lib.stride_tricks.sliding_window_view(held, _CONTEXT + FRAME)[::FRAME][first : first + _AT_ONCE]
-            inputs = {"input": np.ascontiguousarray(frames), "h": self._state[0], "c": self._state[1]}
-            probabilities, *self._state = _session().run(["speech_probs", "hn", "cn"], inputs)
-            found.append(probabilities.reshape(-1))
-        return np.concatenate(found)
+        """For the blocks of frames that are whole now."""
+        self._held = np.concatenate([self._held, samples], dtype=np.float32)
+        blocks = (len(self._held) - _CONTEXT) // (_BLOCK * FRAME)
+        return np.concatenate([np.empty(0, np.float32), *(self._next(_BLOCK) for _ in range(blocks))])
+
+    def finish(self) -> np.ndarray:
+        """For the frames that are left. The last is filled with silence."""
+        count = math.ceil((len(self._held) - _CONTEXT) / FRAME)
+        self._held = np.pad(self._held, (0, FRAME))
+        return self._next(count) if count else np.empty(0, np.float32)
+
+    def _next(self, count: int) -> np.ndarray:
+        frames = np.ascontiguousarray(sliding_window_view(self._held, _CONTEXT + FRAME)[::FRAME][:count])
+        self._held, earlier = self._held[count * FRAME :], self._state
+        probabilities, *self._state = _run(frames, _FRESH)
+        if earlier is None:
+            return probabilities
+        probabilities[:_WARM_UP] = 0
+        return np.maximum(probabilities, _run(frames, earlier)[0])
+
+
+def _run(frames: np.ndarray, state: list[np.ndarray]) -> list[np.ndarray]:
+    """The probabilities, and the two parts of the state after them."""
+    found, *after = _session().run(["speech_probs", "hn", "cn"], {"input": frames, "h": state[0], "c": state[1]})
+    return [found.reshape(-1), *after]

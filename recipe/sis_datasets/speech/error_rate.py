@@ -94,4 +94,6 @@ _UNPUNCTUATED = _Unpunctuated()
 
 
 def normalized(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text.casefold()).translate(_UNPUNCTUATED).split())
+    """As `ErrorRate` compares it: without letter case and punctuation. ``It's twenty-one.`` is ``its twenty one``."""
+    folded = unicodedata.normalize("NFC", text).replace("İ", "i").casefold()  # which would keep its dot as a mark
+    return " ".join(unicodedata.normalize("NFC", folded).translate(_UNPUNCTUATED).split())

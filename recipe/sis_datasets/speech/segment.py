@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from ..audio.value import AudioValue
     from ..steps.values import Lazy
 
+# What was said or heard in a whole recording does not hold for a segment.
+_OF_THE_WHOLE = ("original_text", "normalized_text", "transcript", "transcription", "hypothesis", "wer", "cer")
+_ENDS = ("end", "end_time")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Segment(CutsRecordings, StatesTypes):
@@ -71,13 +75,15 @@ class Segment(CutsRecordings, StatesTypes):
         audio = AudioValue.of(value)
         name, recording, offset = _place_of(row, audio)
         common = {"recording": recording} | ({} if row.role_columns("speaker") else {"speaker": None})
-        texts = ["text", *filter(row.has, USUAL_NAMES["text"])]  # what was said in all of it is no segment's text
+        texts = ["text", *filter(row.has, [*USUAL_NAMES["text"], *_OF_THE_WHOLE])]
+        ends = [name for name in _ENDS if row.has(name) and isinstance(row[name], int | float)]
         durations = ["duration", *filter(row.has, [*row.role_columns("duration"), *USUAL_NAMES["duration"]])]
         for start, samples in segments_of(audio, self.min_seconds, self.max_seconds):
             key, seconds = f"{name}-{(offset + start) * 1000:08.0f}", len(samples.array) / samples.rate
             clip = SegmentValue(samples, key)
             clip.feature = audio.feature
             times = {"start": offset + start, **dict.fromkeys(durations, seconds)}
+            times |= dict.fromkeys(ends, offset + start + seconds)
             yield {"id": key, **common, **dict.fromkeys(texts), **times, "audio": clip}
 
 
@@ -90,5 +96,5 @@ def _place_of(row: Lazy, audio: AudioValue) -> tuple[str, str, float]:
         return str(recording if name is None else name), str(recording), float(row.first_of("start") or 0)
     if name is None and not audio["path"]:
         raise SpecError("the recording has no name. Give it a column id in a function before Segment")
-    own = fit(os.path.splitext(audio["path"])[0]) if name is None else "_".join(str(name).split())
+    own = fit(os.path.splitext(audio["path"])[0].lstrip("/")) if name is None else "_".join(str(name).split())
     return own, own, 0

@@ -31,7 +31,8 @@ def windows_of(audio: AudioValue, rate: int) -> Iterator[np.ndarray]:
 
 
 def _probabilities(samples: np.ndarray, rate: int) -> np.ndarray:
-    return Detector().add(codec.resample(samples, rate, RATE))
+    detector = Detector()
+    return np.concatenate([detector.add(codec.resample(samples, rate, RATE)), detector.finish()])
 
 
 def _has_speech(probabilities: np.ndarray) -> bool:

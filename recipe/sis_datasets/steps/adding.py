@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from .. import formats
 from ..columns import buffers, roles
 from ..columns.build import Built
 from ..columns.features import NULL, Features
@@ -137,4 +138,4 @@ class AddStep(MapStep):
         return dropping.seconds_of(self._with(rows, roles.path_of(name, features)[:1]), preferred) if name else None
 
     def features_without_rows(self, before: Features) -> Features:
-        return self._references
+        return self._references | ({} if formats.follows_0_2() else before | self.typing.stated)

@@ -272,7 +272,7 @@ class BatchCalls:
         given, batch, step = call.given, call.batch, self._step
         extra = [rank] if step.options.with_rank else []
         result = self._function._run(batch, call.prepared, *extra, **step.options.fn_kwargs)
-        batch = batch.merged(batch if result is None else result, ())
+        batch = batch.merged(batch if result is None else result, step.options.remove_columns)
         inputs = Inputs.of(batch.asked, given.features)
         self._note_reads(batch, call.handed)
         columns = results.of_batch(given, batch, call.handed, step.typing)[0]

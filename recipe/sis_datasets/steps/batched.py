@@ -32,6 +32,8 @@ class Batched(TakesBatches):
     seconds: float | None = None
     rows: int | None = None
 
+    _loads_its_own = True
+
     def __post_init__(self) -> None:
         if not callable(self.function) or isinstance(self.function, type | TakesBatches):
             raise SpecError(f"Batched takes a function of a dict of lists, not {self.function!r:.80}")

@@ -40,6 +40,13 @@ def map_steps(
     by_calls = options.batched or options.format is not None
     only_filters = all(isinstance(function, Filter | extend.Step | TakesBatches) for function in functions)
 
+    batch_options = MapOptions(with_rank=options.with_rank, fn_kwargs=options.fn_kwargs)
+    own = [function for function in functions if not isinstance(function, Filter | Loading)]
+    if len(own) == 1 and own[0] is functions[-1] and isinstance(own[0], TakesBatches):
+        # As in `datasets`, a lone function may add a removed column again.
+        batch_options = replace(batch_options, remove_columns=options.remove_columns)
+        options = replace(options, remove_columns=())
+
     def stands_alone(function: Any) -> bool:
         if isinstance(function, Filter):
             return by_calls or only_filters or options.with_indices  # indices count the rows that get through
@@ -54,7 +61,7 @@ def map_steps(
             return make_cut(function)
         if not isinstance(function, TakesBatches):
             return make([function], MapOptions())
-        step = make([function], MapOptions(with_rank=options.with_rank, fn_kwargs=options.fn_kwargs))
+        step = make([function], batch_options)
         step.call_in_batches(setting, number)
         return step
 

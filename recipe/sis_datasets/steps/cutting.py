@@ -16,15 +16,17 @@ import numpy as np
 from ..audio.segments import SegmentValue
 from ..audio.value import AudioValue
 from ..columns import buffers
-from ..columns.features import kind
+from ..columns.features import Features, kind
 from ..columns.rows import BadRow, Rows, concat
+from ..errors import DataError
 from ..sources.base import LOAD
 from ..spec import MapOptions
 from ..store.versions import FileVersion, hashed, look_at
 from . import results
 from .base import Reply, Request
-from .failures import failure_of
-from .inputs import Asked, RoleNames
+from .dropping import Dropped
+from .failures import Unloadable, failure_of
+from .inputs import Asked, RoleNames, clip_columns
 from .loading import Loading
 from .map import MapStep
 from .results import Given
@@ -49,42 +51,58 @@ class CutStep(MapStep):
         rows, given = request.rows, self.given(request.rows)
         made: list[tuple[int, Lazy]] = []
         bad: list[BadRow] = []
-        dropped: dict[int, float] = {}
+        dropped: list[Dropped] = []
         opened: list[FileVersion] = []
         size = 0
         for index in range(len(rows)):
-            row, count = Lazy(given.features, partial(_value, given, index), Asked(), self.roles), 0
+            own, kept = rows.slice(index, index + 1), 0.0
+            row = Lazy(given.features, partial(_value, given, index), Asked(), self.roles)
             try:
-                for segment, weight in self._segments(row, rows.slice(index, index + 1), opened):
+                for segment, weight in self._segments(row, own, opened):
                     if size >= self._piece_bytes:
                         if not send_ahead(self._stored(given, made)):
                             return Reply(Rows.empty(), 0)
                         made, size = [], 0
                     made.append((index, segment))
-                    size, count = size + weight, count + 1
+                    size, kept = size + weight, kept + segment["duration"]
+                dropped.append(self._left_out(row, own, kept))
             except Exception as error:
                 failure = failure_of(self.name, rows, index, error)
                 if not (request.skip and failure.skippable):
                     raise failure from None
                 bad.append(failure.row)
-            else:
-                dropped |= {} if count else {index: _seconds(row)}
         last = concat([self._stored(given, made), Rows.empty(bad=bad)])
-        records = self._recorded(f"{self._functions[0]} found no speech", rows, dropped)
-        return Reply(last, len(rows), None, records, opened=tuple(opened))
+        return Reply(last, len(rows), None, tuple(dropped), opened=tuple(opened))
 
     def _segments(self, row: Lazy, own: Rows, opened: list[FileVersion]) -> Iterator[tuple[Lazy, int]]:
-        """Each with its bytes, which include the recording's other columns."""
-        columns = row.role_columns(AUDIO)
-        audio = row.first_of(AUDIO)
+        """Each with its bytes, which include the recording's other columns. Its other clips are left out."""
+        audio, whole = row.first_of(AUDIO), clip_columns(own.features)
         if isinstance(audio, str | Mapping) and (value := AudioValue.of(audio))["bytes"] is None and value["path"]:
             opened.append(hashed(look_at(value["path"])))
-        others = int(buffers.row_bytes(own.table.drop_columns(columns))[0]) if len(own.features) > len(columns) else 0
-        for values in self._functions[0](row):
-            segment = row.copy().merged(values, [name for name in columns if name != AUDIO])
-            samples = segment[AUDIO]
-            segment[AUDIO], segment[LOAD] = None, pickle.dumps((samples.samples, samples["path"], samples.feature), 5)
-            yield segment, len(segment[LOAD]) + others
+        others = int(buffers.row_bytes(own.table.drop_columns(whole)).sum())
+        try:
+            for values in self._functions[0](row):
+                segment = row.copy().merged(values, whole)
+                clip = segment[AUDIO]
+                segment[AUDIO], segment[LOAD] = None, pickle.dumps((clip.samples, clip["path"], clip.feature), 5)
+                yield segment, len(segment[LOAD]) + others
+        except DataError as error:
+            raise Unloadable(str(error)) from error
+
+    def _left_out(self, row: Lazy, own: Rows, kept: float) -> Dropped:
+        """A whole recording, or only the time between its segments."""
+        audio, step, place = row.first_of(AUDIO), self._functions[0], int(own.places[0])
+        clip = None if audio is None else AudioValue.of(audio).clip()
+        frames = clip.known_frames if clip else None
+        time = None if not clip or frames is None else round(max(frames / clip.samplerate - kept, 0) * 1e6)
+        if kept:
+            return Dropped(f"{step} left out pauses", place, 0, time, None)
+        name = next((str(name) for role in ("name", "recording") if (name := row.first_of(role)) is not None), None)
+        return Dropped(f"{step} found no {'speech' if clip else 'audio'}", place, 1, time, [name])
+
+    def features_without_rows(self, before: Features) -> Features:
+        kept = {name: feature for name, feature in before.items() if name not in clip_columns(before)}
+        return {**kept, **self.typing.stated, AUDIO: {"_type": "Audio"}} if before else {}
 
     def _stored(self, whole: Given, made: list[tuple[int, Lazy]]) -> Rows:
         if not made:
@@ -113,9 +131,3 @@ def _value(given: Given, index: int, name: str) -> Any:
         return to_python(cell, feature)[0]
     data: Any = memoryview(parts["bytes"].buffers()[2]).cast("B")[slice(*buffers.offsets_of(parts["bytes"]))]
     return AudioValue(data, parts["path"][0].as_py(), feature)
-
-
-def _seconds(row: Lazy) -> float:
-    audio = row.first_of(AUDIO)
-    clip = None if audio is None else AudioValue.of(audio).clip()
-    return clip.frames / clip.samplerate if clip else np.nan

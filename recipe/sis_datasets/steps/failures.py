@@ -28,7 +28,7 @@ class RowFailure(Exception):
 
 
 class Unloadable(DataError):
-    """The source's own loader has refused a row, so no function of the user's is to blame."""
+    """Our own loader or `Segment` has refused a row, so no function of the user's is to blame."""
 
 
 def bad_row(rows: Rows, index: int, error: str, kind: str, trace: str | None = None) -> BadRow:

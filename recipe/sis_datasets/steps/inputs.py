@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..columns import roles
-from ..columns.features import Features
+from ..columns.features import NULL, Features, kind
+from ..sources.files.members import MEDIA_KINDS
 
 RoleNames = Mapping[str, Sequence[str]]  # by role, the columns that play it in any corpus of the source
 
@@ -35,6 +36,15 @@ class InputNotes:
     asked: Asked = field(default_factory=Asked)
     digests: list[tuple[str, np.ndarray, np.ndarray]] = field(default_factory=list)  # a column, places, and theirs
     drops: list[tuple[str, int, float | None]] = field(default_factory=list)  # a step, a place, and the seconds
+
+    @classmethod
+    def joined(cls, parts: Iterable[InputNotes | None]) -> InputNotes:
+        notes = cls()
+        for part in filter(None, parts):
+            notes.asked.add(part.asked)
+            notes.digests += part.digests
+            notes.drops += part.drops
+        return notes
 
 
 class Inputs(NamedTuple):
@@ -66,10 +76,20 @@ class Inputs(NamedTuple):
 
 
 def role_columns(role: str, features: Features, stored: RoleNames) -> list[str]:
-    """The columns or fields that play a role. In a mix there may be several, and the first that is not null counts."""
+    """The columns or fields that play a role. There may be several, and the first that is not null counts."""
     usual, known = roles.find(role, features, nested=True), stored.get(role, ())
     names = [*known, usual] if role == "duration" else [usual, *known]  # those are known to be seconds
+    if role == "audio" and "audio" not in features:  # a tar has a column for each format
+        names += clip_columns(features)
     return list(dict.fromkeys(name for name in names if name and roles.path_of(name, features)))
+
+
+def clip_columns(features: Features) -> list[str]:
+    """Also those of a tar that have no type, since they are null in all these rows."""
+    named = {
+        name for name, each in features.items() if each == NULL and MEDIA_KINDS.get(name.rpartition(".")[2]) == "Audio"
+    }
+    return [name for name, feature in features.items() if name == "audio" or name in named or kind(feature) == "Audio"]
 
 
 def keys_of(columns: Iterable[str], digests: Callable[[str], np.ndarray], stamps: np.ndarray) -> np.ndarray:

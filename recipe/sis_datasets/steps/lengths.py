@@ -22,16 +22,22 @@ class Lengths(NamedTuple):
 
 
 def of_rows(given: Given, stored: RoleNames) -> Lengths:
-    """A row's duration, else that of its clip. Rows that have neither column count the characters of their text."""
-    found = _first_of(given, "duration", stored)
-    seconds = np.array([value if isinstance(value, int | float) else np.nan for value in found], float)
-    unknown = np.flatnonzero(~(np.isfinite(seconds) & (seconds > 0)))
-    if not any(role_columns(role, given.features, stored) for role in ("audio", "duration")):
+    """
+    A row's duration, else that of its clip. Clips that are at hand come first, since an earlier step may have changed
+    them. Rows that have neither column count the characters of their text.
+    """
+    audio = role_columns("audio", given.features, stored)
+    if not audio and not role_columns("duration", given.features, stored):
         texts = _first_of(given, "text", stored)
         return Lengths(np.array([len(text) if isinstance(text, str) else 0 for text in texts]), False)
-    for at in range(0, len(unknown), _AT_ONCE):
-        some = unknown[at : at + _AT_ONCE]
-        seconds[some] = list(map(_seconds_of, _first_of(given.take(some), "audio", stored)))
+    found = _first_of(given, "duration", stored)
+    seconds = np.array([value if isinstance(value, int | float) else 0 for value in found], float)
+    seconds[~(np.isfinite(seconds) & (seconds > 0))] = 0
+    are_at_hand = any(name in given.rows.features for name in audio)
+    measured = np.flatnonzero((seconds == 0) | are_at_hand)
+    for at in range(0, len(measured), _AT_ONCE):
+        some = measured[at : at + _AT_ONCE]
+        seconds[some] = list(map(_seconds_of, _first_of(given.take(some), "audio", stored), seconds[some]))
     return Lengths(seconds, True)
 
 
@@ -44,8 +50,10 @@ def _first_of(given: Given, role: str, stored: RoleNames) -> list[Any]:
     return found
 
 
-def _seconds_of(audio: Any) -> float:
+def _seconds_of(audio: Any, stated: float) -> float:
+    """A stated length spares reading a file, and decoding a clip whose headers do not tell."""
     with suppress(BadValue, OSError):  # whoever decodes the clip tells what is wrong with it
-        clip = AudioValue.of(audio).clip()
-        return clip.frames / clip.samplerate
-    return 0
+        value = AudioValue.of(audio)
+        if not stated or (value["bytes"] is not None and value.clip().known_frames is not None):
+            return value.clip().frames / value.clip().samplerate
+    return stated

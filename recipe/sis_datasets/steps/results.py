@@ -138,12 +138,18 @@ def of_batch(given: Given, batch: Lazy, handed: dict[str, list[Any]], typing: Ty
             columns[name], aligned = None, True
         elif name not in batch.assigned and _intact(batch.read[name], handed[name], given, name):
             columns[name], aligned = _unless_null(name, given.column(name), before, typing, True), True
-        elif isinstance(batch[name], str | bytes | Mapping) or not hasattr(batch[name], "__len__"):
+        elif not _is_list(batch[name]):
             found = type(batch[name]).__name__
             raise SpecError(f"a batched function returns a list for each column, but {name!r} is a {found}")
         else:
             columns[name] = typing.built(name, batch[name], before)
     return columns, aligned
+
+
+def _is_list(values: Any) -> bool:
+    """An array that was squeezed to one number is none."""
+    is_sized = hasattr(values, "__len__") and getattr(values, "ndim", None) != 0
+    return is_sized and not isinstance(values, str | bytes | Mapping)
 
 
 def _intact(values: list[Any], handed: list[Any], given: Given, name: str) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from .. import formats
 from ..audio.value import AudioValue
 from ..columns import buffers
 from ..columns.build import Built, Media, build, from_numpy
@@ -251,6 +252,10 @@ class Lazy(MutableMapping[str, Any]):
         if not isinstance(result, Mapping):
             raise BadValue(f"it returned a {type(result).__name__}, and not a dict")
         own = result if isinstance(result, Lazy) and result.read is self.read else self
+        for values in (self.read, self.assigned):
+            for value in values.values():
+                if isinstance(value, AudioValue | list) and value:
+                    _settle(value, None if own is result else result)
         if remove:
             own.deleted = {*(own.deleted or ()), *remove}
             for name in remove:
@@ -259,3 +264,15 @@ class Lazy(MutableMapping[str, Any]):
             for name, value in result.items():
                 own[name] = value
         return own
+
+
+def _settle(value: AudioValue | list[Any], result: Mapping[str, Any] | None) -> None:
+    """:param result: what the function has returned, or None for the row or batch itself"""
+    first = next((item for item in value if item is not None), None) if isinstance(value, list) else value
+    if not isinstance(first, AudioValue) or formats.follows_0_2():
+        return
+    columns = (each if isinstance(each, list) else [each] for each in (result or {}).values())
+    returned = {id(item) for column in columns for item in column}
+    for clip in value if isinstance(value, list) else [value]:
+        if isinstance(clip, AudioValue):
+            clip.settle(is_returned=result is None or id(clip) in returned)

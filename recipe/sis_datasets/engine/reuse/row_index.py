@@ -15,12 +15,13 @@ from ... import files
 from ...columns.buffers import in_ranges
 from ...columns.features import Features
 from ...columns.rows import ROW_BITS
+from ...errors import OutputError
 from ...outputs import Bucket
 from ...outputs.held import HeldShard, HeldShards
 from ...outputs.reading.picking import Picker
 from ...outputs.reading.references import Resolver
 from ...steps.inputs import Inputs
-from ...store import records
+from ...store import layout, records
 from ...store.model import UNITS
 from .row_keys import RowKeys
 
@@ -59,10 +60,15 @@ class _IndexBuilder:
             firsts[split] = self.count
             self.shards += bucket.own_shards(split)
             self.count += track.rows
-        for entry in records.read(bucket.folder, UNITS):
-            if (unit := RowKeys.from_entry(entry)) and unit.code in todays_code:
-                stored = bucket.state.splits[entry["split"]].features or {}
-                self._add_unit(unit, firsts[entry["split"]], {name: stored[name] for name in unit.columns})
+        try:
+            for unit in map(RowKeys.from_entry, records.read(bucket.folder, UNITS)):
+                if not unit:
+                    raise OutputError(f"a record of {bucket.folder / layout.UNITS} is damaged")
+                if unit.code in todays_code:
+                    stored = bucket.state.splits[unit.split].features or {}
+                    self._add_unit(unit, firsts[unit.split], {name: stored[name] for name in unit.columns})
+        except OutputError as error:
+            log.warning("some rows are made afresh, since %s", error)
 
     def _add_unit(self, unit: RowKeys, first: int, features: Features) -> None:
         rows = np.zeros(len(unit.keys), _ROW)

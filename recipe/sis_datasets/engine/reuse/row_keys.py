@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import base64
+import json
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 
 from ...columns.digests import digests_of, from_bytes, no_digests
 from ...columns.rows import Rows
 from ...sources.base import ParentColumns
-from ...steps.inputs import Asked, InputNotes, Inputs, RoleNames, keys_of
+from ...steps.inputs import InputNotes, Inputs, keys_of
 from ...store.entries import Entry
 from ..pending import PendingUnit
+from ..run import Pass, Run
 
 
 class RowKeys(NamedTuple):
     code: str  # a digest of the code that has made the unit
+    split: str
     inputs: Inputs
     columns: list[str]  # that its result has
     first_row: int  # of its result, in the split
@@ -28,11 +33,13 @@ class RowKeys(NamedTuple):
 
     def to_entry(self) -> Entry:
         packed = {name: base64.b64encode(getattr(self, name).tobytes()).decode() for name in ("keys", "results")}
-        return {**self._asdict(), **packed, "counts": None if (self.counts == 1).all() else self.counts.tolist()}
+        entry = {**self._asdict(), **packed, "counts": None if (self.counts == 1).all() else self.counts.tolist()}
+        return {**entry, "digest": _digest(entry)}
 
     @classmethod
     def from_entry(cls, entry: Entry) -> RowKeys | None:
-        if "keys" not in entry:
+        """None for a damaged one, which would give rows the results of others."""
+        if entry.get("digest") != _digest(entry):
             return None
         *names, are_all = entry["inputs"]
         keys = from_bytes(base64.b64decode(entry["keys"]))
@@ -43,19 +50,20 @@ class RowKeys(NamedTuple):
         return cls(**found)
 
 
-def of_unit(
-    pending: PendingUnit, result: Rows, first_row: int, parent: ParentColumns, roles: RoleNames, code: str
-) -> RowKeys:
+def _digest(entry: Entry) -> str:
+    return xxhash.xxh3_64_hexdigest(json.dumps([entry.get(name) for name in RowKeys._fields]).encode())
+
+
+def of_unit(pending: PendingUnit, result: Rows, first_row: int, one: Pass, job: Run) -> RowKeys:
     """The inputs are what any of the unit's rows was asked for, so that they do not depend on how it was sliced."""
-    rows, stamps = pending.unit.rows, pending.unit.stamps
-    notes = [done.inputs for done in pending.done if done.inputs]
+    rows, stamps, parent = pending.unit.rows, pending.unit.stamps, one.parent
+    assert parent
+    notes = InputNotes.joined(done.inputs for done in pending.done)
     columns = [name for name in result.features if name not in parent.references] if len(result) else []
-    asked = Asked(set(columns))  # where a function leaves one of these alone, it holds the parent's value
-    for each in notes:
-        asked.add(each.asked)
-    inputs = Inputs.of(asked, parent.features)
+    notes.asked.columns.update(columns)  # where a function leaves one of these alone, it holds the parent's value
+    inputs = Inputs.of(notes.asked, parent.features)
     keys = keys_of(
-        inputs.columns(parent.features, roles),
+        inputs.columns(parent.features, job.roles),
         lambda name: _digests(name, rows, notes, parent),
         stamps.stamps if stamps else no_digests(len(rows)),
     )
@@ -63,22 +71,18 @@ def of_unit(
     for name in columns:
         np.add.at(results, origins, digests_of(name, result.table[name], result.features[name])[:, 0])
     first = int(rows.places[0])  # a view's places are its parent's row numbers
-    drops = sorted(((step, place - first, time) for each in notes for step, place, time in each.drops), key=_by_row)
+    drops = sorted(((step, place - first, time) for step, place, time in notes.drops), key=itemgetter(1))
     opened = {version.url for done in pending.done for version in done.opened}
     is_known = opened <= (stamps.paths if stamps else set())
     unusable = [bad.place - first for bad in result.bad] if is_known else list(range(len(rows)))
     counts = np.bincount(origins, minlength=len(rows))
-    return RowKeys(code, inputs, columns, first_row, keys, results, counts, drops, unusable)
+    return RowKeys(job.code_tag, one.split, inputs, columns, first_row, keys, results, counts, drops, unusable)
 
 
-def _by_row(drop: tuple[str, int, float | None]) -> int:
-    return drop[1]
-
-
-def _digests(name: str, rows: Rows, notes: list[InputNotes], parent: ParentColumns) -> np.ndarray:
+def _digests(name: str, rows: Rows, notes: InputNotes, parent: ParentColumns) -> np.ndarray:
     """The workers have hashed what they read, which mostly is all that is needed."""
     found, is_known = no_digests(len(rows)), np.zeros(len(rows), bool)
-    for places, digests in (read[1:] for each in notes for read in each.digests if read[0] == name):
+    for places, digests in (read[1:] for read in notes.digests if read[0] == name):
         at = np.searchsorted(rows.places, places)
         found[at], is_known[at] = digests, True
     if not is_known.all():
