@@ -1,7 +1,7 @@
 """
 `Transcribe` beside a bare loop over the same model, and the speed and memory of `Segment`.
 
-    python benchmarks/models.py [--rounds N] [--clips N] [--prompts DIR] [transcribe] [segment] [prompts]
+    python benchmarks/models.py [--rounds N] [--clips N] [--prompts DIR] [transcribe] [busy] [segment] [prompts]
 
 `prompts` measures how well they work on real speech. DIR has the WAVs of Debian's asterisk-core-sounds-en-wav, and its
 core-sounds-en.txt.gz.
@@ -67,13 +67,15 @@ def segment(rounds: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("works", nargs="*", default=["transcribe", "segment"])
+    parser.add_argument("works", nargs="*", default=["transcribe", "busy", "segment"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--clips", type=int, default=120)
     parser.add_argument("--prompts", type=Path)
     args = parser.parse_args()
     if "transcribe" in args.works:
         transcribe(args.clips, args.rounds)
+    if "busy" in args.works:
+        subprocess.run(step("busy", made("clips", 3000), fresh()), check=True)
     if "segment" in args.works:
         segment(args.rounds)
     if "prompts" in args.works:

@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import sys
+import time
 from itertools import permutations
 from pathlib import Path
 
@@ -73,6 +74,27 @@ def ours(folder, out, model, workers):
 
     step = Transcribe(models.folder(model), language="en" if "whisper" in model else None, device="cpu")
     add_columns(f"{folder}/prepared", out=out, map_func=step, num_proc=int(workers))
+
+
+def waits(batch):
+    """Stands for a GPU at 1,000 times real time."""
+    lengths = [len(audio["array"]) for audio in batch["audio"]]
+    began = time.monotonic()
+    time.sleep(max(lengths) * len(lengths) / RATE / 1000)
+    return {
+        "frames": lengths,
+        **{key: [value] * len(lengths) for key, value in (("began", began), ("ended", time.monotonic()))},
+    }
+
+
+def busy(folder, out):
+    from sis_datasets import Batched, add_columns, open_dataset
+
+    add_columns(f"{folder}/prepared", out=out, map_func=Batched(waits, seconds=480), num_proc=1)
+    calls = open_dataset(out, "train").select_columns(["frames", "began", "ended"]).to_pandas().groupby("began")
+    used = (calls.ended.max() - calls.began.max()).sum() / (calls.ended.max().max() - calls.began.max().min())
+    padding = 1 - calls.frames.sum().sum() / (calls.frames.max() * calls.size()).sum()
+    print(f"\nOne worker keeps a model of 1,000 times real time {used:.0%} busy, with {padding:.1%} of padding.")
 
 
 def rows_of(out):

@@ -57,7 +57,7 @@ def test_short_words_are_found_all_through_a_recording(tmp_path):
         soxr.resample(spoken(word), RATE, 8000) / 8
         for word in ["one", "two", "three", "four", "five", "six", "eight", "nine"]
     ]
-    samples, spans = joined(words * 20, 0.3, 8000)
+    samples, spans = joined(words * 20, 0.1, 8000)
     cuts = [(row["start"], row["duration"]) for row in cut(tmp_path, {"a.wav": encoded(samples, rate=8000)})]
     assert all(any(start < (a + b) / 2 < start + length for start, length in cuts) for a, b in spans)
 

@@ -58,6 +58,8 @@ class AudioValue(Media):
     Assigning any of the four keys changes what is stored.
     """
 
+    any_decoded = False  # in this process. Until then no row need be searched for samples that were changed in place
+
     def __init__(self, data: bytes | None, path: str | None, feature: Feature = AUDIO) -> None:
         super().__init__(bytes=data, path=path)
         self.feature = feature
@@ -97,6 +99,7 @@ class AudioValue(Media):
 
     def _decoded(self, samples: np.ndarray, rate: int) -> np.ndarray:
         self._array = array = self._shaped(samples, rate)
+        AudioValue.any_decoded = True
         self._digest = xxhash.xxh3_64_intdigest(array.data)
         return array
 

@@ -68,7 +68,8 @@ class AddStep(MapStep):
 
     def given(self, rows: Rows) -> Given:
         own = {name: feature for name, feature in rows.features.items() if name not in self._references}
-        return _Borrowed(rows, {**self._parent.features, **own}, self._parent, self._notes)
+        notes = None if self.options.batched else self._notes  # such rows get no keys
+        return _Borrowed(rows, {**self._parent.features, **own}, self._parent, notes)
 
     def run(self, request: Request, rank: int) -> Reply:
         # The names are for the records of bad and dropped rows, and are not stored.

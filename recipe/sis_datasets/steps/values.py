@@ -175,7 +175,9 @@ class Lazy(MutableMapping[str, Any]):
     def role_value(self, column: str) -> Any:
         """Of one of the `role_columns`. That is a field only in a row."""
         outer, *fields = path_of(column, self.features) or [column]
-        value = self.assigned[outer] if outer in self.assigned else self._given(outer)
+        if outer not in self.assigned and outer not in self.read:
+            self.read[outer] = self._fetch(outer)
+        value = self.assigned[outer] if outer in self.assigned else self.read[outer]
         for field in fields:
             value = value and value.get(field)
         return value
@@ -189,9 +191,6 @@ class Lazy(MutableMapping[str, Any]):
         if name in self.assigned:
             return self.assigned[name]
         self.asked.columns.add(name)
-        return self._given(name)
-
-    def _given(self, name: str) -> Any:
         if name not in self.features or (self.deleted and name in self.deleted):
             raise KeyError(name)
         if name not in self.read:
@@ -252,8 +251,8 @@ class Lazy(MutableMapping[str, Any]):
         if not isinstance(result, Mapping):
             raise BadValue(f"it returned a {type(result).__name__}, and not a dict")
         own = result if isinstance(result, Lazy) and result.read is self.read else self
-        for values in (self.read, self.assigned):
-            for value in values.values():
+        if AudioValue.any_decoded:
+            for value in (*self.read.values(), *self.assigned.values()):
                 if isinstance(value, AudioValue | list) and value:
                     _settle(value, None if own is result else result)
         if remove:
