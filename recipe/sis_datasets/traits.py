@@ -7,8 +7,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any, NamedTuple
+
+
+def hashed_fields(step: Any, **replaced: Any) -> dict[str, Any]:
+    """A dataclass's `__sis_state__`. Defaults stay out of the hash, so that a new field changes no job's id."""
+    values = ((field, replaced.get(field.name, getattr(step, field.name))) for field in fields(step))
+    return {field.name: value for field, value in values if field.default is MISSING or value != field.default}
 
 
 class Versioned(ABC):

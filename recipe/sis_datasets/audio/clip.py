@@ -32,6 +32,7 @@ class Clip:
         self.samplerate, self.channels, self.leaps = first.samplerate, first.channels, first.leaps
         self.late_start = first.late_start
         self.dtype = "float64" if self.subtype in ("PCM_32", "DOUBLE") else "float32"
+        self.fits_int16 = self.subtype in ("PCM_16", "ULAW", "ALAW")
         for other in self._decoders:
             if (other.samplerate, other.channels) != (self.samplerate, self.channels):
                 raise BadValue(
@@ -54,6 +55,14 @@ class Clip:
         while decoder.frames is None:
             at += len(decoder.read(at, BLOCK, self.dtype))
         return decoder.frames
+
+    def refuse_late_start(self, subject: str) -> None:
+        """For segments, whose times would be unsure. `subject` is what the message calls this clip."""
+        if self.late_start:
+            raise BadValue(
+                f"{subject} starts at {self.late_start:.2f} s by its timestamps, and players differ in whether that"
+                " time counts. Decode it with ffmpeg, and add `-copyts -af aresample=first_pts=0` if it does"
+            )
 
     def ends_by(self, frame: int) -> bool:
         """Decodes up to `frame` at most."""

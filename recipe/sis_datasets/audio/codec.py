@@ -43,6 +43,12 @@ def floats(samples: np.ndarray) -> np.ndarray:
     return samples * np.float32(1 / 32768) if samples.dtype == np.int16 else samples
 
 
+def finite(samples: np.ndarray) -> np.ndarray:
+    if not np.isfinite(samples).all():
+        raise BadValue("the audio holds NaN or infinite samples")
+    return samples
+
+
 def within_scale(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     """For floats that will be clipped at full scale. A few peaks may be, but not the waveform."""
     for block in blocks:
@@ -160,9 +166,7 @@ def _quantised(samples: np.ndarray, subtype: str) -> np.ndarray:
     """Resampling overshoots on loud clips, and libsndfile would let that wrap around."""
     if samples.dtype == np.int16 and subtype == "PCM_16":
         return samples
-    samples = floats(samples)
-    if not np.isfinite(samples).all():
-        raise BadValue("the audio holds NaN or infinite samples")
+    samples = finite(floats(samples))
     if not subtype.startswith("PCM"):
         return samples if subtype in ("FLOAT", "DOUBLE") else np.clip(samples, -1, 1)
     bits = int(subtype[4:])

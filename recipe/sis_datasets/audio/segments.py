@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..columns.features import AUDIO, Feature
 from . import codec
 from .clip import Clip
 from .value import AudioValue, Sound
@@ -31,7 +32,7 @@ class Cutter:
 
     def __init__(self, clip: Clip) -> None:
         self.clip = clip
-        self._dtype = "int16" if clip.subtype in ("PCM_16", "ULAW", "ALAW") and clip.known_frames else clip.dtype
+        self._dtype = "int16" if clip.fits_int16 and clip.known_frames else clip.dtype
         self._start, self._held = 0, np.empty((0, clip.channels), self._dtype)
 
     def cut(self, start: int, stop: int | None) -> Samples:
@@ -50,9 +51,9 @@ class Cutter:
 class SegmentValue(AudioValue):
     """Behaves as a value with lossless bytes. `Transcode` takes its samples, so those bytes are often never made."""
 
-    def __init__(self, samples: Samples, name: str) -> None:
+    def __init__(self, samples: Samples, name: str, feature: Feature = AUDIO) -> None:
         self._samples: Samples | None = None
-        super().__init__(None, f"{name}.{samples.form}")
+        super().__init__(None, f"{name}.{samples.form}", feature)
         self._samples = samples
 
     @property

@@ -1,13 +1,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .. import formats
 from ..errors import BadValue, SpecError
 from ..spec import check_choice, check_count
-from ..traits import StatesTypes
+from ..traits import StatesTypes, hashed_fields
 
 if TYPE_CHECKING:
     from .value import AudioValue
@@ -52,8 +52,7 @@ class Transcode(StatesTypes):
             object.__setattr__(self, "output_column", None)
 
     def __sis_state__(self) -> dict[str, Any]:
-        """Defaults stay out of the hash, so that a new field changes no job's id."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+        return hashed_fields(self)
 
     def _column_types(self) -> dict[str, Any]:
         return {self.duration_column: {"dtype": "float64", "_type": "Value"}} if self.duration_column else {}

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 from ..errors import SpecError
 from ..steps.filter import Filter
 from ..store.layout import SPLIT_NAME
+from ..traits import hashed_fields
 from ..views.choosing import Chooser
 
 if TYPE_CHECKING:
@@ -30,9 +31,7 @@ __all__ = ["Filter", "HoldOut", "Mix", "Shuffle", "Sort", "Take", "Unique", "Wit
 @dataclass(frozen=True)
 class _ReadyMade(Chooser):
     def __sis_state__(self) -> dict[str, Any]:
-        """Defaults stay out of the hash, so that a new field changes no job's id."""
-        state = {field: getattr(self, field.name) for field in fields(self)}
-        return {f.name: value for f, value in state.items() if f.default is MISSING or value != f.default}
+        return hashed_fields(self)
 
     def __str__(self) -> str:
         named = {field.name for field in fields(self) if field.default is not MISSING or field.kw_only}

@@ -186,7 +186,7 @@ def _divided_per_value(
     distinct, groups = np.unique(keys, return_inverse=True)
     numbers = {name: number for number, name in enumerate([TRAIN, *amounts])}
     split_of_group = np.zeros(len(distinct), np.int32)
-    members = sorted(filter(len, members), key=lambda own: weights[own].sum())
+    members = sorted(members, key=lambda own: weights[own].sum())
     shown = rows.at(np.array([own[0] for own in members], int)).values(step.per).to_pylist()
     for own, value in zip(members, shown):
         where, before = f"where {step.per} is {value!r}", split_of_group[groups[own]]

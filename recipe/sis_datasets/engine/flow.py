@@ -180,7 +180,7 @@ class Flow:
             if not len(before) or not step.passes(before):
                 rows = step.joined([slices[start].rows for start in sorted(slices)]) if slices else Rows.empty()
                 pending.rows = concat([rows, Rows.empty(bad=before.bad)]) if before.bad else rows
-            if pending.step == len(self._steps) - 1 and (recalled := [r for _, own in pending.recalled for r in own]):
+            if pending.step == len(self._steps) - 1 and (recalled := pending.recalled):
                 rows = step.joined([pending.rows, *recalled])
                 pending.rows = replace(rows.take(np.argsort(rows.places, kind="stable")), bad=rows.bad)
         except (TypeConflict, BadValue) as error:

@@ -84,7 +84,7 @@ def result_of(
     record = None
     if one.parent and len(unit.rows) and task.spec.goes_by_rows and not formats.follows_0_2():
         keys = row_keys.of_unit(pending, rows, before.rows_out, one, task.job)
-        record = {**keys.to_entry(), "reused": (0, sum(len(part) for _, own in pending.recalled for part in own))}
+        record = {**keys.to_entry(), "reused": (0, sum(map(len, pending.recalled)))}
     elif pending.ends_unit and not why_not(task, one):
         cursors, span = (before.cursor[:2], unit.end[:2]), (before.rows_out, after.rows_out)
         reads_url = (reused or pending.observed).reads_url

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..columns.features import Features
 from ..columns.rows import Rows
 from ..sources.units import Unit
-from ..steps.base import Observed, Recalled
+from ..steps.base import Observed
 from ..steps.dropping import Dropped
 from ..steps.inputs import InputNotes
 from ..store.versions import FileVersion
@@ -26,7 +26,7 @@ class Slice(NamedTuple):
     observed: Observed = Observed()
     opened: tuple[FileVersion, ...] = ()
     inputs: InputNotes | None = None
-    recalled: Recalled | None = None
+    recalled: tuple[Rows, ...] = ()
 
 
 Saved = dict[Any, list[dict[int, Slice]]]  # by unit, by step, and by first input row
@@ -64,5 +64,5 @@ class PendingUnit:
         return reduce(or_, (done.observed for done in self.done), Observed())
 
     @property
-    def recalled(self) -> list[Recalled]:
-        return [done.recalled for done in self.done if done.recalled]
+    def recalled(self) -> list[Rows]:
+        return [rows for done in self.done for rows in done.recalled]

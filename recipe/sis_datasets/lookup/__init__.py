@@ -7,13 +7,13 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, MISSING, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from ..errors import DataError, SpecError
 from ..spec import Access, canonical_load_opts, check_choice
-from ..traits import Prepares, StatesTypes, Versioned
+from ..traits import Prepares, StatesTypes, Versioned, hashed_fields
 
 if TYPE_CHECKING:
     from .index import Index
@@ -63,9 +63,7 @@ class Lookup(Prepares, StatesTypes, Versioned):
         object.__setattr__(self, "table", tables[0] if len(tables) == 1 else tables)
 
     def __sis_state__(self) -> dict[str, Any]:
-        """Defaults stay out of the hash, so that a new field changes no job's id."""
-        state = {**self.__getstate__(), "table_opts": canonical_load_opts(self.table_opts or {}) or None}
-        return {f.name: state[f.name] for f in fields(self) if f.default is MISSING or state[f.name] != f.default}
+        return hashed_fields(self, table_opts=canonical_load_opts(self.table_opts or {}) or None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self)}

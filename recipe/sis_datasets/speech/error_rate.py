@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from ..errors import SpecError
 from ..steps.filter import value_at
-from ..traits import StatesTypes
+from ..traits import StatesTypes, hashed_fields
 
 _WITHIN_WORDS = "'’‘ʼ´`"
 
@@ -39,8 +39,7 @@ class ErrorRate(StatesTypes):
         object.__setattr__(self, "normalize", bool(self.normalize))
 
     def __sis_state__(self) -> dict[str, Any]:
-        """Defaults stay out of the hash, so that a new field changes no job's id."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+        return hashed_fields(self)
 
     def _column_types(self) -> dict[str, Any]:
         return dict.fromkeys(("wer", "cer"), {"dtype": "float64", "_type": "Value"})

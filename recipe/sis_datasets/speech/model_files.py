@@ -97,8 +97,8 @@ class ModelSource(NamedTuple):
             ) from None
 
 
-def read_config(folder: Path, name: str = CONFIG) -> dict[str, Any]:
+def read_config(folder: Path) -> dict[str, Any]:
     try:
-        return json.loads((folder / name).read_bytes())
+        return json.loads((folder / CONFIG).read_bytes())
     except (OSError, ValueError) as error:
-        raise SpecError(f"{folder / name} cannot be read: {error}") from None
+        raise SpecError(f"{folder / CONFIG} cannot be read: {error}") from None

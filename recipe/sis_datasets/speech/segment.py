@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..errors import SpecError
 from ..steps.batched import check_seconds
-from ..traits import CutsRecordings, StatesTypes
+from ..traits import CutsRecordings, StatesTypes, hashed_fields
 from .extra import require
 
 if TYPE_CHECKING:
@@ -53,8 +53,7 @@ class Segment(CutsRecordings, StatesTypes):
         return "Segment"
 
     def __sis_state__(self) -> dict[str, Any]:
-        """Defaults stay out of the hash, so that a new field changes no job's id."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+        return hashed_fields(self)
 
     def _column_types(self) -> dict[str, Any]:
         texts = dict.fromkeys(("id", "recording", "speaker", "text"), {"dtype": "string", "_type": "Value"})
@@ -80,8 +79,7 @@ class Segment(CutsRecordings, StatesTypes):
         durations = ["duration", *filter(row.has, [*row.role_columns("duration"), *USUAL_NAMES["duration"]])]
         for start, samples in segments_of(audio, self.min_seconds, self.max_seconds):
             key, seconds = f"{name}-{(offset + start) * 1000:08.0f}", len(samples.array) / samples.rate
-            clip = SegmentValue(samples, key)
-            clip.feature = audio.feature
+            clip = SegmentValue(samples, key, audio.feature)
             times = {"start": offset + start, **dict.fromkeys(durations, seconds)}
             times |= dict.fromkeys(ends, offset + start + seconds)
             yield {"id": key, **common, **dict.fromkeys(texts), **times, "audio": clip}

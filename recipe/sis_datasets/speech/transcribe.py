@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from ..errors import SpecError
 from ..spec import Access
 from ..steps.batched import check_seconds
-from ..traits import CallSize, Prepares, StatesTypes, TakesBatches, Versioned
+from ..traits import CallSize, Prepares, StatesTypes, TakesBatches, Versioned, hashed_fields
 from .extra import require
 
 if TYPE_CHECKING:
@@ -67,11 +67,7 @@ class Transcribe(TakesBatches, Prepares, StatesTypes, Versioned):
         return {f.name: getattr(self, f.name) for f in fields(self)}
 
     def __sis_state__(self) -> dict[str, Any]:
-        """Defaults stay out of the hash, so that a new field changes no job's id."""
-        hashed = (f for f in fields(self) if f.name not in ("device", "seconds"))
-        return {
-            f.name: getattr(self, f.name) for f in hashed if f.name == "model" or getattr(self, f.name) != f.default
-        }
+        return hashed_fields(self, device=None, seconds=None)
 
     def _column_types(self) -> dict[str, Any]:
         return {self.output_column: {"dtype": "string", "_type": "Value"}}

@@ -55,9 +55,6 @@ class Request(NamedTuple):
         return self.stamps.of(rows) if self.stamps else no_digests(len(rows))
 
 
-Recalled = tuple[int, tuple[Rows, ...]]  # how many rows an earlier output has known, and their final results
-
-
 class Reply(NamedTuple):
     rows: Rows | None
     consumed: int  # the input rows that `rows` accounts for
@@ -66,7 +63,7 @@ class Reply(NamedTuple):
     observed: Observed = Observed()
     opened: tuple[FileVersion, ...] = ()  # the clips that were read by path
     inputs: InputNotes | None = None
-    recalled: Recalled | None = None  # these are not among `rows`
+    recalled: tuple[Rows, ...] = ()  # final results from an earlier output. They are not among `rows`
 
 
 class WorkerStep(Protocol):

@@ -20,14 +20,15 @@ from ..audio.value import AudioValue, files_noted
 from ..bisection import Spoiled, bisect
 from ..columns import buffers
 from ..columns.digests import no_digests
-from ..columns.rows import BadRow, Rows, concat
+from ..columns.rows import BadRow, Rows
+from ..columns.sift import with_bad
 from ..errors import BadValue, SpecError, TypeConflict
 from ..threads import in_order, read_ahead
 from ..traits import CallSize, TakesBatches
 from . import lengths, results
 from .base import Reply, Request
 from .call_log import CallLog, CallRecord
-from .failures import RowFailure, conflict_in, failure_of, is_out_of_memory
+from .failures import RowFailure, conflict_in, failure_of, failure_of_setup, is_out_of_memory
 from .inputs import Asked, Inputs, keys_of
 from .results import Given
 from .values import Lazy
@@ -98,9 +99,9 @@ class _SortedWindow:
 
     def result(self) -> Rows:
         if not self.done:
-            return Rows.empty(bad=sorted(self.bad, key=lambda row: row.place))
+            return with_bad(Rows.empty(), self.bad)
         numbers, parts = zip(*self.done)
-        return concat([self.step.joined(parts).take(np.argsort(np.concatenate(numbers))), Rows.empty(bad=self.bad)])
+        return with_bad(self.step.joined(parts).take(np.argsort(np.concatenate(numbers))), self.bad)
 
 
 class BatchCalls:
@@ -118,7 +119,8 @@ class BatchCalls:
         """Of the windows."""
         size, rows = self._size, len(unit)
         seconds = self._step.seconds(unit, self._step.roles.get("duration", ())) if size.seconds else None
-        usual = float(np.median(seconds)) if seconds is not None and np.median(seconds) > 0 else _USUAL_SECONDS
+        median = 0.0 if seconds is None else float(np.median(seconds))
+        usual = median if median > 0 else _USUAL_SECONDS
         call = max(min(size.rows or math.inf, (size.seconds or math.inf) / usual), 1)
         fewest, most = (count * call for count in _WINDOW_CALLS)
         windows = max(round(rows / min(max(rows / self._setting.processes, fewest), most)), 1)
@@ -185,15 +187,13 @@ class BatchCalls:
                 self._halve(window, error.numbers)
 
     def _set_up(self, window: _SortedWindow, rank: int) -> None:
-        """No row is to blame if that fails."""
         try:
             if self._size.seconds and not window.lengths.are_seconds:
                 raise SpecError(f"seconds= needs audio or durations, and there are {list(window.given.features)}")
             if not self._is_set_up:
                 self._function._set_up(rank, self._setting.gpus)
         except Exception as error:
-            failure = failure_of(f"the setup of {self._step.name}", window.request.rows, 0, error)
-            raise RowFailure(failure.row, failure.kind, skippable=False) from None
+            raise failure_of_setup(self._step.name, window.request.rows, error) from None
         self._is_set_up = True
 
     def _cut(self, window: _SortedWindow, order: np.ndarray) -> Iterator[np.ndarray]:

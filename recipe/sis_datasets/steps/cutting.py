@@ -17,7 +17,8 @@ from ..audio.segments import SegmentValue
 from ..audio.value import AudioValue
 from ..columns import buffers
 from ..columns.features import Features, kind
-from ..columns.rows import BadRow, Rows, concat
+from ..columns.rows import BadRow, Rows
+from ..columns.sift import with_bad
 from ..errors import DataError
 from ..sources.base import LOAD
 from ..spec import MapOptions
@@ -71,7 +72,7 @@ class CutStep(MapStep):
                 if not (request.skip and failure.skippable):
                     raise failure from None
                 bad.append(failure.row)
-        last = concat([self._stored(given, made), Rows.empty(bad=bad)])
+        last = with_bad(self._stored(given, made), bad)
         return Reply(last, len(rows), None, tuple(dropped), opened=tuple(opened))
 
     def _segments(self, row: Lazy, own: Rows, opened: list[FileVersion]) -> Iterator[tuple[Lazy, int]]:
@@ -114,9 +115,7 @@ class CutStep(MapStep):
 
 def _with_audio(row: MutableMapping[str, Any]) -> Mapping[str, Any]:
     samples, path, feature = pickle.loads(row[LOAD])
-    audio = SegmentValue(samples, path.rpartition(".")[0])
-    audio.feature = feature
-    return {AUDIO: audio}
+    return {AUDIO: SegmentValue(samples, path.rpartition(".")[0], feature)}
 
 
 # The first of the row functions after a `CutStep`. A `Transcode` among them takes the samples as they are.

@@ -52,6 +52,12 @@ def failure_of(step: str, rows: Rows, index: int, error: Exception, count: int =
     return RowFailure(bad_row(rows, index, cause, "function", trace), FunctionError, is_rows_fault(error))
 
 
+def failure_of_setup(step: str, rows: Rows, error: Exception) -> RowFailure:
+    """No row is to blame."""
+    failure = failure_of(f"the setup of {step}", rows, 0, error)
+    return RowFailure(failure.row, failure.kind, skippable=False)
+
+
 def conflict_in(step: str, rows: Rows, error: Exception) -> RowFailure:
     cause = f"in what {step} returned from here on, {error}. Declare map_opts['features']"
     return RowFailure(bad_row(rows, 0, cause, "function"), DataError, False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,6 +60,11 @@ class Inputs(NamedTuple):
         names = sorted(asked.columns | (features.keys() if asked.all_names else set()))
         present, absent = (tuple(n for n in names if (n in features) == wanted) for wanted in (True, False))
         return cls(present, absent, tuple(sorted(asked.roles)), asked.all_names)
+
+    @classmethod
+    def from_json(cls, value: list[Any]) -> Inputs:
+        present, absent, roles, are_all = value
+        return cls(tuple(present), tuple(absent), tuple(roles), are_all)
 
     @property
     def asked(self) -> Asked:

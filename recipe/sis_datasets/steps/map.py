@@ -25,7 +25,7 @@ from ..traits import StatesTypes, TakesBatches
 from . import dropping, results
 from .base import SLICE_SECONDS, Observed, Reply, Request, WorkerStep, join_halves, skipped
 from .batch_calls import BatchCalls, BatchSetting
-from .failures import RowFailure, failure_of
+from .failures import RowFailure, failure_of, failure_of_setup
 from .filter import Filter, value_at
 from .inputs import Asked, RoleNames
 from .loading import Loading
@@ -202,13 +202,12 @@ class MapStep(WorkerStep):
         return dropping.record(step, rows, np.array(list(gone)), None if np.isnan(seconds).all() else seconds)
 
     def _set_up(self, rows: Rows, rank: int) -> RowFailure | None:
-        """Once in each worker. No row is to blame if that fails."""
+        """Once in each worker."""
         if self._expands and not self._is_set_up:
             try:
                 cast(extend.Step, self._functions[0]).setup(rank)
             except Exception as error:
-                failure = failure_of(f"the setup of {self.name}", rows, 0, error)
-                return RowFailure(failure.row, failure.kind, skippable=False)
+                return failure_of_setup(self.name, rows, error)
         self._is_set_up = True
         return None
 

@@ -34,7 +34,7 @@ class RecallStep(AddStep):
     def run(self, request: Request, rank: int) -> Reply:
         """The earlier run has found the columns that the other steps name."""
         reply = super().run(request, rank)
-        return reply._replace(observed=Observed(self._wanted if reply.recalled else frozenset()))
+        return reply._replace(observed=Observed(self._wanted if reply.recalled or reply.dropped else frozenset()))
 
     def _reply(self, request: Request, rank: int) -> Reply:
         rows, given = request.rows, self.given(request.rows)
@@ -51,8 +51,7 @@ class RecallStep(AddStep):
                 dropped += self._drops(rows, left[known], found)
                 is_left[left[known]] = False
                 self.asked.add(inputs.asked)
-        recalled = None if is_left.all() else (int((~is_left).sum()), tuple(parts))
-        return Reply(rows.take(np.flatnonzero(is_left)), len(rows), None, tuple(dropped), recalled=recalled)
+        return Reply(rows.take(np.flatnonzero(is_left)), len(rows), None, tuple(dropped), recalled=tuple(parts))
 
     def _results(self, rows: Rows, numbers: np.ndarray, found: np.ndarray) -> list[Rows]:
         if not found["count"].any():

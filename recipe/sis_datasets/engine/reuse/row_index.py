@@ -111,7 +111,7 @@ class KeyIndex:
 
     def __init__(self, folder: Path) -> None:
         listed = files.read_json(folder / "index.json")
-        self.inputs = [Inputs._make([*map(tuple, names), are_all]) for *names, are_all in listed["inputs"]]
+        self.inputs = list(map(Inputs.from_json, listed["inputs"]))
         self._high, self._rows, self._drops = (np.load(folder / f"{n}.npy", "r") for n in ("high", "rows", "drops"))
         shards = [HeldShard(*shard)._replace(columns=tuple(shard[4])) for shard in listed["shards"]]
         held, pickers = HeldShards(shards), dict[str, Picker]()

@@ -41,10 +41,9 @@ class RowKeys(NamedTuple):
         """None for a damaged one, which would give rows the results of others."""
         if entry.get("digest") != _digest(entry):
             return None
-        *names, are_all = entry["inputs"]
         keys = from_bytes(base64.b64decode(entry["keys"]))
         found: dict[str, Any] = {name: entry[name] for name in cls._fields}
-        found["inputs"] = Inputs._make([*map(tuple, names), are_all])
+        found["inputs"] = Inputs.from_json(entry["inputs"])
         found["keys"], found["results"] = keys, np.frombuffer(base64.b64decode(entry["results"]), "<u8")
         found["counts"] = np.array(entry["counts"] or np.ones(len(keys)), np.int32)
         return cls(**found)

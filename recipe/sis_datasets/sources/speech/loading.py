@@ -141,11 +141,7 @@ class Recordings:
     def _part(self, cut: Cut, location: str, channels: Sequence[int] | None) -> Samples:
         cutter = self._cutter(location)
         clip, (first, last) = cutter.clip, self._frames(cut, cutter.clip.samplerate)
-        if clip.late_start:
-            raise BadValue(
-                f"its recording starts at {clip.late_start:.2f} s by its timestamps, and players differ in whether that"
-                " time counts. Decode it with ffmpeg, and add `-copyts -af aresample=first_pts=0` if it does"
-            )
+        clip.refuse_late_start("its recording")
         picked, samples = self._picked(clip, channels), cutter.cut(first, last)
         if last is None or len(samples.array) < max(last - first, 1):
             _check(cut, len(samples.array), clip.frames / clip.samplerate)
