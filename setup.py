@@ -32,6 +32,7 @@ setup(
         "soundfile>=0.13",
         "soxr",
         "threadpoolctl",
+        "thrift>=0.20",
         "tqdm",
         "xxhash>=3",
     ],

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from sis_datasets import RetryPolicy, open_dataset
 from sis_datasets.columns.conditions import matching
-from sis_datasets.sources.files.parquet_ranges import kept_groups
+from sis_datasets.sources.files.parquet.ranges import kept_groups
 from support import data
 from support.hub import REPO
 

@@ -28,9 +28,9 @@ from . import small_files
 from .base import WEIGHT, Reading, Stamp
 from .cutting import ChunkCutter, with_names
 from .file_recorder import FileRecorder
-from .files import parquet
 from .files.base import MAX_PARSERS, HeldBytes, reuse_memory
 from .files.formats import Files, MediaFolder, Parquet
+from .files.parquet import reader as parquet
 from .items import read_item
 from .packing import FEW_FILES, Packed, groups_of
 from .shaping import Shape

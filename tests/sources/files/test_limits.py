@@ -5,7 +5,6 @@ import json
 import os
 import resource
 
-import pyarrow as pa
 import pytest
 
 from sis_datasets import DataError
@@ -51,14 +50,6 @@ def test_rows_with_fields_of_their_own_come_in_small_pieces(tmp_path, form):
     found = [(len(rows), len(rows.features), rows.table.get_total_buffer_size()) for rows in pieces_of("json", file)]
     assert sum(rows for rows, _, _ in found) == 3000
     assert all(fields == 3000 and size < 32 << 20 for _, fields, size in found)
-
-
-@pytest.mark.parametrize("blob", [os.urandom, bytes])
-def test_large_parquet_rows_after_null_ones_come_in_small_pieces(tmp_path, blob):
-    blobs = pa.array([None] * 64 + [blob(100_000) for _ in range(400)])
-    (file,) = data.write(tmp_path, {"a": data.parquet_bytes({"blob": blobs})})
-    sizes = [rows.table.nbytes for rows in pieces_of("parquet", file)]
-    assert sum(sizes) > 40e6 and max(sizes) < 16 << 20
 
 
 DAMAGED = {

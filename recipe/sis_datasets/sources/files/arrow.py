@@ -13,7 +13,7 @@ from ...plan.found import weight_of
 from ...store.reader import ShardReader
 from ...store.shard import END_OF_STREAM
 from ..base import Reading
-from .parquet import WantedColumns, seekable
+from .parquet.reader import WantedColumns, seekable
 
 
 class ArrowBatch(NamedTuple):

@@ -11,8 +11,9 @@ from ...plan import selection
 from ...plan.downloads import only_a_part
 from ...transport.source import SourceFile
 from ..items import as_damage
-from . import options, parquet
+from . import options
 from .formats import SOURCES
+from .parquet import reader as parquet
 
 
 def check_rows(folder: str, splits: dict[str, list[SourceFile]], stated: dict[str, int], split: str | None) -> None:

@@ -56,7 +56,7 @@ def open_stored(reading: Reading) -> BinaryIO:
     if isinstance(reading.read_at, HeldBytes):
         return io.BytesIO(reading.read_at.data)
     if reading.read_at:
-        return cast(BinaryIO, io.BufferedReader(_ByOffset(reading.read_at, reading.file.size), 1 << 16))
+        return cast(BinaryIO, io.BufferedReader(ByOffset(reading.read_at, reading.file.size), 1 << 16))
     return open(reading.path, "rb")
 
 
@@ -177,7 +177,7 @@ class _Bounded(io.RawIOBase):
         super().close()
 
 
-class _ByOffset(io.RawIOBase):
+class ByOffset(io.RawIOBase):
     def __init__(self, read_at: Callable[[int, int], bytes], size: int | None) -> None:
         self._read_at, self._size, self._at = read_at, size, 0
 

@@ -24,8 +24,6 @@ from . import (
     mds,
     metadata,
     options,
-    parquet,
-    parquet_ranges,
     pieces,
     probe,
     text,
@@ -36,6 +34,8 @@ from .csv import plan as csv_plan
 from .csv import reader as csv
 from .json import reader as jsonl
 from .notes import WORTH_NOTES
+from .parquet import ranges as parquet_ranges
+from .parquet import reader as parquet
 from .planned import by_ranges, forget_notes, reading_for
 
 _HEADER_BYTES = 64 << 10  # hold a table's header or an Arrow schema, which every range needs

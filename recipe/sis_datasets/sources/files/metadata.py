@@ -14,9 +14,9 @@ from ...columns.rows import Rows, concat
 from ...errors import DataError, OutputError, SourceError
 from ...transport.source import SourceFile, is_remote
 from ..base import Planning, Reading, local_stamp
-from . import parquet
 from .csv import reader as csv
 from .json import reader as jsonl
+from .parquet import reader as parquet
 
 _READERS = {"csv": csv.read, "tsv": csv.read, "jsonl": jsonl.read, "parquet": parquet.read}
 

@@ -12,13 +12,14 @@ from ...plan.found import Item
 from ...store.reader import ShardReader
 from ...transport.source import ItemFacts
 from ..base import Reading
-from . import arrow, compression, parquet
+from . import arrow, compression
 from .blocks import Block, Mark, blocks, is_plain_utf8, line_ends
 from .csv import reader as csv
 from .csv.cells import body_blocks
 from .csv.quotes import whole_rows
 from .json import reader as jsonl
 from .notes import ScanNotes
+from .parquet import reader as parquet
 
 # From a mark on: blocks, each with the indices of the lines that end a row if not all do.
 RowEnds = Callable[[Mark | None], Iterator[tuple[Block, np.ndarray | None]]]

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ....errors import Ambiguous, SpecError
-from ...files import parquet
 from ...files.base import HeldBytes
 from ...files.csv import reader as csv
 from ...files.csv.layout import find_layout
 from ...files.json import reader as jsonl
+from ...files.parquet import reader as parquet
 from ..entries import Wrong, name_or_none
 from .labels import split_name
 from .records import TextFile, TextRecord

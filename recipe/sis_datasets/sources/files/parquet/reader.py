@@ -10,18 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ...columns.cast import cast_table
-from ...columns.features import Features, features_of
-from ...columns.rows import Rows
-from ...columns.sift import PIECE_BYTES, PIECE_ROWS
-from ...plan.found import weight_of
-from ..base import Reading
-from . import compression
-from .base import HeldBytes
-from .parquet_ranges import kept_groups
-
-_PROBE_ROWS = 64
-_OVERFULL = 4 * PIECE_BYTES
+from ....columns.cast import cast_table
+from ....columns.features import Features, features_of
+from ....columns.rows import Rows
+from ....plan.found import weight_of
+from ...base import Reading
+from .. import compression
+from ..base import HeldBytes
+from .ranges import kept_groups
+from .row_groups import PROBE_ROWS, opened, tables
 
 
 @contextmanager
@@ -64,36 +61,26 @@ class WantedColumns(NamedTuple):
         return Rows(cast_table(table, self.features) if self.has_maps else table, self.features, places)
 
 
-def _opened(stream: Any) -> Any:
-    import pyarrow.parquet as pq
-
-    file, size = pq.ParquetReader(), 0 if isinstance(stream, pa.BufferReader) else 1 << 20
-    file.open(
-        stream, page_checksum_verification=True, buffer_size=size, pre_buffer=False, arrow_extensions_enabled=True
-    )
-    return file
-
-
 def read_small(reading: Reading, contents: Iterable[bytes]) -> tuple[list[pa.Table], Features] | None:
     """What `read` gives of files that are one piece each and have one schema, in half its time. None for others."""
-    tables: list[pa.Table] = []
+    found: list[pa.Table] = []
     for data in contents:
-        file = _opened(pa.BufferReader(data))
+        file = opened(stream := pa.BufferReader(data))
         metadata = file.metadata
-        if metadata.num_row_groups != 1 or not 0 < metadata.num_rows <= _PROBE_ROWS:
+        if metadata.num_row_groups != 1 or not 0 < metadata.num_rows <= PROBE_ROWS:
             return None
-        if not tables:
+        if not found:
             schema, selection = file.schema_arrow, WantedColumns.of(file.schema_arrow, reading)
-        table = next(_tables(file, 0, None))
+        table = next(tables(stream, file, 0, None, reading.scratch))
         if table.num_rows != metadata.num_rows or not table.schema.equals(schema, check_metadata=True):
             return None
-        tables.append(table)
-    return None if selection.has_maps else (tables, selection.features)
+        found.append(table)
+    return None if selection.has_maps else (found, selection.features)
 
 
 def read(reading: Reading) -> Iterator[Rows]:
     with seekable(reading) as stream:
-        file = _opened(stream)
+        file = opened(stream)
         metadata, selection = file.metadata, WantedColumns.of(file.schema_arrow, reading)
         leaves = None
         if reading.columns is not None:
@@ -108,7 +95,7 @@ def read(reading: Reading) -> Iterator[Rows]:
         for group, count in zip(groups, counts):
             at = first
             if group in kept and count and first + count > reading.start:
-                for table in _tables(file, group, leaves):
+                for table in tables(stream, file, group, leaves, reading.scratch):
                     rows, at = selection.rows(table, at), at + table.num_rows
                     reading.reached = size * (at - start) // total
                     yield rows
@@ -116,34 +103,6 @@ def read(reading: Reading) -> Iterator[Rows]:
                     raise pa.ArrowInvalid(f"row group {group} states {count} rows and holds {at - first}")
             first += count
             reading.reached = size * (first - start) // total
-
-
-def _tables(file: Any, number: int, leaves: list[int] | None) -> Iterator[pa.Table]:
-    # Stored sizes say little of decoded ones, so each piece's size follows from the one before.
-    group = file.metadata.row_group(number)
-    count = group.num_rows
-    size = careful = max(min(_PROBE_ROWS, PIECE_BYTES // (group.total_byte_size // count + 1)), 1)
-    if count == 1:
-        yield file.read_row_groups([number], leaves, use_threads=False)
-        return
-    stored = group.total_byte_size
-    if leaves is not None:
-        stored = sum(group.column(leaf).total_uncompressed_size for leaf in leaves)
-    held: list[pa.RecordBatch] = []
-    step, rows, decoded = size, 0, 0
-    for batch in file.iter_batches(size, [number], leaves, use_threads=False):
-        held.append(batch)
-        rows, decoded = rows + batch.num_rows, decoded + batch.nbytes
-        if rows >= size or decoded > _OVERFULL:
-            whole = held[0] if len(held) == 1 else pa.concat_batches(held)
-            yield pa.Table.from_batches([whole])
-            size = max(min(PIECE_BYTES * rows // (whole.nbytes + 1), 128 * size, PIECE_ROWS), 1)
-            # Rows far below the stored average mean that large ones are still to come.
-            step = careful if stored * rows > 2 * count * decoded else size
-            held, rows, decoded = [], 0, 0
-        file.set_batch_size(min(step, size - rows))
-    if held:
-        yield pa.Table.from_batches([pa.concat_batches(held)])
 
 
 def metadata_of(stream: Any) -> Any:

@@ -11,8 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...transport.source import SourceFile
-from ...transport.spool import Ranges
+from ....transport.source import SourceFile
+from ....transport.spool import Ranges
 
 _GAP, _TAIL = 4096, 16 << 10
 _COMPARABLE = ((int, float), (str,), (bool,), (datetime.date,))  # where Python orders as Arrow does
