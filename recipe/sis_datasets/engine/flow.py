@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -21,10 +21,12 @@ from ..columns.rows import Rows, concat
 from ..errors import BadValue, DataError, TypeConflict
 from ..sources.units import Unit
 from ..steps.base import SLICE_SECONDS, Observed, Reply, Request, WorkerStep
-from ..steps.cutting import CutStep
 from ..steps.failures import RowFailure, conflict_in
 from .pending import PendingUnit, Saved, Slice
 from .step_pool import StepPool
+
+if TYPE_CHECKING:
+    from ..steps.cutting import CutStep
 
 SOURCE_COLUMNS = "source"  # as an option in `Observed`
 _AIMED_SECONDS = 0.2  # for one slice
@@ -229,7 +231,7 @@ class Flow:
                 self._changed.notify_all()
                 return not self._closed
 
-        last = cast(CutStep, self._steps[at]).cut(request, send_ahead)
+        last = cast("CutStep", self._steps[at]).cut(request, send_ahead)
         with self._changed:
             pending.slices[at] = {0: Slice(last.consumed, cast(Rows, last.rows), last.dropped, opened=last.opened)}
             pending.left = 0

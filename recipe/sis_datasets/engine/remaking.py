@@ -45,6 +45,8 @@ def _made_again(task: BucketRun, one: Pass, writer: TrackWriter, index: int) -> 
                 result = outcome.result_of(task, one, pending, at, writer.track.features, earlier)
                 for first_row, batch in _batches(task, writer, result.rows, earlier.after if earlier else at):
                     if not skip and left:
+                        if not shard.rows and first_row != old.first_row:  # another release has cut these rows
+                            return False
                         shard.append(len(batch), writer.encode(batch, first_row))
                         left -= 1
                     skip = max(skip - 1, 0)

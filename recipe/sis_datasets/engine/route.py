@@ -12,7 +12,6 @@ from ..spec import MapOptions
 from ..steps.base import WorkerStep
 from ..steps.batch_calls import BatchSetting
 from ..steps.chain import MakeMap, map_steps
-from ..steps.cutting import CutStep
 from ..steps.loading import Loading
 from ..steps.map import MapStep
 from ..store.layout import CALLS
@@ -27,6 +26,7 @@ from .run import BucketRun, Pass, Rewind
 from .staged import StagedFeed, track_feed
 
 if TYPE_CHECKING:
+    from ..steps.cutting import CutStep
     from .whole_bucket import Transformed, WholeBucket
 
 _STAGING_SHARE = 0.5
@@ -135,6 +135,8 @@ def _batch_setting(task: BucketRun, one: Pass) -> BatchSetting:
 
 
 def _cut_step(task: BucketRun, function: Any) -> CutStep:
+    from ..steps.cutting import CutStep
+
     functions = task.spec.map_funcs
     feeds_batches = any(isinstance(later, TakesBatches) for later in functions[functions.index(function) :])
     return CutStep(function, task.job.roles, BATCH_BYTES * (_PIECES_FOR_BATCHES if feeds_batches else 1))

@@ -12,7 +12,6 @@ from ..spec import MapOptions
 from ..traits import CutsRecordings, TakesBatches
 from .base import WorkerStep
 from .batch_calls import BatchSetting
-from .cutting import SEGMENT_LOADING
 from .filter import Filter
 from .keep import FilterStep
 from .loading import Loading
@@ -36,6 +35,8 @@ def map_steps(
     :param borrowing: the rows lack their columns, which only a step from `make` can get
     """
     for at in [at for at, function in enumerate(functions, 1) if isinstance(function, CutsRecordings)]:
+        from .cutting import SEGMENT_LOADING
+
         functions = [*functions[:at], SEGMENT_LOADING, *functions[at:]]
     by_calls = options.batched or options.format is not None
     only_filters = all(isinstance(function, Filter | extend.Step | TakesBatches) for function in functions)

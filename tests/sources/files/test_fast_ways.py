@@ -12,9 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sis_datasets import DataError, SisDatasetsError
+from sis_datasets.errors import BadValue
 from sis_datasets.plan.local import describe
 from sis_datasets.sources.base import Reading
-from sis_datasets.sources.files import blocks, notes, runs
+from sis_datasets.sources.files import blocks, marks, notes
 from sis_datasets.sources.files.csv import cells as csv_cells
 from sis_datasets.sources.files.csv import layout as csv_layout
 from sis_datasets.sources.files.csv import numbers as csv_numbers
@@ -34,6 +35,16 @@ def pieces_of(builder, path, item=None, **request):
         return type(error)
     bad = [[(bad.place, bad.error) for bad in rows.bad] for rows in found]
     return [(rows.places.tolist(), repr(rows.table.to_pylist()), repr(rows.features)) for rows in found], bad
+
+
+def rows_of(builder, path, **request):
+    """Wherever the pieces are cut."""
+    try:
+        found = list(read_item(SOURCES[builder], Reading(str(path), describe(str(path)), **request)))
+    except DataError as error:
+        return type(error)
+    good = [(*row, rows.features) for rows in found for row in zip(rows.places.tolist(), rows.table.to_pylist())]
+    return repr(good), [(bad.place, bad.error) for rows in found for bad in rows.bad]
 
 
 @pytest.fixture(scope="module")
@@ -73,9 +84,9 @@ def test_csv_rows_are_those_of_pythons_parser(file, rows, end, separator, block_
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(csv_cells, "BLOCK_BYTES", block_bytes)
         patch.setattr(csv_cells, "_BYTES_PER_COLUMN", 1)
-        fast = pieces_of("csv", file, options=options)
+        fast = rows_of("csv", file, options=options)
         patch.setattr(csv_layout.Layout, "suits_arrow", False)
-        assert fast == pieces_of("csv", file, options=options)
+        assert fast == rows_of("csv", file, options=options)
 
 
 leaf = st.sampled_from(
@@ -96,6 +107,10 @@ def nested(values):
 line = objects(st.recursive(leaf, nested, max_leaves=3)) | st.sampled_from(["", " {} ", "{}{}", '{"a":', "1}", "null"])
 
 
+def refuse(*_):
+    raise BadValue("so that Python parses all lines at once")
+
+
 @settings(max_examples=250)
 @given(st.lists(line, max_size=4), st.sampled_from([1, 2, 512]))
 def test_json_rows_are_those_of_pythons_parser(file, lines, part_rows):
@@ -103,7 +118,8 @@ def test_json_rows_are_those_of_pythons_parser(file, lines, part_rows):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jsonl, "SPARSE_ROWS", part_rows)
         fast = pieces_of("json", file)
-        patch.setattr(jsonl, "_pieces", lambda reading, lines: iter([jsonl.by_python(reading, lines)]))
+        patch.setattr(json_arrow, "like_first", lambda *_: None)
+        patch.setattr(jsonl, "_joined", refuse)
         assert fast == pieces_of("json", file)
 
 
@@ -133,9 +149,9 @@ LARGE = {
 
 @pytest.fixture
 def small_steps(monkeypatch):
-    for module, name in [(blocks, "BLOCK_BYTES"), (csv_cells, "BLOCK_BYTES"), (runs, "_MARK_BYTES")]:
+    for module, name in [(blocks, "BLOCK_BYTES"), (csv_cells, "BLOCK_BYTES"), (marks, "_MARK_BYTES")]:
         monkeypatch.setattr(module, name, 5000)
-    monkeypatch.setattr(runs, "PIECE_BYTES", 7000)
+    monkeypatch.setattr(blocks, "PIECE_ROWS", 400)
     monkeypatch.setattr(notes, "WORTH_NOTES", 0)
     monkeypatch.setattr(csv_survey, "_NOTE_SECONDS", -1)
 
@@ -153,7 +169,20 @@ def test_a_resume_gives_the_same_pieces_without_parsing_from_the_start(tmp_path,
     assert (rest, seen) == (whole[-2:], [])
 
 
+@settings(max_examples=200)
+@given(st.lists(st.sampled_from([b"a", b"bcd", b"\n", b"\r", b"\r\n"]), max_size=30), st.integers(1, 9), st.booleans())
+def test_blocks_are_the_same_from_any_mark(file, parts, size, packed):
+    content = b"".join(parts)
+    file.write_bytes(gzip.compress(content) if packed else content)
+    reading = Reading(str(file), describe(str(file)))
+    whole = [(block.start, block.raw, block.lines) for block in blocks.blocks(reading, None, size)]
+    assert [line for _, raw, _ in whole for line in raw.splitlines(True)] == content.splitlines(True)
+    for at, (start, _, _) in enumerate(whole):
+        assert [(block.start, block.raw, block.lines) for block in blocks.blocks(reading, start, size)] == whole[at:]
+
+
 def test_a_survey_goes_on_where_it_was_stopped(tmp_path, small_steps, monkeypatch):
+    monkeypatch.setattr(blocks, "PIECE_ROWS", 5000)
     (path,) = data.write(tmp_path, {"a": "id,n\n007,1\n" + "1,2\n" * 20_000 + "1,0.5\n"})
     seen, looked = csv_survey._seen, []
 

@@ -1,16 +1,20 @@
-"""A text file as blocks of whole lines in UTF-8, which threads can parse apart from each other."""
+"""
+A text file as blocks of whole lines in UTF-8, which threads can parse apart from each other. Where they end follows
+from the file alone, so a resume cuts as an unbroken run does.
+"""
 
 from __future__ import annotations
 
 import codecs
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from ...columns.sift import PIECE_ROWS
 from ...errors import DataError
 from ..base import Reading
 from .base import ENCODING_HINT, MAX_LINE, MAX_PARSERS
@@ -35,6 +39,7 @@ class Block:
     lines: int
     stored: tuple[int, int]  # the bytes of the item's file that it came from
     errors: str  # how to decode bytes that are no UTF-8
+    is_as_read: bool = True  # reading from `start` gives this block and all later ones again
 
     @property
     def end(self) -> Mark:
@@ -52,9 +57,19 @@ class Block:
         return first + (last - first) * min(line - self.start.line, self.lines) // self.lines
 
     def split(self, lines: int) -> tuple[Block, Block]:
-        size, middle = int(line_ends(self.raw)[lines - 1]), self.reached(self.start.line + lines)
-        head = replace(self, raw=self.raw[:size], lines=lines, stored=(self.stored[0], middle))
-        return head, Block(self.raw[size:], head.end, self.lines - lines, (middle, self.stored[1]), self.errors)
+        head, rest = self.cut_after([lines])
+        return head, rest
+
+    def cut_after(self, lines: Sequence[int]) -> Iterator[Block]:
+        """:param lines: how many lie before each cut"""
+        offsets, first = np.append(0, line_ends(self.raw)), self.start.line
+        for start, stop in pairwise([0, *lines, self.lines]):
+            mark = Mark(self.start.offset + int(offsets[start]), first + start)
+            raw, stored = (
+                self.raw[offsets[start] : offsets[stop]],
+                (self.reached(first + start), self.reached(first + stop)),
+            )
+            yield Block(raw, mark, stop - start, stored, self.errors, self.is_as_read and not start)
 
     def joined(self, after: Block) -> Block:
         stored = self.stored[0], after.stored[1]
@@ -115,18 +130,18 @@ def blocks(reading: Reading, start: Mark | None = None, size: int = 0) -> Iterat
         else:
             parts, errors = _recoded(plain, reading.options["encoding"], errors, at.offset), "surrogatepass"
         before = at.offset - first.offset if plain.seekable else 0
-        lines = _WholeLines()
-        for part in chain(parts, [None]):
-            if lines.would_be_too_long(part):
-                raise DataError(f"line {at.line} is longer than the limit of {MAX_LINE >> 20} MiB")
-            if raw := lines.rest() if part is None else lines.add(part):
+        try:
+            for raw in _whole_lines(parts):
                 if not at.offset:
                     _check_start(raw, errors)
                 exact = plain.seekable and errors != "surrogatepass"
                 after = before + len(raw) if exact else plain.reached
                 block = Block(raw, at, int(np.count_nonzero(_ends_line(raw))), (before, after), errors)
-                yield block
+                cuts = range(PIECE_ROWS, block.lines, PIECE_ROWS)
+                yield from block.cut_after(cuts) if cuts else [block]
                 at, before = block.end, after
+        except _LineTooLong:
+            raise DataError(f"line {at.line} is longer than the limit of {MAX_LINE >> 20} MiB") from None
 
 
 def _check_start(raw: bytes, errors: str) -> None:
@@ -135,29 +150,33 @@ def _check_start(raw: bytes, errors: str) -> None:
         raise DataError(f"line 1: {ENCODING_HINT}")
 
 
-class _WholeLines:
-    """Cuts a file's parts at the ends of lines."""
+class _LineTooLong(Exception):
+    pass
 
-    def __init__(self) -> None:
-        self._begun: list[bytes] = []
-        self._size = 0
 
-    def would_be_too_long(self, part: bytes | None) -> bool:
-        return bool(part and self._size + len(part) > MAX_LINE and self._size + line_ends(part)[0] > MAX_LINE)
-
-    def add(self, part: bytes) -> bytes:
-        """The lines that are now whole."""
-        # A carriage return at the very end may be half of a line's end.
-        cut, whole = part.rfind(b"\n") + 1 or part.rfind(b"\r", 0, -1) + 1, b""
-        if cut:
-            whole = b"".join([*self._begun, memoryview(part)[:cut]])
-            self._begun, self._size = [], 0
-        self._begun.append(part[cut:])
-        self._size += len(part) - cut
-        return whole
-
-    def rest(self) -> bytes:
-        return b"".join(self._begun)
+def _whole_lines(parts: Iterator[bytes]) -> Iterator[bytes]:
+    """Each part up to its last line's end. One is held back, so that a last line without a break can join it."""
+    whole: list[bytes | memoryview] = []
+    begun: list[bytes | memoryview] = []
+    size = 0  # of the line that is begun
+    try:
+        for part in parts:
+            if size + len(part) > MAX_LINE and size + line_ends(part)[0] > MAX_LINE:
+                raise _LineTooLong
+            cut = part.rfind(b"\n") + 1
+            cut = part.rfind(b"\r", cut, -1) + 1 or cut  # one at the very end may be half of a line's end
+            if cut:
+                if whole:
+                    yield b"".join(whole)
+                whole, begun, size = [*begun, memoryview(part)[:cut]], [], 0
+            begun.append(part[cut:])
+            size += len(part) - cut
+    except Exception:
+        if whole:
+            yield b"".join(whole)
+        raise
+    if whole or size:
+        yield b"".join([*whole, *begun])
 
 
 def _recoded(plain: Plain, encoding: str, errors: str, skip: int) -> Iterator[bytes]:

@@ -86,11 +86,15 @@ class Plain:
         return self._stored.tell()
 
     def parts(self, start: int, stop: int | None, size: int) -> Iterator[bytes]:
-        """The bytes between two offsets, about `size` at a time. Those before any damage come before its error."""
+        """
+        The bytes between two offsets, about `size` at a time. The parts end at the same offsets from any `start`.
+        Those before any damage come before its error.
+        """
         if self.seekable:
-            self.stream.seek(start)
-            while part := self.stream.read(size if stop is None else min(size, stop - self.stream.tell())):
+            at = self.stream.seek(start)
+            while part := self.stream.read(min(size - at % size, size if stop is None else stop - at)):
                 yield part
+                at += len(part)
             return
         at = 0
         for parts in grouped(iter(partial(cast(Any, self.stream).read1, size), b""), len, size):

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 
-from ...columns import buffers
 from ...columns.rows import Rows
 from ...threads import in_order
 from ..base import Reading
-from .blocks import Block, as_array, blocks, line_ends, parsers
-from .runs import RowRun, runs
+from .blocks import Block, blocks, line_ends, parsers
+from .marks import Marks
 
 
 @dataclass(frozen=True)
@@ -60,47 +59,24 @@ class Lines:
     def text(self, index: int) -> str:
         return self.data[self.span(index, index + 1)].decode(errors=self.errors)
 
-    def characters(self) -> np.ndarray:
-        if self.data.isascii():
-            return np.diff(self.ends, prepend=0)
-        import pyarrow.compute as pc
 
-        return buffers.values_of(pc.utf8_length(as_array(self.data, self.ends)), np.int32).astype(np.int64)
+def read_lines(reading: Reading, parse: Callable[[Lines], Iterator[Rows]]) -> Iterator[Rows]:
+    """:param parse: gets a block's lines. It runs in a thread up to its first rows, which are usually all"""
 
+    def is_wanted(block: Block) -> bool:
+        marks.passed(block)
+        if block.end.line <= reading.start:
+            reading.reached = block.stored[1]
+        return block.end.line > reading.start
 
-@dataclass(frozen=True)
-class SizedLines:
-    block: Block
-    lines: Lines
-    sizes: np.ndarray
+    def work(block: Block) -> tuple[int, Iterator[Rows]]:
+        pieces = parse(Lines.of(block))
+        return block.stored[1], chain(list(islice(pieces, 1)), pieces)
 
-    @property
-    def places(self) -> np.ndarray:
-        return self.lines.places
+    def pieces(result: tuple[int, Iterator[Rows]]) -> Iterator[Rows]:
+        reading.reached, parsed = result
+        return parsed
 
-
-def read_lines(
-    reading: Reading, sized: Callable[[Block], SizedLines], parse: Callable[[Lines], Iterator[Rows]]
-) -> Iterator[Rows]:
-    """:param parse: runs in a thread up to its first rows, which are usually all"""
-
-    def work(run: RowRun[SizedLines]) -> tuple[int, Rows, Iterator[Rows]]:
-        pieces = parse(_joined(run))
-        return run.reached, next(pieces), pieces
-
-    def pieces(result: tuple[int, Rows, Iterator[Rows]]) -> Iterator[Rows]:
-        reading.reached, first, rest = result
-        return chain([first], rest)
-
-    cut = runs(reading, lambda mark: map(sized, blocks(reading, mark)))
-    return chain.from_iterable(map(pieces, in_order(work, cut, parsers(reading))))
-
-
-def _joined(run: RowRun[SizedLines]) -> Lines:
-    views, ends, size = [], [], 0
-    for sized, (start, stop) in run.parts:
-        span = sized.lines.span(start, stop)
-        views.append(memoryview(sized.lines.data)[span])
-        ends.append(sized.lines.ends[start:stop] + (size - span.start))
-        size += len(views[-1])
-    return Lines(b"".join(views), np.concatenate(ends), run.places(), run.parts[0][0].lines.errors)
+    marks = Marks(reading)
+    wanted = filter(is_wanted, blocks(reading, marks.start))
+    return chain.from_iterable(map(pieces, in_order(work, wanted, parsers(reading))))

@@ -19,9 +19,9 @@ from ...columns.sift import grouped, sifted
 from ...errors import BadValue, DataError
 from ..base import Reading
 from .base import ENCODING_HINT, MAX_JSON_VALUE, MAX_LINE
-from .blocks import Block, as_array, is_utf8
+from .blocks import as_array, is_utf8
 from .compression import Plain
-from .lines import Lines, SizedLines, read_lines
+from .lines import Lines, read_lines
 
 
 @contextmanager
@@ -57,21 +57,13 @@ def read(reading: Reading) -> Iterator[Rows]:
     yield Rows.empty({column: STRING})
     by, keep = reading.options.get("sample_by", "line"), bool(reading.options.get("keep_linebreaks"))
     if by == "line":
-        yield from read_lines(reading, partial(_sized, keep), partial(_line_rows, column, keep))
+        yield from read_lines(reading, partial(_line_rows, column, keep))
         return
     with open_text(reading) as (stream, plain):
         for run in grouped(_passages(stream, by), lambda sample: len(sample[1]) + 4):
             reading.reached = plain.reached
             if run[-1][0] >= reading.start:
                 yield _rows(run, column)
-
-
-def _sized(keep_breaks: bool, block: Block) -> SizedLines:
-    found = Lines.of(block)
-    sizes = found.characters() + 4
-    if not keep_breaks:
-        sizes[: len(sizes) - (not block.raw.endswith((b"\n", b"\r")))] -= 1
-    return SizedLines(block, found, sizes)
 
 
 def _line_rows(column: str, keep_breaks: bool, found: Lines) -> Iterator[Rows]:
@@ -82,7 +74,7 @@ def _line_rows(column: str, keep_breaks: bool, found: Lines) -> Iterator[Rows]:
     data, ends = found.data, found.ends
     if not keep_breaks:
         data, ends = data.replace(b"\n", b""), ends - np.arange(1, len(ends) + 1)
-        ends[-1] = len(data)
+        ends[-1] = len(data)  # the file's last line may have no break
     yield Rows(pa.Table.from_arrays([as_array(data, ends)], names=[column]), {column: STRING}, found.places)
 
 

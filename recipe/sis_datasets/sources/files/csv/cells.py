@@ -33,24 +33,12 @@ class Cells:
     block: Block
     places: np.ndarray
     columns: dict[int, pa.Array]  # by their index in the header
-    characters: np.ndarray | None = None  # of each row, where the columns do not tell
     misfits: dict[int, str] = field(default_factory=dict)  # by line, rows of another width. Their cells are null
     garbled: dict[tuple[int, int], str] = field(default_factory=dict)  # by line and column, cells that are no text
     regular: bool = True  # each row has just the header's width
     by_python: bool = False
     wrapped_line: int | None = None  # the first row that runs over several lines
     failure: QuoteError | None = None  # which ends the file after these rows
-
-    def sizes(self) -> np.ndarray:
-        import pyarrow.compute as pc
-
-        if self.characters is not None:
-            return self.characters + _ROW_SIZE
-        sizes = np.full(len(self.places), _ROW_SIZE)
-        for column in self.columns.values():
-            narrow = np.frombuffer(column.buffers()[2] or b"", np.uint8).max(initial=0) < 128
-            sizes += lengths(column) if narrow else buffers.values_of(pc.utf8_length(column), np.int32)
-        return sizes
 
 
 def lengths(column: pa.Array) -> np.ndarray:
@@ -188,7 +176,6 @@ def _cells_of(block: Block, found: list[Record], layout: Layout) -> Cells:
     width = len(layout.names)
     cells = Cells(block, np.array([line for line, _ in found], np.int64), {}, by_python=True)
     texts = ["".join(row) for _, row in found]
-    cells.characters = np.array(list(map(len, texts)), np.int64)
     cells.wrapped_line = next((line for (line, _), text in zip(found, texts) if "\n" in text or "\r" in text), None)
     fitting = []
     for line, row in found:

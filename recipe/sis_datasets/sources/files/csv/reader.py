@@ -18,8 +18,8 @@ from ....errors import DataError
 from ...base import Reading
 from ..base import ENCODING_HINT
 from ..blocks import Block
+from ..marks import Marks
 from ..notes import key_of
-from ..runs import RowRun, runs
 from .cells import Cells, each_block
 from .layout import Layout, find_layout
 from .numbers import Column
@@ -38,17 +38,6 @@ class Table:
     features: Features
 
 
-@dataclass(frozen=True)
-class Typed:
-    """A block's rows in their types. The bad ones are still among them."""
-
-    block: Block
-    places: np.ndarray
-    sizes: np.ndarray
-    arrays: list[pa.Array]
-    bad: dict[int, str]  # by line
-
-
 def read(reading: Reading) -> Iterator[Rows]:
     if not (table := surveyed(reading)):
         return
@@ -56,10 +45,12 @@ def read(reading: Reading) -> Iterator[Rows]:
         if column.name.lower() not in reading.options.get("text_columns", ()):
             judge_strays(table.survey.columns[index], column, reading.file.url)
     yield Rows.empty(table.features)
-    work, by_line = partial(_typed, table), table.survey.smooth and not table.survey.wrapped_line
-    for run in runs(reading, lambda mark: each_block(reading, table.layout, mark, work, by_line=by_line)):
-        reading.reached = run.reached
-        yield _rows(run, table.features)
+    marks, by_line = Marks(reading), table.survey.smooth and not table.survey.wrapped_line
+    for block, rows in each_block(reading, table.layout, marks.start, partial(_rows, table), by_line=by_line):
+        marks.passed(block)
+        reading.reached = block.reached(max(rows.last_place + 1, block.start.line))
+        if rows.last_place >= reading.start:
+            yield rows
 
 
 def surveyed(reading: Reading) -> Table | None:
@@ -104,22 +95,18 @@ def _wanted(reading: Reading, columns: list[Column]) -> dict[int, Column]:
     }
 
 
-def _typed(table: Table, cells: Cells) -> Typed:
-    arrays = [column.values(cells.columns[i], table.features[column.name]) for i, column in table.columns.items()]
+def _rows(table: Table, cells: Cells) -> tuple[Block, Rows]:
     garbled = {line: error for (line, index), error in reversed(cells.garbled.items()) if index in table.columns}
-    return Typed(cells.block, cells.places, cells.sizes(), arrays, garbled | cells.misfits)
-
-
-def _rows(run: RowRun[Typed], features: Features) -> Rows:
-    places = run.places()
-    bad = {line: e for typed, _ in run.parts for line, e in typed.bad.items() if places[0] <= line <= places[-1]}
-    good = ~np.isin(places, list(bad)) if bad else None
+    bad = garbled | cells.misfits
+    good = ~np.isin(cells.places, list(bad)) if bad else None
     arrays = []
-    for index, (name, feature) in enumerate(features.items()):
-        slices = [typed.arrays[index].slice(start, stop - start) for typed, (start, stop) in run.parts]
-        array = slices[0] if len(slices) == 1 else pa.concat_arrays(slices)
-        # In one layout, so that the size of the rows does not tell where the blocks were cut.
-        arrays.append(cast_exactly(array if good is None else array.filter(buffers.numbers(good)), feature, name))
-    table = pa.Table.from_arrays(arrays, names=list(features))
+    for index, column in table.columns.items():
+        feature = table.features[column.name]
+        array = column.values(cells.columns[index], feature)
+        arrays.append(
+            cast_exactly(array if good is None else array.filter(buffers.numbers(good)), feature, column.name)
+        )
+    places = cells.places if good is None else cells.places[good]
     left_out = tuple(BadRow(line, bad[line]) for line in sorted(bad))
-    return Rows(table, features, places if good is None else places[good], bad=left_out)
+    typed = pa.Table.from_arrays(arrays, names=list(table.features))
+    return cells.block, Rows(typed, table.features, places, bad=left_out)

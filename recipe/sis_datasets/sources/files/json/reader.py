@@ -18,8 +18,7 @@ from ....columns.widen import MAX_CELLS, TooWide, widen_all
 from ....errors import BadValue, TypeConflict
 from ...base import Reading
 from ..base import ENCODING_HINT, SPARSE_ROWS, bounded_pieces, from_records, widened_alike
-from ..blocks import Block
-from ..lines import Lines, SizedLines, read_lines
+from ..lines import Lines, read_lines
 from ..text import open_text
 from . import by_arrow as json_arrow
 from . import values as json_values
@@ -31,7 +30,7 @@ _PART_BYTES = 64 << 10
 
 def read(reading: Reading) -> Iterator[Rows]:
     if "range" in reading.file.facts or is_lines(reading):
-        return read_lines(reading, _sized, partial(_pieces, reading))
+        return read_lines(reading, partial(_pieces, reading))
     return _read_values(reading)
 
 
@@ -42,17 +41,17 @@ def is_lines(reading: Reading) -> bool:
         return json_values.is_lines(stream.read(1 << 16))
 
 
-def _sized(block: Block) -> SizedLines:
-    lines = Lines.of(block)
+def _without_blank(lines: Lines) -> Lines:
     firsts = np.frombuffer(lines.data or b"\n", np.uint8).take(lines.starts, mode="clip")
     odd = np.flatnonzero((firsts != ord("{")) | (lines.starts == lines.ends)).tolist()
-    if blank := [index for index in odd if not lines.text(index).strip()]:
-        lines = lines.without(blank)
-    return SizedLines(block, lines, lines.characters())
+    blank = [index for index in odd if not lines.text(index).strip()]
+    return lines.without(blank) if blank else lines
 
 
 def _pieces(reading: Reading, lines: Lines) -> Iterator[Rows]:
     """All rows at once if the first tell the types of all. Else part by part, by Python where Arrow fails."""
+    if not len(lines := _without_blank(lines)):
+        return
     edges = buffers.cuts(np.maximum(np.diff(lines.ends, prepend=0), _PART_BYTES // SPARSE_ROWS), _PART_BYTES)
     if len(edges) > 2 and (rows := json_arrow.like_first(reading, lines, edges[1])) is not None:
         yield rows

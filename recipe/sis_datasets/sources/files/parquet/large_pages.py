@@ -22,7 +22,7 @@ import pyarrow as pa
 
 from ....columns import buffers
 from ..compression import ByOffset
-from .pages import CHECKSUM, DATA, KIND, SIZE, STORED_SIZE, STREAMED_CODECS, Page, values_in
+from .pages import CHECKSUM, DATA, KIND, SIZE, STORED_SIZE, STREAMED_CODECS, ParquetPage, values_in
 from .structs import ThriftStruct
 
 LARGE_PAGE = 128 << 20
@@ -32,7 +32,7 @@ _ROW_GROUPS, _COLUMNS, _CHUNK = 4, 1, 3
 _CODEC, _STORED_SIZE, _FIRST_PAGE, _DICTIONARY_PAGE = 4, 7, 9, 11
 
 
-def needs_references(pages: list[Page], codec: str) -> bool:
+def needs_references(pages: list[ParquetPage], codec: str) -> bool:
     is_known = codec in STREAMED_CODECS and all(page.holds_values or page.holds_indices for page in pages)
     return is_known and any(page.header[SIZE] > LARGE_PAGE for page in pages)
 
@@ -55,7 +55,9 @@ class ValueFile:
     def close(self) -> None:
         self._file.close()
 
-    def referring(self, file: pa.NativeFile, metadata: Any, group: int, columns: Mapping[int, list[Page]]) -> Any:
+    def referring(
+        self, file: pa.NativeFile, metadata: Any, group: int, columns: Mapping[int, list[ParquetPage]]
+    ) -> Any:
         """A stream like `file`, in which these columns of a row group hold references."""
         size = file.size()
         length = int.from_bytes(file.read_at(4, size - 8), "little")
@@ -79,7 +81,7 @@ class ValueFile:
 
         return pa.PythonFile(io.BufferedReader(ByOffset(read_at, size + len(added))), "r")
 
-    def _page(self, file: pa.NativeFile, page: Page, codec: str, column: Any) -> bytes:
+    def _page(self, file: pa.NativeFile, page: ParquetPage, codec: str, column: Any) -> bytes:
         _check(file, page)
         levels, stream = page.opened(file, codec)
         body = bytearray(levels)
@@ -118,7 +120,7 @@ class ValueFile:
         return buffers.joined(dtype, lengths, data, valid)
 
 
-def _check(file: pa.NativeFile, page: Page) -> None:
+def _check(file: pa.NativeFile, page: ParquetPage) -> None:
     if CHECKSUM in page.header:
         stored, found = file.get_stream(page.offset, page.header[STORED_SIZE]), 0
         while part := stored.read(1 << 20):

@@ -22,7 +22,7 @@ _DETAILS = {DATA: 5, DICTIONARY: 7, DATA_V2: 8}
 _PLAIN, _BY_DICTIONARY = 0, (2, 8)
 
 
-class Page(NamedTuple):
+class ParquetPage(NamedTuple):
     header: ThriftStruct
     offset: int  # of its body in the file
 
@@ -62,13 +62,13 @@ class Page(NamedTuple):
         return file.read_at(levels, self.offset), io.BufferedReader(body)
 
 
-def pages_of(file: pa.NativeFile, chunk: Any) -> list[Page]:
+def pages_of(file: pa.NativeFile, chunk: Any) -> list[ParquetPage]:
     at = min(offset for offset in (chunk.dictionary_page_offset, chunk.data_page_offset) if offset)
-    found: list[Page] = []
+    found: list[ParquetPage] = []
     left = chunk.num_values
     while left > 0:
         file.seek(at)
-        page = Page(ThriftStruct.read(file), file.tell())
+        page = ParquetPage(ThriftStruct.read(file), file.tell())
         if page.header[STORED_SIZE] < 0:
             raise ValueError
         at = page.offset + page.header[STORED_SIZE]
@@ -85,7 +85,7 @@ def values_in(stream: Any) -> Iterator[bytes]:
         yield value
 
 
-def value_bytes(file: pa.NativeFile, pages: list[Page], codec: str, harmless: int) -> float:
+def value_bytes(file: pa.NativeFile, pages: list[ParquetPage], codec: str, harmless: int) -> float:
     """
     The size of a value where they are largest.
 

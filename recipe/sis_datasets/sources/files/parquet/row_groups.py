@@ -13,7 +13,7 @@ from ....columns import buffers
 from ....columns.sift import PIECE_BYTES, PIECE_ROWS
 
 if TYPE_CHECKING:
-    from .pages import Page
+    from .pages import ParquetPage
 
 PROBE_ROWS = 64
 _OVERFULL = 4 * PIECE_BYTES
@@ -72,7 +72,7 @@ def _may_be_large(chunk: Any) -> bool:
     return chunk.physical_type == "BYTE_ARRAY" and copies * chunk.total_uncompressed_size > _HARMLESS
 
 
-def _look_closer(stream: Any, rows: int, chunks: dict[int, Any]) -> tuple[float, dict[int, list[Page]]]:
+def _look_closer(stream: Any, rows: int, chunks: dict[int, Any]) -> tuple[float, dict[int, list[ParquetPage]]]:
     """The bytes of strings in a row where those are largest, and the columns whose pages are too large for memory."""
     widest, large = 0.0, {}
     for leaf, chunk in chunks.items():
@@ -94,7 +94,7 @@ def _by_references(
     file: Any,
     number: int,
     leaves: list[int],
-    large: dict[int, list[Page]],
+    large: dict[int, list[ParquetPage]],
     scratch: Path,
 ) -> tuple[Any, Callable[[pa.RecordBatch], pa.RecordBatch]]:
     """The file to read, and what puts the values back into its batches."""
