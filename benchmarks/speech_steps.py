@@ -41,6 +41,14 @@ def make_kaldi(folder: str, count: str) -> None:
                 file.write(f"spk{talk:07d}-talk{talk:07d}-{start:05d} {line.format(talk=talk, start=start)}\n")
 
 
+def split_lines(folder: str) -> None:
+    """The least that a script does with a Kaldi folder."""
+    found = {}
+    for name in ("wav.scp", "segments", "text", "utt2spk"):
+        with open(f"{folder}/{name}", encoding="utf-8") as file:
+            found[name] = dict(line.rstrip("\n").split(None, 1) for line in file)
+
+
 def ours(folder: str, out: str, workers: str) -> None:
     from sis_datasets import prepare
     from sis_datasets.audio import Transcode

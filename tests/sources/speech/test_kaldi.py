@@ -1,6 +1,11 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from sis_datasets import DataError, SourceError, SpecError
+from sis_datasets.sources.files.blocks import Block, Mark
+from sis_datasets.sources.speech.kaldi.lines import SplitLines
+from sis_datasets.sources.speech.kaldi.segments import SegmentTimes
 from support import data
 from support.speech import record, same
 
@@ -104,3 +109,32 @@ def test_a_program_may_end_because_the_next_has_read_enough(tmp_path, corpus, en
     for failing in (f"{endless} | ({head}; false)", f"cat r.wav gone.wav | {head}"):
         with pytest.raises(DataError, match="exit status 1"):
             corpus.kaldi({"wav.scp": f"r {failing} |\n"}, opts=opts)
+
+
+def test_unsorted_files_in_several_folders_are_joined_by_their_keys(tmp_path, corpus):
+    record(tmp_path / "a.wav", 5)
+    scp = f"r {tmp_path}/a.wav\n"
+    data.write(tmp_path / "1", {"wav.scp": scp, "segments": "z r 3 4\nb r 0 1\n", "text": "b first\nz last\n"})
+    data.write(tmp_path / "2", {"wav.scp": scp, "segments": "m r 1 2\n", "utt2lang": "x de\nm en\n"})
+    rows = corpus("kaldi", opts={"data_files": [tmp_path / "1", tmp_path / "2"]})
+    assert [(row["id"], row["text"], row["language"]) for row in rows] == [
+        ("b", "first", None),
+        ("m", None, "en"),
+        ("z", "last", None),
+    ]
+
+
+word = st.sampled_from(["0", "1.5", "-1", "+2", "1e3", ".5", "5.", "nan", "inf", "1_0", "0x10", "1,5", "-0", "000001"])
+
+
+@settings(max_examples=300)
+@given(st.lists(st.lists(word, min_size=1, max_size=4), min_size=1, max_size=3))
+def test_arrow_reads_the_times_that_python_reads(lines):
+    def times(text):
+        block = Block(text.encode(), Mark(), text.count("\n"), (0, 0), "strict")
+        found = SegmentTimes.of(SplitLines.of(block, None))
+        rows = zip(range(1, len(lines) + 1), found.starts, found.ends, found.channels)
+        return [found.problems.get(line, fields) for line, *fields in rows]
+
+    text = "".join(f"u r {' '.join(words)}\n" for words in lines)
+    assert times(text) == times(f"{text}u r no number\n")

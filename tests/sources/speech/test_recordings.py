@@ -16,7 +16,9 @@ from sis_datasets.audio import Transcode, codec, decoders
 from sis_datasets.audio.segments import Samples, SegmentValue
 from sis_datasets.audio.value import AudioValue
 from sis_datasets.engine.planning import find_sources
-from sis_datasets.sources.speech import kaldi, table
+from sis_datasets.sources.files import blocks
+from sis_datasets.sources.speech import collect, table
+from sis_datasets.sources.speech.kaldi import split as kaldi_split
 from sis_datasets.spec import make_spec
 from support import codecs, data
 from support.speech import RATE, jsonl, noise, record, rows_in, same, samples
@@ -115,8 +117,8 @@ print(max(int(own), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
 
 @pytest.mark.parametrize("recordings", [1, 100])
 def test_planning_holds_no_text_in_memory(tmp_path, monkeypatch, recordings):
-    monkeypatch.setattr(table, "_BATCH_ROWS", 100)
-    monkeypatch.setattr(kaldi, "_JOINED_AT_ONCE", 100)
+    monkeypatch.setattr(kaldi_split, "WINDOW_ROWS", 100)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 200_000)
     record(tmp_path / "a.wav")
     ids = range(4000)
     files = {
@@ -159,7 +161,7 @@ def test_reuse_takes_the_recordings_whose_lines_and_files_are_unchanged(tmp_path
 def test_past_the_limit_of_items_each_holds_several_recordings(tmp_path, corpus, monkeypatch):
     wholes = [record(tmp_path / f"{n}.wav", seed=n) for n in range(7)]
     monkeypatch.setattr(table, "MAX_ITEMS", 3)
-    monkeypatch.setattr(table, "_BATCH_ROWS", 4)
+    monkeypatch.setattr(collect, "WINDOW_ROWS", 4)
     rows = corpus("nemo", {"m.json": "".join(spans(f"{n}.wav", [0.5, 0.25, 0]) for n in range(7))}, concurrent=2)
     assert "".join(row["recording"] for row in rows[::3]) == "0126345"
     assert len(rows) == 21 and all(same(row, part(wholes[int(row["recording"])], row)) for row in rows)

@@ -11,14 +11,15 @@ import numpy as np
 
 from ...columns.build import build_table
 from ...columns.features import Features
+from ...columns.sift import grouped
 from ...columns.widen import widen_all
 from ...errors import DataError
-from .entries import ManifestEntry
+from .entries import ManifestEntry, problem_of_times
 from .manifests import Manifests
 from .record_file import RecordFile, digest
+from .windows import WINDOW_ROWS, EntryWindow, RecordingRun
 
 _TYPED_AT_ONCE = 4096
-_MAX_SECONDS = 1e7
 
 # For an entry whose id its recording has already, with those that had it: the entry under a new id, the same entry if
 # that is an error, or None if it says nothing new.
@@ -26,13 +27,14 @@ Repeat = Callable[[ManifestEntry, list[ManifestEntry]], "ManifestEntry | None"]
 
 
 class Collector:
+    """`SplitEntries` that come one by one."""
+
     def __init__(self, manifests: Manifests) -> None:
         self.manifests = manifests
         self._wanted = manifests.planning.spec.load_opts.get("columns")
         self._heaps: list[RecordFile] = []
         self.on_repeat: Repeat = lambda entry, earlier: entry
-        self.advice = ""  # for the case that recordings are missing
-        self.bad_advice = ""  # for the case of other bad rows
+        self.advice = self.bad_advice = ""
         self.clear()
 
     def heap(self) -> RecordFile:
@@ -58,7 +60,7 @@ class Collector:
 
     def add(self, entry: ManifestEntry, rank: int | None = None) -> None:
         """:param rank: for all entries or for none. Recordings of a lower one come first"""
-        problem = None if entry.dropped else entry.problem or _problem(entry)
+        problem = None if entry.dropped else entry.problem or problem_of_times(entry.start, entry.end)
         is_left_out = bool(problem or entry.dropped)
         if is_left_out:
             entry = ManifestEntry(entry.manifest, entry.line, entry.id, problem=problem, dropped=entry.dropped)
@@ -96,13 +98,18 @@ class Collector:
             place = self.manifests.place(entries[0].manifest, entries[0].line)
             raise DataError(f"{place}: {error}. Mend it, or leave the column out with columns=[...]") from None
 
-    def by_recording(self) -> tuple[int, Iterator[Iterator[ManifestEntry]]]:
-        """How many recordings there are, and their entries: in the manifest's order, and within one by their start."""
+    def by_recording(self) -> tuple[int, Iterator[EntryWindow]]:
         _, firsts, groups = np.unique(np.frombuffer(self._groups, np.uint64), return_index=True, return_inverse=True)
         ranks = [np.frombuffer(self._ranks, np.int64)] if self._ranks else []
         order = np.lexsort((np.frombuffer(self._starts), firsts[groups], *ranks))
         recordings = groupby(self._in_order(order), lambda entry: (entry.recording, _locations(entry)))
-        return len(firsts), (entries for _, entries in recordings)
+        runs = _runs(entries for _, entries in recordings)
+        return len(firsts), map(self._window, grouped(runs, lambda run: run[0].rows, WINDOW_ROWS))
+
+    def _window(self, runs: list[tuple[RecordingRun, list[ManifestEntry]]]) -> EntryWindow:
+        fields = dict(zip(ManifestEntry._fields, zip(*(entry for _, entries in runs for entry in entries))))
+        more = {name: [own.get(name) if own else None for own in fields["more"]] for name in self._features}
+        return EntryWindow([run for run, _ in runs], fields, more)
 
     def _in_order(self, order: np.ndarray) -> Iterator[ManifestEntry]:
         firsts = self._entries.firsts()[order]
@@ -130,18 +137,16 @@ class Collector:
         return settled
 
 
+def _runs(recordings: Iterator[Iterator[ManifestEntry]]) -> Iterator[tuple[RecordingRun, list[ManifestEntry]]]:
+    for number, entries in enumerate(recordings):
+        is_first = True
+        while some := list(islice(entries, WINDOW_ROWS)):
+            yield RecordingRun(number, some[0], len(some), is_first), some
+            is_first = False
+
+
 def _locations(entry: ManifestEntry) -> Any:
     """Without audio, something that no other entry has."""
     if len(entry.tracks) == 1:
         return entry.tracks[0][0]
     return [location for location, _ in entry.tracks] or (entry.manifest, entry.line)
-
-
-def _problem(entry: ManifestEntry) -> str | None:
-    if not 0 <= entry.start < _MAX_SECONDS:
-        return f"it starts at {entry.start} s"
-    if entry.end is None or entry.start < entry.end < _MAX_SECONDS:
-        return None
-    if entry.end > entry.start:
-        return f"it ends at {entry.end} s, which no recording reaches"
-    return f"it ends at {entry.end} s, at or before its own start at {entry.start} s"

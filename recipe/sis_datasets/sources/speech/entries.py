@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import msgpack
 
 _ALWAYS_PACKED = 8
+MAX_SECONDS = 1e7
+NO_AUDIO_WEIGHT = 1  # of a row that is bad or dropped
 COMMAND = "pipe:"  # before a location that is a shell command
 OWN_COLUMNS = ("id", "recording", "speaker", "text", "start", "duration", "audio", "channel")
 
@@ -81,6 +83,16 @@ def seconds(value: Any, name: str) -> float:
     if math.isnan(number) or isinstance(value, bool):
         raise Wrong(f"its {name} is {value!r:.60}, and not a number of seconds")
     return number
+
+
+def problem_of_times(start: float, end: float | None) -> str | None:
+    if not 0 <= start < MAX_SECONDS:
+        return f"it starts at {start} s"
+    if end is None or start < end < MAX_SECONDS:
+        return None
+    if end > start:
+        return f"it ends at {end} s, which no recording reaches"
+    return f"it ends at {end} s, at or before its own start at {start} s"
 
 
 def channel_number(value: Any) -> int:

@@ -21,15 +21,23 @@ from .entries import Rules
 
 if TYPE_CHECKING:
     from .collect import Collector
+    from .manifests import Manifests
+    from .windows import SplitEntries
 
 _OPTIONS = ("audio_root", "allow_commands")
 
 
 class Manifest(SegmentSource):
-    """A format writes `parse`. All else is shared."""
+    """A format writes `parse`, or else `entries`. All else is shared."""
 
     def parse(self, files: list[SourceFile], into: Collector) -> None:
         raise NotImplementedError
+
+    def entries(self, files: list[SourceFile], manifests: Manifests, stack: ExitStack) -> SplitEntries:
+        from .collect import Collector
+
+        self.parse(files, collector := stack.enter_context(closing(Collector(manifests))))
+        return collector
 
     def patterns(self, spec: Spec) -> dict[str, list[str]] | None:
         """The manifests by split, or None if the spec is not for this source."""
@@ -56,19 +64,17 @@ class Manifest(SegmentSource):
         return planning.lister.find_all({name: patterns[name] for name in names})
 
     def _plan(self, splits: dict[str, list[SourceFile]], planning: Planning) -> Found:
-        from .collect import Collector
         from .locate import Locator
         from .manifests import Manifests
         from .table import found_of
 
         manifests = Manifests(planning)
         with ExitStack() as stack:
-            collectors = {name: stack.enter_context(closing(Collector(manifests))) for name in splits}
+            entries = {name: self.entries(files, manifests, stack) for name, files in splits.items()}
             for name, files in splits.items():
-                self.parse(files, collectors[name])
-                if not len(collectors[name]):
+                if not len(entries[name]):
                     raise DataError(f"{files[0].url}: the manifest lists no segment")
-            return found_of(self.name, collectors, manifests, Locator(manifests), "the manifest's entries")
+            return found_of(self.name, entries, manifests, Locator(manifests), "the manifest's entries")
 
 
 def _joined(base: str, data_files: Any) -> dict[str, list[str]]:
@@ -99,10 +105,12 @@ class Kaldi(Manifest):
         is_builder = data_dir and not os.path.isdir(spec.path)
         return {"train": [scp]} if not data_files and not is_builder and os.path.isfile(scp) else None
 
-    def parse(self, files: list[SourceFile], into: Collector) -> None:
-        from . import kaldi
+    def entries(self, files: list[SourceFile], manifests: Manifests, stack: ExitStack) -> SplitEntries:
+        from .kaldi.split import KaldiSplit
 
-        kaldi.parse(files, into)
+        split = stack.enter_context(closing(KaldiSplit(manifests)))
+        split.read(files)
+        return split
 
 
 class BlissManifests(Manifest):

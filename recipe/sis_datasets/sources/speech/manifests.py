@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import json
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -17,7 +17,8 @@ from ...redact import public_name, redact
 from ...store.versions import FileVersion
 from ...transport.reader import Download
 from ...transport.source import SourceFile, is_remote
-from ..base import Planning
+from ..base import Planning, Reading
+from ..files.blocks import Block, blocks
 from ..files.compression import open_plain
 from ..files.json import values as json_values
 from ..items import as_damage
@@ -73,6 +74,12 @@ class Manifests:
                     raise DataError("it is UTF-16. Save it as UTF-8")
                 if stripped := line.encode("latin-1").removeprefix(BOM_UTF8).strip():
                     yield number, stripped
+
+    def blocks(self, file: SourceFile) -> Iterator[Block]:
+        with self.open(file) as stream:
+            if stream.read(2) in (BOM_UTF16_LE, BOM_UTF16_BE):
+                raise DataError("it is UTF-16. Save it as UTF-8")
+            yield from blocks(Reading(self.planning.spool.fetch(file).path, file._replace(extra=None)))
 
     def objects(self, file: SourceFile) -> Generator[tuple[int, dict[str, Any] | Wrong], None, None]:
         """Those of a JSON list or of JSON lines, with the lines that they begin in."""

@@ -14,7 +14,7 @@ from ...columns import buffers
 from ...errors import OutputError
 from ...plan.found import Item
 from ..base import LOAD, WEIGHT, Preview
-from .entries import COMMAND, Cut
+from .entries import COMMAND, NO_AUDIO_WEIGHT, Cut
 
 _PREVIEWED = 3
 
@@ -82,6 +82,9 @@ def content(folder: Path, item: Item) -> object:
 def preview(folder: Path, items: Sequence[Item]) -> Preview:
     found = Preview()
     for _, batch in (each for item in items for each in batches(folder, item)):
+        if found.rows >= _PREVIEWED and weights_of(batch).min() > NO_AUDIO_WEIGHT:
+            found.rows += len(batch)
+            continue
         for row, cut in enumerate(cuts_of(batch)):
             if cut.problem:
                 found.bad_rows += 1

@@ -52,11 +52,6 @@ class RecordFile:
         order = np.argsort(digests, kind="stable")
         return digests[order], order
 
-    @cached_property
-    def found(self) -> np.ndarray:
-        """Whether `find` has returned each record."""
-        return np.zeros(len(self), bool)
-
     def find(self, keys: Sequence[str]) -> list[Any]:
         """The first record with each key, or None."""
         if not len(self):
@@ -65,7 +60,6 @@ class RecordFile:
         wanted = np.fromiter(map(digest, keys), np.uint64, len(keys))
         places = np.minimum(digests.searchsorted(wanted), len(self) - 1)
         numbers = np.where(digests[places] == wanted, order[places], -1)
-        self.found[numbers[numbers >= 0]] = True
         read = {number: self[number] for number in sorted(set(numbers.tolist()) - {-1})}
         records = map(read.get, numbers.tolist())
         return [record if record and record[0] == key else None for key, record in zip(keys, records)]

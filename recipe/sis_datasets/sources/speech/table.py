@@ -7,16 +7,20 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import groupby
 from typing import Any, BinaryIO, NamedTuple
 
+import msgpack
+import numpy as np
 import pyarrow as pa
 import xxhash
 
+from ...columns import buffers
 from ...columns.build import build
+from ...columns.cast import cast_exactly
 from ...columns.features import AUDIO, BINARY, FLOAT64, INT64, STRING, Features, list_of, schema_of
 from ...columns.widen import widen_all
 from ...errors import DataError, NotFound, SpecError
@@ -25,26 +29,26 @@ from ...plan.listing import join
 from ...redact import public_name
 from ...store.versions import FileVersion
 from ...transport.source import ItemFacts, SourceFile, is_remote
+from ..archives.model import ArchivedFile
 from ..base import LOAD, WEIGHT
-from .collect import Collector
-from .entries import COMMAND, Cut, ManifestEntry
-from .locate import InArchive, Locator
+from .entries import COMMAND, NO_AUDIO_WEIGHT, Cut, ManifestEntry, Track
+from .locate import Locator
 from .manifests import Manifests
 from .secrets import SecretsWriter
+from .windows import EntryWindow, RecordingRun, SplitEntries
 
 log = logging.getLogger("sis_datasets")
 
 MAX_ITEMS = 100_000  # of a split. Beyond that, an item is several recordings, which keeps the plan small
 BYTES_A_SECOND = 32_000  # planning opens no recording, so all are weighed as 16 kHz mono
 _UNKNOWN_BYTES = 1 << 20
-_BATCH_ROWS = 4096
-_LONG = 1 << 40  # as the weight of a recording with more rows than a batch
+_LONG = 1 << 40  # as the weight of a recording with more rows than a window
 _TOLD = 10
 _GAP_BYTES = 64 << 10  # that are rather fetched from an archive than asked around
 
 
 def found_of(
-    builder: str, collectors: Mapping[str, Collector], manifests: Manifests, locator: Locator, entries: str
+    builder: str, collectors: Mapping[str, SplitEntries], manifests: Manifests, locator: Locator, entries: str
 ) -> Found:
     """
     Writes the table, and refuses what is wrong in it.
@@ -74,7 +78,7 @@ def found_of(
     return Found(builder, items, options, inputs=inputs, named=named, duration_column="duration")
 
 
-def _features_for(collectors: Iterable[Collector]) -> Features:
+def _features_for(collectors: Iterable[SplitEntries]) -> Features:
     features: Features = dict.fromkeys(("id", "recording", "speaker", "text"), STRING)
     features |= {"start": FLOAT64, "duration": FLOAT64, "audio": AUDIO}
     more: Features = {}
@@ -102,28 +106,6 @@ class Faults:
         return "".join(f"\n  {line}" for line in [*self.first, *more])
 
 
-class _RecordingRun(NamedTuple):
-    """Consecutive entries of one recording, which may have more than memory holds."""
-
-    recording: int
-    entries: list[ManifestEntry]
-    is_first: bool
-
-
-def _runs(recordings: Iterator[Iterator[ManifestEntry]]) -> Iterator[_RecordingRun]:
-    for number, entries in enumerate(recordings):
-        is_first = True
-        while some := list(islice(entries, _BATCH_ROWS)):
-            yield _RecordingRun(number, some, is_first)
-            is_first = False
-
-
-class _TableRow(NamedTuple):
-    entry: ManifestEntry
-    weight: int
-    cut: bytes
-
-
 @dataclass
 class _Listed:
     """An item while its rows are written."""
@@ -147,6 +129,17 @@ class _Listed:
         return self.file._replace(extra=facts | self.file.facts | {"stored": self.stored} if self.stretch else facts)
 
 
+class _RunAudio(NamedTuple):
+    """What the entries of a run share."""
+
+    item: _Listed
+    urls: list[str]
+    size: int
+    absent: str | None  # why there is none
+    secret: int
+    archived: ArchivedFile | None
+
+
 class TableWriter:
     def __init__(
         self, sink: BinaryIO, features: Features, manifests: Manifests, secrets: SecretsWriter, locator: Locator
@@ -156,17 +149,23 @@ class TableWriter:
         self._schema, self._locator = schema_of(features), locator
         self._missing, self._bad, self._found = Faults(), Faults(), 0
         self.tried: list[str] = []  # where the missing recordings were looked for
-        self._waiting: list[_TableRow] = []
-        self._owners: list[tuple[_Listed, int]] = []  # of the waiting rows: each item, and how many are its
         sink.write(self._schema.serialize())
 
-    def write(self, collector: Collector) -> list[Item]:
-        count, recordings = collector.by_recording()
+    def write(self, entries: SplitEntries) -> list[Item]:
+        count, windows = entries.by_recording()
         items: list[_Listed] = []
-        self._advice = self._advice or collector.advice
-        self._bad_advice = self._bad_advice or collector.bad_advice
-        per_item = -(-count // MAX_ITEMS)
-        for run, files in self._located(_runs(recordings)):
+        self._advice = self._advice or entries.advice
+        self._bad_advice = self._bad_advice or entries.bad_advice
+        for window in windows:
+            self._append(window, [*self._located(window.runs, items, -(-count // MAX_ITEMS))])
+        return [listed.item() for listed in items]
+
+    def _located(self, runs: list[RecordingRun], items: list[_Listed], per_item: int) -> Iterator[_RunAudio]:
+        """Also adds the items that begin with these runs."""
+        wanted = [(location, run.first.manifest, run.first.line) for run in runs for location, _ in run.first.tracks]
+        found = iter(self._locator.find_all(wanted))
+        for run in runs:
+            files = [next(found) for _ in run.first.tracks]
             inside = self._locator.archived(files[0].url) if files and files[0] else None
             if inside:
                 stretch = inside.archive.url, inside.file.stretch
@@ -174,26 +173,15 @@ class TableWriter:
                     items.append(_Listed(inside.archive, is_file=True, stretch=stretch))
                 items[-1].add_stored(*inside.file.stored)
             elif run.is_first and not run.recording % per_item:
-                items.append(self._item(run.entries[0], files, alone=per_item == 1))
+                items.append(self._item(run.first, files, alone=per_item == 1))
             if not items[-1].is_file:  # so that the plan still differs if a recording does
                 stamp = xxhash.xxh3_64_hexdigest(repr((items[-1].file.stamp, list(map(_public, files)))).encode())
                 items[-1].file = items[-1].file._replace(stamp=stamp)
-            self._add(items[-1], run, files, inside)
-        self._flush()
-        return [listed.item() for listed in items]
-
-    def _located(self, runs: Iterator[_RecordingRun]) -> Iterator[tuple[_RecordingRun, list[SourceFile | None]]]:
-        while True:
-            some, rows = [], 0
-            while rows < _BATCH_ROWS and (run := next(runs, None)):
-                some.append(run)
-                rows += len(run.entries)
-            if not some:
-                return
-            firsts = [run.entries[0] for run in some]
-            wanted = [(location, first.manifest, first.line) for first in firsts for location, _ in first.tracks]
-            found = iter(self._locator.find_all(wanted))
-            yield from ((run, [next(found) for _ in run.entries[0].tracks]) for run in some)
+            spelled = [file.url for file in files if file]
+            urls = list(map(public_name, spelled))
+            size = sum(file.size or _UNKNOWN_BYTES for file in files if file)
+            absent, secret = self._absent(run, files), self._secrets.add(spelled) if urls != spelled else 0
+            yield _RunAudio(items[-1], urls, size, absent, secret, inside.file if inside else None)
 
     def _item(self, first: ManifestEntry, files: list[SourceFile | None], *, alone: bool) -> _Listed:
         file = files[0] if files else None
@@ -203,52 +191,38 @@ class TableWriter:
         is_file = name == file.url and len(files) == 1
         return _Listed(file if is_file else SourceFile(name), is_file)
 
-    def _add(self, item: _Listed, run: _RecordingRun, files: list[SourceFile | None], inside: InArchive | None) -> None:
-        entries, absent = run.entries, self._absent(run, files)
-        spelled = [file.url for file in files if file]
-        urls = list(map(public_name, spelled))
-        secret = self._secrets.add(spelled) if urls != spelled else 0
-        size = sum(file.size or _UNKNOWN_BYTES for file in files if file)
-        weights = [1 if absent or entry.problem or entry.dropped else _weight(entry, size) for entry in entries]
-        total = sum(weights)
-        all_weights = total if run.is_first else _LONG
-        for entry, weight in zip(entries, weights):
-            if entry.problem:
-                named = f"{entry.id!r}: " if entry.id else ""
-                self._bad.add(f"{self._manifests.place(entry.manifest, entry.line)}: {named}{entry.problem}")
-            tracks = [(url, channels) for url, (_, channels) in zip(urls, entry.tracks)]
-            problem = entry.problem or absent
-            times, siblings = (entry.start, entry.end, entry.slack), all_weights - weight
-            rare = secret, entry.dropped, inside.file if inside else None
-            cut = Cut(entry.manifest, entry.line, tracks, *times, problem, siblings, *rare)
-            self._waiting.append(_TableRow(entry, weight, cut.packed()))
-        item.weight += total
-        before = self._owners.pop()[1] if self._owners and self._owners[-1][0] is item else 0
-        self._owners.append((item, before + len(entries)))
-        if len(self._waiting) >= _BATCH_ROWS:
-            self._flush()
+    def _append(self, window: EntryWindow, audios: list[_RunAudio]) -> None:
+        fields, lengths = window.fields, [run.rows for run in window.runs]
+        for at in [at for at, problem in enumerate(fields["problem"]) if problem] if any(fields["problem"]) else ():
+            name = fields["id"][at]
+            name = name.as_py() if isinstance(name, pa.Scalar) else name
+            named = f"{name!r}: " if name else ""
+            place = self._manifests.place(fields["manifest"][at], fields["line"][at])
+            self._bad.add(f"{place}: {named}{fields['problem'][at]}")
 
-    def _absent(self, run: _RecordingRun, files: list[SourceFile | None]) -> str | None:
+        weights = _weights(fields, audios, lengths)
+        totals = np.add.reduceat(weights, np.cumsum([0, *lengths[:-1]]))
+        siblings = np.repeat(np.where([run.is_first for run in window.runs], totals, _LONG), lengths) - weights
+        batch = _batch(window, weights, _cuts(fields, audios, lengths, siblings.tolist()), self._features, self._schema)
+        start = 0
+        for _, own in groupby(zip(audios, lengths, totals.tolist()), lambda run: id(run[0].item)):
+            (audio, *_), counts, sums = zip(*own)
+            item, rows = audio.item, sum(counts)
+            item.at = item.at or self._sink.tell()
+            self._sink.write(batch.slice(start, rows).serialize())
+            item.rows, item.weight, start = item.rows + rows, item.weight + sum(sums), start + rows
+
+    def _absent(self, run: RecordingRun, files: list[SourceFile | None]) -> str | None:
         if None not in files:
             self._found += bool(files)
             return None
-        first = run.entries[0]
+        first = run.first
         tried = self._locator.candidates(first.tracks[files.index(None)][0], first.manifest)
         problem = f"there is no {' and no '.join(map(public_name, tried))}"
         if run.is_first:
             self.tried += map(public_name, tried)
             self._missing.add(f"{self._manifests.place(first.manifest, first.line)}: {problem}")
         return problem
-
-    def _flush(self) -> None:
-        if not self._waiting:
-            return
-        batch, start = _batch(self._waiting, self._features, self._schema), 0
-        for item, count in self._owners:
-            item.at = item.at or self._sink.tell()
-            self._sink.write(batch.slice(start, count).serialize())
-            item.rows, start = item.rows + count, start + count
-        self._waiting, self._owners = [], []
 
     def check(self, *, skip_bad_rows: bool, entries: str) -> None:
         """
@@ -273,19 +247,53 @@ def _public(file: SourceFile | None) -> SourceFile | None:
     return file and file._replace(url=public_name(file.url))
 
 
-def _weight(entry: ManifestEntry, file_size: int) -> int:
-    return file_size if entry.end is None else int((entry.end - entry.start) * BYTES_A_SECOND) + 1
+def _weights(fields: Mapping[str, Any], audios: list[_RunAudio], lengths: list[int]) -> np.ndarray:
+    seconds = np.array(fields["end"], np.float64) - np.array(fields["start"], np.float64)  # NaN without an end
+    by_time = (np.nan_to_num(seconds) * BYTES_A_SECOND).astype(np.int64) + 1
+    weights = np.where(np.isnan(seconds), np.repeat([audio.size for audio in audios], lengths), by_time)
+    weights[np.repeat([bool(audio.absent) for audio in audios], lengths)] = NO_AUDIO_WEIGHT
+    for reasons in filter(any, (fields["problem"], fields["dropped"])):
+        weights[list(map(bool, reasons))] = NO_AUDIO_WEIGHT
+    return weights
 
 
-def _batch(rows: list[_TableRow], features: Features, schema: pa.Schema) -> pa.RecordBatch:
-    entries, weights, cuts = zip(*rows)
-    fields = dict(zip(ManifestEntry._fields, zip(*entries)))
-    columns: dict[str, Any] = {name: fields[name] for name in ("id", "recording", "speaker", "text", "start")}
-    columns |= {"duration": [None] * len(rows), "audio": [None] * len(rows), WEIGHT: weights, LOAD: cuts}
-    is_single = features.get("channel") == INT64
-    columns["channel"] = [channels[0] if channels and is_single else channels for channels in fields["channels"]]
-    for name in features.keys() - columns.keys():
-        columns[name] = [more.get(name) if more else None for more in fields["more"]]
-    return pa.RecordBatch.from_arrays(
-        [build(columns[name], name, features[name])[0] for name in features], schema=schema
-    )
+def _cuts(fields: Mapping[str, Any], audios: list[_RunAudio], lengths: list[int], siblings: list[int]) -> list[bytes]:
+    """Each row's `Cut`, packed."""
+    tracks: list[Any] = []
+    problems, rare = list(fields["problem"]), []
+    for audio, length in zip(audios, lengths):
+        own = slice(len(tracks), len(tracks) + length)
+        given = fields["tracks"][own]
+        if given.count(given[0]) == length:
+            tracks += [_with_urls(audio.urls, given[0])] * length
+        else:
+            tracks += [_with_urls(audio.urls, each) for each in given]
+        if audio.absent:
+            problems[own] = [problem or audio.absent for problem in problems[own]]
+        rare += [(audio.secret, audio.archived)] * length
+    times = (fields[name] for name in ("start", "end", "slack"))
+    usual = zip(fields["manifest"], fields["line"], tracks, *times, problems, siblings)
+    if not any(fields["dropped"]) and not any(audio.secret or audio.archived for audio in audios):
+        return list(map(msgpack.Packer().pack, usual))
+    more = zip(usual, rare, fields["dropped"])
+    return [Cut._make((*first, secret, dropped, archived)).packed() for first, (secret, archived), dropped in more]
+
+
+def _with_urls(urls: list[str], tracks: Sequence[Track]) -> list[Track]:
+    return [(url, channels) for url, (_, channels) in zip(urls, tracks)]
+
+
+def _batch(
+    window: EntryWindow, weights: np.ndarray, cuts: list[bytes], features: Features, schema: pa.Schema
+) -> pa.RecordBatch:
+    columns = {name: window.fields[name] for name in ("id", "recording", "speaker", "text", "start")}
+    columns |= {**window.more, WEIGHT: buffers.numbers(weights), LOAD: cuts}
+    if "channel" in features:
+        is_single = features["channel"] == INT64
+        columns["channel"] = [own[0] if own and is_single else own for own in window.fields["channels"]]
+    arrays = []
+    for name, feature in features.items():
+        values = columns.get(name, pa.nulls(len(cuts)))
+        is_array = isinstance(values, pa.Array)
+        arrays.append(cast_exactly(values, feature, name) if is_array else build(values, name, feature)[0])
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)
