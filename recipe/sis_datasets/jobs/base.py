@@ -70,8 +70,11 @@ class BaseJob(Job, metaclass=_Construction):
         with _listing_tasks:
             tasks = super()._sis_tasks()
             if not isinstance(tasks[0], Array):
-                tasks[:] = [array for task in tasks for array in arrays_of(task, keep_time=self._resumes)]
+                tasks[:] = [array for task in tasks for array in arrays_of(task, keep_time=self._keeps_time(task))]
             return tasks
+
+    def _keeps_time(self, task: Task) -> bool:
+        return self._resumes
 
     def _sis_next_task(self) -> Task | None:
         first = super()._sis_next_task()

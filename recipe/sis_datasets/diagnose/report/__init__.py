@@ -39,11 +39,24 @@ def report(
     :return: plain JSON with ``splits``, ``findings`` and ``funnel``
     """
     target = None if html is None else _writable(html)
-    is_by_corpus = isinstance(dirs, Mapping) and all(isinstance(key, str) for key in dirs)
-    output = Output.of_corpora(dirs if is_by_corpus else {None: dirs})
     given = {"name": name_column, "text": text_column, "speaker": speaker_column}
-    parts = Parts(output, given | {"duration": duration_column, "audio": audio_column})
-    facts = scan(parts, deep)
+    return described(output_of(dirs), given | {"duration": duration_column, "audio": audio_column}, deep, target)
+
+
+def output_of(dirs: Any) -> Output:
+    is_by_corpus = isinstance(dirs, Mapping) and all(isinstance(key, str) for key in dirs)
+    return Output.of_corpora(dirs if is_by_corpus else {None: dirs})
+
+
+def described(
+    output: Output, given: Mapping[str, str | None], deep: bool, target: Path | None, logs: Path | None = None
+) -> dict[str, Any]:
+    """
+    :param given: the user's choice of columns, by role
+    :param logs: where `measure_clips` has written
+    """
+    parts = Parts(output, given)
+    facts = scan(parts, deep, logs)
     splits = {split: figures.of_split(parts, facts, split) for split in parts.splits}
     findings = [*overlaps.findings(parts, facts), *oddities.findings(parts, facts)]
     findings.sort(key=lambda finding: (KINDS.index(finding.kind), -finding.count))

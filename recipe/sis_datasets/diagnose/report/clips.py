@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,10 +27,30 @@ class Form(NamedTuple):
     read_rate: int  # what a reader gets, who resamples if the column is cast
 
 
-def measure(facts: RowFacts, rows: slice, audio: pa.Array, feature: Feature, deep: bool) -> None:
+class ClipMeasure(NamedTuple):
+    digest: int = 0
+    marks: int = 0
+    seconds: float = math.nan
+    codec: str | None = None  # None if only decoding would tell
+    sampling_rate: int = 0
+    channels: int = 0
+
+
+def measured(audio: pa.Array, deep: bool) -> list[ClipMeasure]:
+    return [_clip(value, deep) for value in audio.to_pylist()]
+
+
+def note(facts: RowFacts, rows: slice, measures: list[ClipMeasure], feature: Feature) -> None:
     """The durations of a duration column must be in `facts` already. They count, and the clips fill their gaps."""
-    digests, forms, lengths, marks = zip(*(_clip(facts, value, feature, deep) for value in audio.to_pylist()))
-    facts.audio[rows], facts.form[rows] = digests, forms
+    digests, marks, lengths, *fields = zip(*measures)
+    kinds = list(zip(*fields))
+    forms = {
+        (codec, rate, channels): facts.forms(
+            codec and Form(codec, rate, channels, feature.get("sampling_rate") or rate)
+        )
+        for codec, rate, channels in dict.fromkeys(kinds)
+    }
+    facts.audio[rows], facts.form[rows] = digests, [forms[kind] for kind in kinds]
     stated, seconds = facts.seconds[rows], np.array(lengths)
     mistimed = np.abs(stated - seconds) > np.maximum(_TIME_SLACK, _TIME_SHARE * seconds)
     facts.marks[rows] |= (np.array(marks) | MISTIMED * mistimed).astype(np.uint16)
@@ -40,20 +61,19 @@ def bytes_of(value: dict[str, Any]) -> bytes:
     return value["bytes"] if value["bytes"] is not None else AudioValue.of(value).data()
 
 
-def _clip(facts: RowFacts, value: dict[str, Any] | None, feature: Feature, deep: bool) -> tuple[int, int, float, int]:
+def _clip(value: dict[str, Any] | None, deep: bool) -> ClipMeasure:
     if value is None:
-        return 0, 0, np.nan, NO_AUDIO
+        return ClipMeasure(marks=NO_AUDIO)
     try:
         data = bytes_of(value)
         found = info.measure(data) if deep else info.from_headers(data)
         marks = _level(data) if deep else 0
     except BadValue:
-        return 0, 0, np.nan, UNREADABLE
+        return ClipMeasure(marks=UNREADABLE)
     digest = xxhash.xxh3_64_intdigest(data)
-    if found is None:  # only decoding would tell
-        return digest, 0, np.nan, 0
-    form = Form(found.codec, found.rate, found.channels, feature.get("sampling_rate") or found.rate)
-    return digest, facts.forms(form), found.seconds, marks
+    if found is None:
+        return ClipMeasure(digest)
+    return ClipMeasure(digest, marks, found.seconds, found.codec, found.rate, found.channels)
 
 
 def _level(data: bytes) -> int:

@@ -61,7 +61,7 @@ class Parts:
     def __init__(self, output: Output, given: Mapping[str, str | None]) -> None:
         """:param given: the user's choice of columns, by role"""
         by_split = {
-            name: [ReportedPart(stored, _columns(stored, given)) for stored in split.parts]
+            name: [ReportedPart(stored, columns_of(stored, given)) for stored in split.parts]
             for name, split in output.splits().items()
         }
         self.filled: list[ReportedPart] = []
@@ -110,7 +110,7 @@ class Parts:
         )
 
 
-def _columns(stored: BucketSplit, given: Mapping[str, str | None]) -> dict[str, str]:
+def columns_of(stored: BucketSplit, given: Mapping[str, str | None]) -> dict[str, str]:
     """A column that the user has named may be in some corpora only."""
     named = CORPUS in stored.features and _fits("text", stored.features[CORPUS])
     columns = {"corpus": CORPUS} if named else {}
