@@ -59,7 +59,8 @@ def _attempt(job: Run, bucket: int) -> None:
 
 
 def _work(job: Run, bucket: int, attempt: Attempt) -> None:
-    with client_for(job.spec) as client, Reporter(attempt, f"bucket {bucket}", client.meter) as reporter:
+    title = f"bucket {bucket}" if job.shows_progress else None
+    with client_for(job.spec) as client, Reporter(attempt, title, client.meter) as reporter:
         try:
             items, shape = job.plan.files(bucket), Shape.of(job.spec, job.plan, job.workers.processes)
             validity.check_plan_stands(job.plan)  # so these are its items

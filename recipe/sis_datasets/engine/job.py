@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from ..console import size_text
 from ..errors import OutputError, SpecError
 from ..outputs import Bucket
 from ..outputs.bucket import Learned
-from ..plan.planfile import read_plan
+from ..plan.planfile import Plan, read_plan
 from ..spec import Spec
 from ..store import layout, manifest, totals
 from ..store.model import State
@@ -24,6 +25,7 @@ from .column_checks import check_all_seen
 from .empty_buckets import give_siblings_columns
 from .reuse import check_reusable
 from .run import Run
+from .small_buckets import side_by_side
 from .step_pool import Workers
 from .validity import code, refusals
 from .workers import granted_cpus
@@ -102,15 +104,23 @@ def run(job: Run, buckets: Sequence[int]) -> None:
     plan = job.plan
     get_ready(job)
     stagger(min(buckets, default=0))
-    for bucket in buckets:
+    made = 0
+    with closing(side_by_side(job, buckets)) as states:
+        for made, state in enumerate(states, 1):
+            _after_bucket(plan, buckets[made - 1], state, "done")
+    for bucket in buckets[made:]:
         before = manifest.read_manifest(plan.folder(bucket)) if layout.is_finished(plan.folder(bucket)) else None
         state = run_bucket(job, bucket)
-        files.discard(plan.root / layout.OLD_CODE / plan.folder(bucket).name)
-        sums = totals.of_bucket(state)
-        bad = f", {sums['bad_rows']:,} bad rows" if sums["bad_rows"] else ""
-        verb = "was done" if before and before.notes.generation == state.notes.generation else "done"
-        print(f"bucket {bucket}: {verb}, {sums['rows']:,} rows, {size_text(sums['bytes'])}{bad}", file=sys.stderr)
-        sys.stderr.flush()
+        was_done = before and before.notes.generation == state.notes.generation
+        _after_bucket(plan, bucket, state, "was done" if was_done else "done")
+
+
+def _after_bucket(plan: Plan, bucket: int, state: State, verb: str) -> None:
+    files.discard(plan.root / layout.OLD_CODE / plan.folder(bucket).name)
+    sums = totals.of_bucket(state)
+    bad = f", {sums['bad_rows']:,} bad rows" if sums["bad_rows"] else ""
+    print(f"bucket {bucket}: {verb}, {sums['rows']:,} rows, {size_text(sums['bytes'])}{bad}", file=sys.stderr)
+    sys.stderr.flush()
 
 
 def check_finished_ones(job: Run, buckets: Sequence[int]) -> None:

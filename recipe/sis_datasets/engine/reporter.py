@@ -20,14 +20,15 @@ _TIMELINE_POINTS = 120
 class Reporter:
     """Beats from its own thread, since a transform can hold the main one for hours."""
 
-    def __init__(self, attempt: Attempt, title: str, network: NetworkCost) -> None:
+    def __init__(self, attempt: Attempt, title: str | None, network: NetworkCost) -> None:
+        """:param title: None for no display"""
         self._attempt, self._network = attempt, network
         self._before = {**attempt.state.notes.history, **progress.read(attempt.folder)}
         self._started = time.time()
         self._timeline: list[list[float]] = list(self._before.get("timeline", []))
         self._first_fraction: float | None = None
         self._lock, self._stopped, self._resting = threading.Lock(), threading.Event(), threading.Event()
-        self._display = Display(title)
+        self._display = Display(title) if title else None
         self.phase, self.fraction, self.files_done = "starting", 0.0, self._before.get("files_done", 0)
         self.where = ""  # the source row in hand, for the message of a full disk
         self.live = totals.of_bucket(attempt.state)  # including rows that are not committed yet
@@ -64,13 +65,14 @@ class Reporter:
         if error:
             self.beat(stopped=True, error=str(error) or type(error).__name__ if isinstance(error, Exception) else None)
         with self._lock:
-            self._display.__exit__()
+            if self._display:
+                self._display.__exit__()
 
     def _keep_beating(self) -> None:
         beaten = time.monotonic()
         while not self._resting.wait(0.25):
             with self._lock:
-                if not self._stopped.is_set():
+                if self._display and not self._stopped.is_set():
                     self._display.show(self.fraction, self._details())
             if time.monotonic() - beaten >= progress.BEAT_SECONDS:
                 self.beat()

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ..columns.features import Features
 from ..columns.rows import LOST, ROW_BITS, ROW_MASK, BadRow
 from ..outputs.corpus import ROLES
+from ..outputs.reading.picking import Picker
 from ..plan.filelist import FileList
 from ..plan.planfile import Plan
 from ..sources.base import ParentColumns
@@ -50,6 +51,8 @@ class Run:
     redo_unfinished: bool = False  # as `resume` asks, which has withdrawn the buckets that it means
     is_new: bool = False  # this process has made the plan
     may_skip: bool = True  # whether the user can turn on_error='skip' on for these rows
+    shows_progress: bool = True
+    pickers: dict[str, Picker] = field(default_factory=dict)  # of the shards that an earlier output's buckets share
     said: set[str] = field(default_factory=set)  # the warnings that were given
 
     @property
@@ -112,6 +115,7 @@ class BucketRun:
         chunker.versions = dict(self.state.notes.versions.get(split, {}) if items is None else {})
         chunker.recorder = self.recorders[split] if items is None else None
         chunker.confirmed = replanning.confirmed(self.job.plan)
+        chunker.shared[Picker] = self.job.pickers
         return SourceFeed(chunker, self.items[split] if items is None else items)
 
     @contextmanager

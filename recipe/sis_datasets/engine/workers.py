@@ -20,6 +20,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, NoReturn
 
 import pyarrow as pa
@@ -111,6 +112,33 @@ class ProcessPool:
         self._control.close()
         for channel, _ in list(self._workers.values()):
             channel.close()
+
+
+class SpareWorkers:
+    """For shortcuts. A call that fails gives None: its caller then does the work, and tells what is wrong."""
+
+    def __init__(self, work: Callable[[Any], Any], count: int) -> None:
+        def serve(request: Any, rank: int) -> Any:
+            with suppress(Exception):
+                return work(request)
+            return None
+
+        self._pool, self._idle = ProcessPool(serve, 1), SimpleQueue[int]()
+        for rank in range(count):
+            self._idle.put(rank)
+
+    def call(self, request: Any) -> Any:
+        """From any thread."""
+        rank = self._idle.get()
+        try:
+            return self._pool.call(rank, request)
+        except WorkerDied:
+            return None
+        finally:
+            self._idle.put(rank)
+
+    def close(self) -> None:
+        self._pool.close()
 
 
 def _child(parent: int, run: Callable[[], None]) -> NoReturn:

@@ -76,7 +76,7 @@ class Chunker:
         self.arriving: dict[int, Arriving] = {}  # files whose rows came before their checksum, by number
         self.early = False  # whether the caller can take such rows back
         self.reader: Callable[[list[Item]], Packed | None] | None = None  # has another process call `packed`
-        self._shared: dict[object, object] = {}
+        self.shared: dict[object, object] = {}
         reuse_memory()
         self._reads_together = (
             isinstance(self._source, MediaFolder) and not shape.slices and "filters" not in shape.options
@@ -207,7 +207,7 @@ class Chunker:
         shape = self.shape
         reading = Reading(fetched.path, item, shape.options, shape.features, shape.columns_to_read, at.row, spellings)
         reading.fetch, reading.names = partial(self._fetch_other, item), partial(self._note_named, item)
-        reading.shared, reading.scratch = self._shared, self._folder
+        reading.shared, reading.scratch = self.shared, self._folder
         reading.spec, reading.threads, reading.tables = shape.spec, shape.threads, shape.tables
         reading.piece_bytes = max(reading.piece_bytes, shape.unit_bytes)
         reading.read_at = fetched.arriving.read_at if fetched.arriving else None

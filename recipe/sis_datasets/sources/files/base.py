@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -39,6 +40,7 @@ class HeldBytes:
         return self.data[offset : offset + size]
 
 
+@cache
 def reuse_memory() -> None:
     """Once it has freed a block this large, glibc reuses smaller ones instead of mapping fresh pages for each."""
     bytes(12 << 20)

@@ -19,8 +19,9 @@ from ...columns.rows import Rows
 from ...columns.widen import widen_all
 from ...errors import NotFound, OutputError, SpecError, TypeConflict
 from ...outputs import BucketSplit, Output, Split
-from ...outputs.bucket import DEFAULT_SPLIT
+from ...outputs.bucket import DEFAULT_SPLIT, Learned
 from ...outputs.reading import sorting, windows
+from ...outputs.reading.picking import Picker
 from ...plan import patterns, selection
 from ...plan.found import Found, Item
 from ...spec import Spec
@@ -91,7 +92,8 @@ class OutputSource(Builder):
         yield Rows.empty(features)
         if not spans:
             return
-        rows, offset = Split([span.open() for span in spans], cut.features), spans[0].start
+        learned = Learned(reading.shared.setdefault(Picker, {}))
+        rows, offset = Split([span.open(learned) for span in spans], cut.features), spans[0].start
         cuts = windows.Cuts(cut.row_bytes)
         # From the window that holds the first wanted row.
         start = offset + reading.start - reading.start % cuts.window

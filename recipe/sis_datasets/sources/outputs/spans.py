@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ...errors import OutputError, SourceError
 from ...outputs import Bucket, BucketSplit
+from ...outputs.bucket import Learned
 from ...outputs.inheritance import Inheritance
 from ...plan.found import Item
 
@@ -27,15 +28,15 @@ class Span(NamedTuple):
     def of(cls, part: BucketSplit) -> Span:
         return cls(str(part.folder), part.name, part.fingerprint, 0, part.rows)
 
-    def open(self) -> BucketSplit:
-        part = part_at(self.folder)
+    def open(self, learned: Learned | None = None) -> BucketSplit:
+        part = part_at(self.folder, learned)
         if part.fingerprint != self.fingerprint:
             raise SourceError(f"{self.folder} has changed since the plan was made. Restart to read it as it is now")
         return part
 
 
-def part_at(folder: str) -> BucketSplit:
-    return Bucket(Path(folder)).split()
+def part_at(folder: str, learned: Learned | None = None) -> BucketSplit:
+    return Bucket(Path(folder), None, learned).split()
 
 
 def spans_of(item: Item) -> list[Span]:
