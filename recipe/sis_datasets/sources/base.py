@@ -115,6 +115,7 @@ class Builder(Protocol):
     has_members: bool = False  # a row is made of an archive's members, so any item may bring a new column
     same_columns: bool = False  # all rows of an item have the columns of its first rows
     lists_items: bool = True  # or else it lists `manifests`, which name the items
+    has_segments: bool = False  # the workers load its audio, so its units are light on their way there
     has_zips: bool = False
     reads_early: bool = False  # `read` can use `Reading.read_at`
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from .. import formats
 from ..columns import buffers, conditions
 from ..columns.cast import cast_table
 from ..columns.features import INT64, NULL, Features, declared
@@ -21,7 +22,7 @@ from ..plan.found import Item
 from ..plan.planfile import Plan
 from ..spec import Spec
 from ..store import layout
-from ..store.writer import BATCH_BYTES, COPY_BYTES, batch_limit
+from ..store.writer import BATCH_BYTES, LARGE_BATCH_BYTES, batch_limit
 from ..traits import CutsRecordings, TakesBatches
 from .base import LOAD, WEIGHT, Builder
 from .registry import source_of
@@ -53,8 +54,9 @@ class Shape:
             if lacking := [name for name in columns if name not in features]:
                 raise SpecError(f"columns names {lacking}, but the features are {list(features)}")
             features = {name: features[name] for name in columns}
-        copying = source.has_members and not spec.map_funcs and not spec.transforms
-        unit_bytes = batch_limit(spec.shard_bytes, COPY_BYTES if copying else BATCH_BYTES)
+        unit_bytes = batch_limit(
+            spec.shard_bytes, LARGE_BATCH_BYTES if _gains_by_large_units(source, spec) else BATCH_BYTES
+        )
         options, tables = {**header.options, **spec.source_options}, plan.root / layout.TABLES
         usual = sum(b.bytes for b in header.buckets) // max(sum(b.files for b in header.buckets), 1)
         return cls(
@@ -126,3 +128,10 @@ class Shape:
             return replace(part, table=cast_table(part.table, features, declared=True), features=features)
 
         return with_bad(sifted(make, rows.places, rows.key), rows.bad)
+
+
+def _gains_by_large_units(source: Builder, spec: Spec) -> bool:
+    """Each unit costs the task a few milliseconds, which counts where its rows take little more."""
+    if source.has_segments and not formats.follows_0_2():  # `repair` needs the units that a shard was made of
+        return not any(isinstance(function, TakesBatches | CutsRecordings) for function in spec.map_funcs)
+    return source.has_members and not spec.map_funcs and not spec.transforms

@@ -22,7 +22,7 @@ from .reader import Damage, ShardReader
 from .shard import Encoder, ShardWriter, digest_of, message_of
 
 BATCH_BYTES = 2 << 20
-COPY_BYTES = 6 << 20  # without a function, fewer and larger batches keep the disk busy
+LARGE_BATCH_BYTES = 6 << 20
 
 
 def batch_limit(shard_bytes: int, usual: int = BATCH_BYTES) -> int:
@@ -31,7 +31,7 @@ def batch_limit(shard_bytes: int, usual: int = BATCH_BYTES) -> int:
 
 def cut(rows: Rows, shard_bytes: int) -> Iterator[Rows]:
     """A unit's rows as batches. A unit of the usual size stays whole."""
-    limit = batch_limit(shard_bytes, 2 * COPY_BYTES)
+    limit = batch_limit(shard_bytes, 2 * LARGE_BATCH_BYTES)
     edges = buffers.cuts(buffers.row_bytes(rows.table), limit)
     return (rows.slice(start, stop) for start, stop in zip(edges, edges[1:]))
 

@@ -84,6 +84,9 @@ class _Spliced(io.RawIOBase):
         self._at = max(offset + (0, self._at, self._size)[whence], 0)
         return self._at
 
+    def tell(self) -> int:
+        return self._at
+
     def readinto(self, buffer: Any) -> int:
         at = self._at
         for piece in self._pieces:

@@ -30,6 +30,7 @@ class SegmentSource(Builder):
     unit = "segment"
     same_columns = True
     lists_items = False
+    has_segments = True
     name: str
     rules = Rules()
 

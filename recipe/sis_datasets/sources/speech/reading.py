@@ -18,6 +18,7 @@ from ...audio.clip import is_sequential
 from ...columns import buffers
 from ...columns.features import AUDIO, Features, features_of
 from ...columns.rows import BadRow, Rows
+from ...columns.sift import PIECE_BYTES
 from ...errors import DataError
 from ...redact import public_name
 from ...transport.source import SourceFile, is_remote
@@ -29,7 +30,7 @@ from . import parts, secrets
 from .entries import COMMAND, Cut, Rules, place_of
 from .loading import Load, Recordings, Whole
 
-_PIECE_BYTES = 1 << 20  # half a minute
+_LONG_WEIGHT = 1 << 20  # half a minute
 _STATES_LENGTH = (b"fLaC", b"RIFF", b"NIST")  # other clips take work to measure, which the workers share
 _WORD = re.compile(r"""(>+\s*\S+)|'([^']*)'|"([^"]*)"|([^\s"'|<>;&()=]+)""")
 
@@ -41,13 +42,18 @@ def read(reading: Reading, rules: Rules) -> Iterator[Rows]:
         archive = stack.enter_context(closing(ArchiveContents(reading))) if is_archive else None
         reader = _SegmentReader(reading, recordings, archive)
         for base, batch in parts.batches(reading.tables, reading.file):
+            if base + len(batch) <= reading.start:
+                continue
             if wants_audio(reading.columns) and not reading.path:
                 cuts = map(reader.spelled, parts.cuts_of(batch[max(reading.start - base, 0) :]))
                 reading.names(_local_files(list(cuts), reading.options["cwd"]))
-            edges = buffers.cuts(parts.weights_of(batch), _PIECE_BYTES)
+            # Samples can take ten times a row's weight, so units that carry them stay small.
+            scale = reading.piece_bytes // PIECE_BYTES if reader.decodes(parts.cuts_of(batch[:1])[0]) else 1
+            weights = parts.weights_of(batch) * scale
+            edges = buffers.cuts(weights, reading.piece_bytes // 2)
             for start, stop in zip(edges, edges[1:]):
                 if base + stop > reading.start:
-                    yield reader.rows(batch.slice(start, stop - start), base + start)
+                    yield reader.rows(batch.slice(start, stop - start), base + start, weights[start:stop])
 
 
 def _local_files(cuts: list[Cut], cwd: str) -> Iterator[str]:
@@ -93,7 +99,7 @@ class _SegmentReader:
             self._reading.shared[key] = features_of(batch.schema)
         return self._reading.shared[key]
 
-    def rows(self, batch: pa.RecordBatch, place: int) -> Rows:
+    def rows(self, batch: pa.RecordBatch, place: int, weights: np.ndarray) -> Rows:
         cuts, ids, names = parts.cuts_of(batch), batch["id"].to_pylist(), self._reading.options["manifests"]
         places = np.arange(place, place + len(batch))
         bad, loaded = [], []
@@ -108,7 +114,7 @@ class _SegmentReader:
         loads = [pickle.dumps(load, pickle.HIGHEST_PROTOCOL) if load else b"" for load in loaded]
         sizes = np.fromiter(map(len, loads), np.int64, len(loads))
         # Units must be cut alike on every run, so the size of `LOAD`, which holds paths and samples, is taken out.
-        own = [buffers.numbers(parts.weights_of(batch) - sizes), buffers.joined(pa.binary(), sizes, b"".join(loads))]
+        own = [buffers.numbers(weights - sizes), buffers.joined(pa.binary(), sizes, b"".join(loads))]
         features = self._features(batch)
         light = pa.Table.from_arrays([*batch.columns[:-2], *own], names=[*features][:-2] + [WEIGHT, LOAD])
         rows = Rows(light, features, places)
@@ -132,10 +138,8 @@ class _SegmentReader:
         name = None if named.startswith(COMMAND) else public_name(named).rpartition("/")[2]
         if cut.archived:
             return self._from_archive(Load(cut, key, name), ArchivedFile(*cut.archived))
-        cut = cut._replace(
-            tracks=[(self._local(location), channels) for location, channels in self.spelled(cut).tracks]
-        )
-        if not any(self._is_ours(location, cut.siblings) for location, _ in cut.tracks):
+        cut = self._with_local_files(cut)
+        if not self._is_ours(cut):
             return Load(cut, key, name)
         try:
             return Load(cut, key, name, self._recordings.cut(cut))
@@ -153,12 +157,22 @@ class _SegmentReader:
         except DataError as error:
             return load._replace(result=error)
 
-    def _is_ours(self, location: str, siblings: int) -> bool:
-        if not wants_audio(self._reading.columns):
+    def decodes(self, cut: Cut) -> bool:
+        if cut.problem or cut.dropped or not cut.siblings:
             return False
-        if location.startswith(COMMAND):
-            return siblings > 0
-        return siblings > _PIECE_BYTES and self._is_sequential(location)
+        return bool(self._archive) if cut.archived else self._is_ours(self._with_local_files(cut))
+
+    def _with_local_files(self, cut: Cut) -> Cut:
+        tracks = self.spelled(cut).tracks
+        return cut._replace(tracks=[(self._local(location), channels) for location, channels in tracks])
+
+    def _is_ours(self, cut: Cut) -> bool:
+        def is_costly(location: str) -> bool:
+            if location.startswith(COMMAND):
+                return cut.siblings > 0
+            return cut.siblings > _LONG_WEIGHT and self._is_sequential(location)
+
+        return wants_audio(self._reading.columns) and any(is_costly(location) for location, _ in cut.tracks)
 
 
 def wants_audio(columns: Sequence[str] | None) -> bool:
