@@ -6,12 +6,16 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice, repeat
 from operator import attrgetter, itemgetter
 
 from ..errors import SourceError
+from ..threads import in_order
 from ..transport.source import SourceFile
 from .patterns import Glob, is_glob
 
+_AT_ONCE, _THREADS = 1024, 4
 _LITTER = re.compile(r"(^|/)(\.[_#]|\.DS_Store$|(\.\w[^/]*|__MACOSX|__pycache__)/)")
 
 
@@ -40,12 +44,30 @@ def find(pattern: str, counted: Callable[[int], object], avoid: str | None) -> l
             rest = f"{folder}/{rest}"
     found: list[SourceFile] = []
     if os.path.isdir(root):
+        paths = _Walk(Glob(rest), avoid).folder(root, "", ())
+        groups = iter(lambda: list(islice(paths, _AT_ONCE)), [])
         try:
-            _Walk(Glob(rest), found, counted, avoid).folder(root, "", ())
+            for files in in_order(_described, groups, _THREADS):
+                found += files
+                counted(len(files))
         except OSError as error:
             raise SourceError(f"{error.filename}: cannot be listed: {error.strerror}") from None
     found.sort(key=itemgetter(0))
     return found
+
+
+def _described(paths: list[str]) -> list[SourceFile]:
+    """Arrow looks at many files without the GIL, so threads overlap. Python tells what is wrong with one."""
+    if len(paths) == _AT_ONCE:
+        from pyarrow import fs
+
+        with suppress(OSError, ValueError):
+            infos = fs.LocalFileSystem().get_file_info(paths)
+            sizes, times = list(map(attrgetter("size"), infos)), list(map(attrgetter("mtime_ns"), infos))
+            if None not in sizes and None not in times:
+                fields = zip(paths, sizes, map(str, times), repeat(0), repeat(None))
+                return list(map(tuple.__new__, repeat(SourceFile), fields))
+    return [SourceFile(path, info.st_size, str(info.st_mtime_ns)) for path, info in zip(paths, map(os.stat, paths))]
 
 
 def is_litter(path: str) -> bool:
@@ -76,34 +98,22 @@ def each_file(folder: str, avoid: str | None) -> Iterator[str]:
 
 
 class _Walk:
-    def __init__(
-        self, glob: Glob, found: list[SourceFile], counted: Callable[[int], object], avoid: str | None
-    ) -> None:
-        self._glob, self._found, self._counted = glob, found, counted
+    def __init__(self, glob: Glob, avoid: str | None) -> None:
+        self._glob = glob
         self._avoid = [os.stat(avoid)] if avoid and os.path.isdir(avoid) else []
 
-    def folder(self, path: str, prefix: str, above: tuple[os.stat_result, ...]) -> None:
-        glob, found, here = self._glob, self._found, os.stat(path)
+    def folder(self, path: str, prefix: str, above: tuple[os.stat_result, ...]) -> Iterator[str]:
+        """The paths that match."""
+        glob, here = self._glob, os.stat(path)
         # Neither a loop of links, nor our own output where it lies among the sources.
         if above and any(os.path.samestat(here, other) for other in (*above, *self._avoid)):
             return
-        start, matches, make = os.path.join(path, ""), glob.matches, tuple.__new__
-        before, folders = len(found), []
-        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)  # so that no stat walks the whole path again
-        try:
-            # In order, so that all later passes over the list go straight through memory.
-            for entry in sorted(os.scandir(descriptor), key=attrgetter("name")):
-                name = entry.name
-                if entry.is_dir():
-                    folders.append(name)
-                elif matches(prefix + name):
-                    info = entry.stat()
-                    found.append(make(SourceFile, (start + name, info.st_size, f"{info.st_mtime_ns}", 0, None)))
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, start + str(error.filename or "")) from None
-        finally:
-            os.close(descriptor)
-        self._counted(len(found) - before)
-        for name in folders if glob.depth is None or len(above) < glob.depth else ():
+        start, matches, names, folders = os.path.join(path, ""), glob.matches, list[str](), list[str]()
+        with os.scandir(path) as entries:
+            for entry in entries:
+                (folders if entry.is_dir() else names).append(entry.name)
+        # In order, so that all later passes over the list go straight through memory.
+        yield from [start + name for name in sorted(names) if matches(prefix + name)]
+        for name in sorted(folders) if glob.depth is None or len(above) < glob.depth else ():
             if glob.names_hidden or not name.startswith((".", "__")):
-                self.folder(start + name, f"{prefix}{name}/", (*above, here))
+                yield from self.folder(start + name, f"{prefix}{name}/", (*above, here))
