@@ -4,7 +4,7 @@ from setuptools import find_packages, setup
 
 setup(
     name="sis-datasets",
-    version="0.2.0",
+    version="0.3.0",
     description="Sisyphus jobs that take large speech and text corpora to a training, in resumable buckets",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -26,7 +26,7 @@ def prepare(
     **job_arguments: Any,
 ) -> dict[int, Path]:
     """
-    Prepare a dataset on this machine, one bucket after another. Calling it again resumes.
+    Prepare a dataset on this machine, bucket by bucket. Calling it again resumes.
 
     :param path: as for `datasets.load_dataset`, or a saved dataset, a file, a URL or an `extend.Source`
     :param name: the dataset's config

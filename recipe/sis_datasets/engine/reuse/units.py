@@ -31,6 +31,7 @@ from .matching import Match, Matcher
 
 log = logging.getLogger("sis_datasets")
 
+_OTHER_CODE = "they came from other code"
 _MAX_ITEMS = 128  # in one unit
 
 
@@ -134,7 +135,7 @@ class ReusingFeed:
         bad = tuple(row for row in match.earlier.bad.get(old.number, ()) if portion.holds(row.place))
         names = with_names(self._at.names, own.features or {})
         if unit.code not in match.todays_code:
-            raise _MustBeMade("they came from other code")
+            raise _MustBeMade(_OTHER_CODE)
         if bad and not self._task.spec.skip_bad_rows:
             raise _MustBeMade("some were bad rows")
         if own.features is None or (has_steps and own.was_widened):
@@ -171,6 +172,8 @@ class ReusingFeed:
                 "bucket %d: nothing was reused, since a file is known by its path. The earlier run read %s, not %s"
             )
             log.warning(message, bucket, *map(public_name, self._matcher.moved))
+        if self._task.job.redo_old_code or self._task.job.redo_unfinished:
+            del self._afresh[_OTHER_CODE]  # as the user has asked
         for reason, rows in self._afresh.items():
             log.warning("bucket %d: %d rows of unchanged items were made afresh, since %s", bucket, rows, reason)
 
