@@ -56,6 +56,10 @@ class BadValue(DataError):
     """A value cannot be stored. The row that holds it is a bad row."""
 
 
+class MissingDecoder(SpecError):
+    """An extra is not installed. That says nothing of the clip, so it is never a bad row."""
+
+
 class CutOff(DataError):
     """A file ends before its data does."""
 

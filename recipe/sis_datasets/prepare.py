@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -81,6 +82,8 @@ def run_here(
     if this.redo_old_code or not all(map(layout.is_finished, folders)):
         job.check_finished_ones(this, buckets)
     job.run(this, buckets)
+    if is_rerun and not (root / layout.STATS).exists():
+        print("Views and exports of this output keep its old rows. Run them again with --restart.", file=sys.stderr)
     if all(map(layout.is_finished, folders)) and not job.waits_for_redo(this):
         job.finish(this, is_rerun=is_rerun)
     return {bucket: folders[bucket] for bucket in buckets}

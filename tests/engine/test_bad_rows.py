@@ -2,11 +2,13 @@ import errno
 import json
 import os
 import signal
+import sys
 
 import pytest
 
-from sis_datasets import DataError, FunctionError, open_dataset
-from support import data, functions
+from sis_datasets import DataError, FunctionError, SisDatasetsError, open_dataset, report
+from sis_datasets.audio import Transcode
+from support import codecs, data, functions
 
 SKIP = {"on_error": "skip", "max_bad_rows": 10}
 
@@ -114,3 +116,13 @@ def test_lines_that_do_not_parse_are_recorded_by_number(tmp_path, run):
     )
     assert [record["position"] for record in records(out)] == ["line 2", "line 4", "line 5"]
     assert list(open_dataset(out)["a"]) == ["x", "y"]
+
+
+def test_a_missing_decoder_is_no_bad_row_and_no_finding(tmp_path, run, monkeypatch):
+    m4a = codecs.encoded(data.samples_of(data.clip(1), "int16")[0][:, None], 8000, *codecs.KINDS["m4a"])
+    files = data.write(tmp_path, {"a.tar": data.tar_bytes([("a.m4a", m4a), ("a.json", {"duration": 1.0})])})
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(SisDatasetsError, match=r"\[av\] extra"):
+        run("webdataset", files, map_func=Transcode(column="m4a"), on_error="skip", max_bad_rows=5)
+    copy = run("webdataset", files)
+    assert report(copy, html=tmp_path / "a.html")["findings"] == []

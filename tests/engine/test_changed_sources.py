@@ -68,9 +68,9 @@ def test_a_run_under_way_keeps_its_plan_and_a_finished_one_names_new_files(tmp_p
     out = run(tmp_path / "in", concurrent=2, only_buckets=[0])
     data.write(tmp_path / "in", {"z.parquet": data.parquet_bytes({"id": [50], "text": ["a"]})})
     assert ids(run(tmp_path / "in", out=out, concurrent=2)) == list(range(50))
-    assert "z.parquet has come" in status(out)["out_of_date"][0]
+    assert "z.parquet has been added" in status(out)["out_of_date"][0]
     for more in ({}, {"only_buckets": [0], "restart": True}):
-        with pytest.raises(SourceError, match="z.parquet has come since.*--reuse"):
+        with pytest.raises(SourceError, match="z.parquet has been added since.*--reuse"):
             run(tmp_path / "in", out=out, concurrent=2, **more)
     assert sorted(ids(run(tmp_path / "in", reuse=out))) == list(range(51)) and len(ids(out)) == 50
 

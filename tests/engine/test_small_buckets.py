@@ -38,3 +38,12 @@ def test_a_killed_run_resumes(tmp_path):
     process.wait()
     data.cli(*command)
     assert len(set(open_dataset(out)["id"])) == 200 * 25
+
+
+def test_a_caller_may_ignore_its_children(tmp_path, capfd):
+    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        assert len(prepared(data.numbered_parquet(tmp_path, files=20), tmp_path / "out", 2)) == 20
+    finally:
+        signal.signal(signal.SIGCHLD, before)
+    assert "Traceback" not in capfd.readouterr().err

@@ -181,7 +181,7 @@ def test_another_selection_is_refused_or_replaces_the_first_as_a_whole(tmp_path)
         open_dataset(out)
     select(first, [Shuffle(1)], out=out, concurrent=3)
     corpus(first, name="v", restart=True)
-    with pytest.raises(SpecError, match="the input.* has changed"):
+    with pytest.raises(SpecError, match="its input was made again"):
         select(first, [Shuffle(1)], out=out, concurrent=3)
     assert ids_of(out) == before
     shutil.copytree(out / "dataset_shard_1", tmp_path / "old")

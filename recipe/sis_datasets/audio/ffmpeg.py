@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import formats
-from ..errors import BadValue
+from ..errors import BadValue, MissingDecoder
 from .decoders import BLOCK, Decoder
 from .layout.data import AudioStream, Data
 from .layout.ogg import opus_frames
@@ -49,7 +49,7 @@ class Ffmpeg(Decoder):
         try:
             import av
         except ImportError:
-            raise BadValue(f"{self.format} audio needs PyAV. Install sis-datasets with its [av] extra") from None
+            raise MissingDecoder(f"{self.format} audio needs PyAV. Install sis-datasets with its [av] extra") from None
         try:
             file = self._data.open(self._part.pieces)
             with av.open(file, "r", format=self._container, metadata_errors="ignore") as container:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ..errors import MissingDecoder
 from .clip import Clip
 
 _CODECS = {"VORBIS": "vorbis", "OPUS": "opus", "MPEG_LAYER_III": "mp3", "MPEG_LAYER_II": "mp2", "MPEG_LAYER_I": "mp1"}
@@ -28,7 +29,10 @@ def measure(data: bytes) -> Info:
 
 def from_headers(data: bytes) -> Info | None:
     """As `measure`, or None where that would decode the clip."""
-    clip = Clip(data)
+    try:
+        clip = Clip(data)
+    except MissingDecoder:
+        return None
     frames = clip.known_frames
     return None if frames is None else Info(frames, clip.samplerate, clip.channels, _codec(clip))
 

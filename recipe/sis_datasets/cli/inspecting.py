@@ -153,7 +153,7 @@ def resume(args: argparse.Namespace) -> None:
     for task, task_id in failed:
         print(f"Cleared the error mark of {f'bucket {task_id - 1}' if task == 'run' else f'the task {task}'}.")
     if redone:
-        print(f"The buckets {redone} will make their rows from other code again, and keep the others.")
+        print(f"The buckets {redone} will redo the rows that the old code has made, and keep the others.")
     elif kept:
         print(f"{sum(kept.values()):,} rows stay as they are, until the next edit.")
     elif is_set_up:

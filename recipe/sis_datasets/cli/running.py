@@ -208,8 +208,7 @@ def plan(args: argparse.Namespace) -> None:
                 + ("sizes are unknown" if skew is None else f"the largest bucket is {skew:.1%} above the mean")
             )
     disk = report["disk"]
-    print(
-        f"\nDisk: about {size_text(disk['output'])} of output, if rows stay as large as they are stored now, plus up to"
-        f" {size_text(disk['spool'])} of spool and {size_text(disk['staging'])} of staging for each running bucket."
-    )
+    temporary = disk["spool"] + disk["staging"]
+    more = f", plus up to {size_text(temporary)} of temporary files for each running bucket" if temporary else ""
+    print(f"\nDisk: about {size_text(disk['output'])} of output, if rows stay as large as they are stored now{more}.")
     return None

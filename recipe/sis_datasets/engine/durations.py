@@ -10,7 +10,7 @@ from .. import formats
 from ..columns import roles
 from ..columns.features import Feature, kind
 from ..columns.rows import Rows
-from ..errors import BadValue, SpecError
+from ..errors import BadValue, MissingDecoder, SpecError
 
 _CLIPS = 8
 _FINER = 800  # milliseconds and all that is finer, with room for rounding
@@ -50,7 +50,7 @@ def _pairs(rows: Rows, name: str, audio: str, may_decode: bool) -> Iterator[tupl
 
     for index, stated in enumerate(roles.values(rows.table, name, rows.features).to_pylist()):
         value = rows.table[audio][index].as_py() if stated and stated > 0 else None
-        with suppress(BadValue, OSError):  # whoever decodes the clip tells what is wrong with it
+        with suppress(BadValue, MissingDecoder, OSError):  # whoever decodes the clip tells what is wrong with it
             data = value and AudioValue.of(value).data()
             found = data and (info.measure(data) if may_decode else info.from_headers(data))
             if found and found.frames:

@@ -118,7 +118,7 @@ def run(job: Run, buckets: Sequence[int]) -> None:
 def _after_bucket(plan: Plan, bucket: int, state: State, verb: str) -> None:
     files.discard(plan.root / layout.OLD_CODE / plan.folder(bucket).name)
     sums = totals.of_bucket(state)
-    bad = f", {sums['bad_rows']:,} bad rows" if sums["bad_rows"] else ""
+    bad = f", {sums['bad_rows']:,} bad row{'s' * (sums['bad_rows'] > 1)}" if sums["bad_rows"] else ""
     print(f"bucket {bucket}: {verb}, {sums['rows']:,} rows, {size_text(sums['bytes'])}{bad}", file=sys.stderr)
     sys.stderr.flush()
 

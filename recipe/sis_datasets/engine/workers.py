@@ -162,6 +162,7 @@ def _child(parent: int, run: Callable[[], None]) -> NoReturn:
 
 def _fork_server(control: socket.socket, serve: Serve, threads: int, salt: object) -> None:
     """A number with a socket asks for a worker of that rank; one without, for that process's exit status."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if the caller ignores it, no exit status could be had
     workers, server = set(), os.getpid()
     forks: Counter[int] = Counter()  # by rank
     with suppress(OSError):

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..audio.value import AudioValue
 from ..columns import roles
-from ..errors import BadValue
+from ..errors import BadValue, MissingDecoder
 from .inputs import RoleNames, role_columns
 from .results import Given
 
@@ -52,7 +52,7 @@ def _first_of(given: Given, role: str, stored: RoleNames) -> list[Any]:
 
 def _seconds_of(audio: Any, stated: float) -> float:
     """A stated length spares reading a file, and decoding a clip whose headers do not tell."""
-    with suppress(BadValue, OSError):  # whoever decodes the clip tells what is wrong with it
+    with suppress(BadValue, MissingDecoder, OSError):  # whoever decodes the clip tells what is wrong with it
         value = AudioValue.of(audio)
         if not stated or (value["bytes"] is not None and value.clip().known_frames is not None):
             return value.clip().frames / value.clip().samplerate

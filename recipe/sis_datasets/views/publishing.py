@@ -130,8 +130,8 @@ def _refuse_other(root: Path, record: dict[str, Any]) -> None:
         for key in ("steps", "concurrent", "balance", "parents")
         if found[key] != record[key]
     ]
-    cause = "; ".join(changed) or "the input, the split or what a function returns has changed"
-    raise SpecError(f"{root} holds another selection: {cause}. Use another folder, or restart")
+    cause = "; ".join(changed) or "its input was made again, or the split or what a function returns has changed"
+    raise SpecError(f"{root} holds another selection: {cause}. Add --restart (restart=True), or use another folder")
 
 
 def _clear(root: Path) -> None:

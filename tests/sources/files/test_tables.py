@@ -275,3 +275,15 @@ def test_other_builders_go_through_datasets(tmp_path, run):
 def test_a_source_without_rows_loads(tmp_path, run, name, content, columns):
     result = datasets.load_from_disk(str(run(*data.write(tmp_path, {name: content})) / "dataset"))
     assert (len(result), result.column_names) == (0, columns)
+
+
+@pytest.mark.parametrize("above", ["\n" * 500, ";\r\n" * 2000, "A title\n" + "\n" * 500])
+def test_any_number_of_empty_rows_may_stand_above_the_header(tmp_path, run, above):
+    out = run("csv", data.write(tmp_path, {"a.csv": f"{above}id;text\n1;a\n2;b\n"}))
+    assert data.table_of(out / "dataset").to_pydict() == {"id": [1, 2], "text": ["a", "b"]}
+
+
+def test_parquet_views_become_their_plain_types(tmp_path, run):
+    columns = {"text": pa.array(["a", None], pa.string_view()), "blob": pa.array([b"b" * 30, b""], pa.binary_view())}
+    out = run("parquet", data.write(tmp_path, {"a.parquet": parquet_bytes(columns)}))
+    assert data.table_of(out / "dataset").to_pydict() == {"text": ["a", None], "blob": [b"b" * 30, b""]}

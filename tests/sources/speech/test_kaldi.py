@@ -1,3 +1,6 @@
+import gzip
+import lzma
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -138,3 +141,10 @@ def test_arrow_reads_the_times_that_python_reads(lines):
 
     text = "".join(f"u r {' '.join(words)}\n" for words in lines)
     assert times(text) == times(f"{text}u r no number\n")
+
+
+def test_the_files_beside_wav_scp_may_be_compressed(tmp_path, corpus):
+    record(tmp_path / "a.wav", 5)
+    packed = {"segments.gz": gzip.compress(b"u r 1 2\n"), "text.xz": lzma.compress(b"u hello\n")}
+    (row,) = corpus.kaldi({"wav.scp": "r a.wav\n", **packed})
+    assert (row["id"], row["text"], row["duration"]) == ("u", "hello", 1)

@@ -11,7 +11,7 @@ from typing import Any
 
 from ...audio import codec
 from ...console import hours_text
-from ...errors import BadValue
+from ...errors import BadValue, MissingDecoder
 from .. import html
 from ..html import Markup, note, tag
 from .clips import bytes_of
@@ -115,7 +115,7 @@ class Page:
                 clip, kind = codec.open_clip(data), "wav"
                 samples = codec.read(clip, 0, _CONVERTED_SECONDS * clip.samplerate)
                 data = codec.encode(samples, clip.samplerate, kind)
-        except BadValue as error:
+        except (BadValue, MissingDecoder) as error:
             return note(error)
         if kind not in _PLAYABLE:
             return note("It takes --deep to make this clip playable.")

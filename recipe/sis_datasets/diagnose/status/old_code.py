@@ -50,8 +50,11 @@ def remarks(report: Mapping) -> list[str]:
     lines = [f"Out of date: {reason}." for reason in report["out_of_date"]]
     if lines and report["job"]:
         lines.append(
-            "Sisyphus never runs a finished job again. Another `version` makes it anew, and all that follow it."
+            "Sisyphus never runs a finished job again. Give another `version` to the job whose code or source has"
+            " changed. That job is then made anew, and so are all that depend on it."
         )
+    elif lines:
+        lines.append("Run the commands that made it again, from the source on. Each says which option it needs.")
     if report["old_code"]:
         rows = {int(bucket): count for bucket, count in report["old_code"]["buckets"].items()}
         lines.append(f"{sentence(rows)} `{'resume' if report['job'] else 'run'} --redo-old-code` makes them again.")

@@ -276,7 +276,9 @@ def _of_parents(output: Output, states: Mapping[int, State], seen: frozenset[Pat
                 and seen.isdisjoint(found.folders.values())
                 and all(map(layout.is_finished, found.folders.values()))
             ):
-                yield from (f"its parent {parent} is, since {reason}" for reason in why_out_of_date(found, None, seen))
+                yield from (
+                    f"it was made from {parent}, where {reason}" for reason in why_out_of_date(found, None, seen)
+                )
 
 
 def _of_views(output: Output, states: Mapping[int, State]) -> Iterator[str]:

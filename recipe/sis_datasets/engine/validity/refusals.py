@@ -46,7 +46,7 @@ def of_changes(changes: Sequence[Change]) -> str:
 
 
 def of_growth(growth: Growth) -> str:
-    kinds = {"come since the output was planned": growth.new, "gone from the source": growth.gone}
+    kinds = {"been added since the output was planned": growth.new, "gone from the source": growth.gone}
     return "; ".join(have(urls, what) for what, urls in kinds.items() if urls)
 
 

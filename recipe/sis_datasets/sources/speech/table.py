@@ -44,6 +44,10 @@ BYTES_A_SECOND = 32_000  # planning opens no recording, so all are weighed as 16
 _UNKNOWN_BYTES = 1 << 20
 _LONG = 1 << 40  # as the weight of a recording with more rows than a window
 _TOLD = 10
+_SKIP_ADVICE = (
+    '\nMend them, or leave them out with on_error="skip" (--on-error skip). If they are over 1% of a bucket\'s rows,'
+    " also set max_bad_rows (--max-bad-rows) to their count"
+)
 _GAP_BYTES = 64 << 10  # that are rather fetched from an archive than asked around
 
 
@@ -238,7 +242,7 @@ class TableWriter:
                 )
             log.warning("%sTheir segments become bad rows", message)
         if self._bad.count and not (skip_bad_rows and self._found):
-            advice = '\nMend them, or leave them out with on_error="skip"' * bool(self._found)
+            advice = _SKIP_ADVICE * bool(self._found)
             advice += f"\n{self._bad_advice}" * bool(self._bad_advice)
             raise DataError(f"{self._bad.count:,} of {entries} cannot be used:{self._bad}{advice}")
 

@@ -22,6 +22,7 @@ Record = tuple[int, list[str]]  # the line on which it starts, and its cells
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_LINES, _SAMPLE_BYTES = 200, 2 << 20
+_MAX_LEADING_LINES = 2_000_000  # more than a spreadsheet has
 _ENDLESS = 100 * MAX_FIELDS
 _MAX_TITLE_ROWS = 10
 _DIALECT_OPTIONS = ("quotechar", "escapechar", "doublequote", "skipinitialspace", "quoting")
@@ -86,12 +87,20 @@ def _not_endless(text: Iterable[str], dialect: dict[str, Any], first: int) -> It
 
 
 def _sample(reading: Reading, count: int) -> list[str]:
-    sample, size = [], 0
+    """The first lines. Empty rows do not count where the header may still come."""
+    blank = ' \t\r\n,;|"' + (reading.options.get("delimiter") or reading.options.get("sep") or "")
+    sample, size, leading = [], 0, 0
     with open_text(reading, newline="") as (stream, _):
-        for line in islice(lines(stream), count):
+        for line in lines(stream):
             sample.append(line)
-            size += len(line)
-            if size > _SAMPLE_BYTES and len(sample) > count - _SAMPLE_LINES + _MAX_TITLE_ROWS:
+            is_empty = len(line) < _ENDLESS and not line.strip(blank)
+            if is_empty and len(sample) - 1 - leading <= count - _SAMPLE_LINES + _MAX_TITLE_ROWS:
+                leading += 1
+                if leading > _MAX_LEADING_LINES:
+                    raise DataError(f"its first lines have more than the limit of {_MAX_LEADING_LINES:,} empty rows")
+                continue
+            size, taken = size + len(line), len(sample) - leading
+            if taken >= count or (size > _SAMPLE_BYTES and taken > count - _SAMPLE_LINES + _MAX_TITLE_ROWS):
                 break
     return sample
 

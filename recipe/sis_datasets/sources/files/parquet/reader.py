@@ -44,7 +44,7 @@ class WantedColumns(NamedTuple):
 
     schema: pa.Schema
     features: Features
-    has_maps: bool
+    needs_cast: bool  # for maps and views, which are stored as other types
 
     @classmethod
     def of(cls, schema: pa.Schema, reading: Reading) -> WantedColumns:
@@ -52,13 +52,13 @@ class WantedColumns(NamedTuple):
         last = reading.shared.get(cls)
         if last is None or not last.schema.equals(schema, check_metadata=True):
             wanted = pa.schema([column for column in schema if reading.wants(column.name)], schema.metadata)
-            has_maps = any("map<" in str(column.type) for column in wanted)
-            last = reading.shared[cls] = cls(schema, features_of(wanted), has_maps)
+            needs_cast = any(mark in str(column.type) for column in wanted for mark in ("map<", "_view"))
+            last = reading.shared[cls] = cls(schema, features_of(wanted), needs_cast)
         return last
 
     def rows(self, table: pa.Table, first: int) -> Rows:
         places = np.arange(first, first + table.num_rows)
-        return Rows(cast_table(table, self.features) if self.has_maps else table, self.features, places)
+        return Rows(cast_table(table, self.features) if self.needs_cast else table, self.features, places)
 
 
 def read_small(reading: Reading, contents: Iterable[bytes]) -> tuple[list[pa.Table], Features] | None:
@@ -75,7 +75,7 @@ def read_small(reading: Reading, contents: Iterable[bytes]) -> tuple[list[pa.Tab
         if table.num_rows != metadata.num_rows or not table.schema.equals(schema, check_metadata=True):
             return None
         found.append(table)
-    return None if selection.has_maps else (found, selection.features)
+    return None if selection.needs_cast else (found, selection.features)
 
 
 def read(reading: Reading) -> Iterator[Rows]:

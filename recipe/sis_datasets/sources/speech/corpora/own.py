@@ -58,7 +58,7 @@ class OwnLayout(CorpusLayout):
         example = f", as {unread[0]} may" if unread else ""
         return (
             f"If one file holds the texts of many recordings{example}, name it in texts, and its columns in fields."
-            ' Where the audio lies is said as in audio="wav/{recording}.wav". For audio alone there is "audiofolder"'
+            ' If the audio lies elsewhere, set audio, as in "wav/{recording}.wav". "audiofolder" reads audio alone'
         )
 
     def entries(self, tree: FileTree, planning: Planning) -> Iterator[SplitEntry]:

@@ -96,7 +96,9 @@ class TextFile:
             decoded = io.TextIOWrapper(stream, self.options.get("encoding", "utf-8"), "surrogateescape")
             for number, line in enumerate(text.lines(decoded), 1):
                 if not line.isascii() and _UNDECODED.search(line):
-                    raise DataError(f"line {number}: {ENCODING_HINT}")
+                    raise DataError(
+                        f"line {number}: {ENCODING_HINT}. If the other texts are UTF-8, save this one so too"
+                    )
                 yield number, line.rstrip("\n")
 
     def lines(self) -> Iterator[tuple[int, str]]:

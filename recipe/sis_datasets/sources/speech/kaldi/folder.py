@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .... import formats
 from ....columns import buffers
 from ....errors import SpecError
 from ....transport.source import SourceFile
@@ -59,13 +60,17 @@ class DataFolder:
 
     def __init__(self, scp: SourceFile, records: Records, problems: list[str]) -> None:
         self._scp, self._records, self._problems = scp, records, problems
-        self._manifests = manifests = records.manifests
+        self._manifests = records.manifests
         self._audio = records.read(scp)
         self._text, self._speaker, self._gender, self._language = (
-            records.read(manifests.beside(scp, name)) for name in ("text", "utt2spk", "spk2gender", "utt2lang")
+            records.read(self._beside(name)) for name in ("text", "utt2spk", "spk2gender", "utt2lang")
         )
-        segments = manifests.beside(scp, "segments")
+        segments = self._beside("segments")
         self._segments = records.read(segments, SegmentTimes.of) if segments else None
+
+    def _beside(self, name: str) -> SourceFile | None:
+        endings = ("",) if formats.follows_0_2() else ("", ".gz", ".bz2", ".xz", ".zst")
+        return next(filter(None, (self._manifests.beside(self._scp, name + ending) for ending in endings)), None)
 
     def parts(self) -> Iterator[Utterances]:
         """The utterances, and then as bad rows the lines that none of them has taken."""
