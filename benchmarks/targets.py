@@ -97,11 +97,13 @@ def race(target: Target, rounds: int) -> None:
         for own, command in zip(runs, contenders):
             fresh()
             own.append(measured(command, target.status)[target.figure])
-    ours, *others = (median(own[1:]) for own in runs)
+    ours, *others = (own[1:] for own in runs)
     for (peer, (_, most)), theirs in zip(target.peers.items(), others):
-        verdict = "met" if ours <= most * theirs else "missed"
-        figures = f"{ours:.2f} | {peer} | {theirs:.2f} | {ours / theirs:.2f} | {most:.2f}, {verdict}"
-        print(f"| {target.work} | {figures} |", flush=True)
+        # A virtual machine that hands out fresh memory slows single rounds severalfold, so the best ones count too.
+        ratios = median(ours) / median(theirs), min(ours) / min(theirs)
+        verdict = "met" if max(ratios) <= most else "missed" if min(ratios) > most else "unsure"
+        figures = f"{median(ours):.2f} | {peer} | {median(theirs):.2f} | {ratios[0]:.2f} | {ratios[1]:.2f}"
+        print(f"| {target.work} | {figures} | {most:.2f}, {verdict} |", flush=True)
 
 
 def main() -> None:
@@ -114,7 +116,7 @@ def main() -> None:
     args = parser.parse_args()
     DATA.mkdir(parents=True, exist_ok=True)
     compileall.compile_dir(HERE.parent / "recipe", quiet=1)  # as pip has done for the peers
-    print("| Work | Ours, s | Beside | Its s | Ours to its | Target |\n|---|--:|---|--:|--:|---|")
+    print("| Work | Ours, s | Beside | Its s | Ratio | Of the best | Target |\n|---|--:|---|--:|--:|--:|---|")
     for work in args.works:
         for target in works[work](args.lhotse):
             race(target, args.rounds)

@@ -11,7 +11,7 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sis_datasets import DataError
+from sis_datasets import DataError, SpecError
 from sis_datasets.audio import Transcode, codec, info
 from sis_datasets.audio.clip import Clip
 from sis_datasets.audio.layout import ogg
@@ -173,7 +173,7 @@ def test_what_soundfile_cannot_read_goes_through_pyav(kind):
 def test_without_pyav_the_error_names_the_extra(monkeypatch):
     data = codecs.encoded(NOISE, RATE, *codecs.KINDS["m4a"])
     monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(DataError, match=r"sis-datasets with its \[av\] extra"):
+    with pytest.raises(SpecError, match=r"sis-datasets with its \[av\] extra"):
         transcoded(data)
 
 
@@ -236,3 +236,18 @@ for times in (1, 10):
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     (short, first_kb), (long, second_kb) = (map(float, line.split()) for line in output.splitlines())
     assert (short, long) == (360, 3600) and second_kb - first_kb < 20_000
+
+
+@given(st.integers(1, 2), st.lists(st.tuples(st.integers(0, 50), st.integers(0, 255)), max_size=2), st.integers(0, 3))
+def test_a_wavs_header_tells_what_its_decoder_does(channels, edits, cut):
+    data = bytearray(clip(channels=channels))
+    for at, byte in edits:
+        data[at] = byte
+
+    def told(by):
+        try:
+            return by(bytes(data[: len(data) - cut]))
+        except DataError:
+            return "unreadable"
+
+    assert told(info.from_headers) in (told(info.measure), None)

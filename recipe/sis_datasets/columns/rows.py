@@ -116,11 +116,11 @@ class Rows:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Arrow's own pickling would copy the whole buffers behind a slice.
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, self.table.schema) as writer:
-            writer.write_table(self.table)
+        # Measured first, since a growing buffer is copied again and again.
+        _write(self.table, measure := pa.MockOutputStream())
+        _write(self.table, pa.FixedSizeBufferWriter(data := pa.allocate_buffer(measure.size())))
         rest = (self.features, self.places, self.spans, self.bad, self.keys, self.format)
-        return _restore, (sink.getvalue(), rest)
+        return _restore, (data, rest)
 
 
 def _filled(array: pa.Array, name: str, place: str) -> bool:
@@ -131,6 +131,11 @@ def _filled(array: pa.Array, name: str, place: str) -> bool:
     if name == place or not pa.types.is_struct(array.type):
         return array.null_count < len(array)
     return any(_filled(child, f"{name}.{field.name}", place) for field, child in zip(array.type, array.flatten()))
+
+
+def _write(table: pa.Table, sink: pa.NativeFile) -> None:
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
 
 
 def _restore(data: pa.Buffer, rest: tuple[Any, ...]) -> Rows:

@@ -54,6 +54,8 @@ class Data:
 
     def find(self, mark: bytes, start: int) -> int:
         """The offset of the next `mark`, or the size."""
+        if isinstance(self.content, bytes):
+            return found if (found := self.content.find(mark, start)) >= 0 else self.size
         for at in range(start, self.size, 1 << 20):
             found = self.read(at, (1 << 20) + len(mark) - 1).find(mark)
             if found >= 0:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -51,11 +52,13 @@ def tally(facts: RowFacts, group: Group, texts: pa.Array, *, held_out: bool, tra
     """The held-out splits must have been tallied before a training split is."""
     texts = texts.drop_null()
     alphabet = _alphabet(_bytes_of(texts))
-    words: Counter[str] = Counter()
-    if held_out or (training and facts.unseen):
+    words: Any = ()
+    if held_out:
         counted = pc.utf8_split_whitespace(texts).flatten().value_counts()
         words = Counter(dict(zip(counted.field("values").to_pylist(), counted.field("counts").to_pylist())))
         del words[""]
+    elif training and facts.unseen:
+        words = pc.utf8_split_whitespace(texts).flatten().unique().to_pylist()
     with facts.lock:
         facts.alphabets[group].update(alphabet)
         if held_out:
