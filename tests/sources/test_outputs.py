@@ -1,10 +1,21 @@
 import json
+import os
 import shutil
 
 import datasets
 import pytest
 
-from sis_datasets import FunctionError, Lookup, OutputError, SisDatasetsError, SpecError, open_dataset, prepare, select
+from sis_datasets import (
+    FunctionError,
+    Lookup,
+    OutputError,
+    SisDatasetsError,
+    SpecError,
+    add_columns,
+    open_dataset,
+    prepare,
+    select,
+)
 from sis_datasets.audio import Transcode
 from sis_datasets.choose import HoldOut, Mix, Shuffle, Take
 from sis_datasets.outputs import Output
@@ -119,3 +130,15 @@ def test_hours_and_parents_stay_down_the_chain(tmp_path):
     hours = [json.loads((tmp_path / name / "stats.json").read_text())["hours"] for name in "abcdf"]
     assert hours == pytest.approx([0.001] * 4 + [0.0002])
     assert [read_plan(out).header.parents for out in (tmp_path / "b", last)] == [[str(first)], [str(tmp_path / "e")]]
+
+
+def test_a_parent_that_was_replaced_under_its_old_times_can_be_read_again(tmp_path, run):
+    old, new = (run("parquet", data.numbered_parquet(tmp_path / str(rows), 1, rows)) for rows in (3, 5))
+    options = {"out": tmp_path / "added", "map_func": lambda row: {"twice": 2 * row["id"]}, "num_proc": 1}
+    add_columns(old, **options)
+    for path in (new / "dataset").glob("*.*"):
+        info = (target := old / "dataset" / path.name).stat()
+        target.write_bytes(path.read_bytes())
+        os.utime(target, ns=(info.st_atime_ns, info.st_mtime_ns))
+    add_columns(old, restart=True, **options)
+    assert list(open_dataset(tmp_path / "added")["twice"]) == [0, 2, 4, 6, 8]

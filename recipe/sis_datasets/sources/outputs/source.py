@@ -110,9 +110,9 @@ class OutputSource(Builder):
 
 
 def _version(folder: str) -> tuple[int, ...]:
-    """Changes when a bucket is written again."""
+    """Changes when a bucket is written again, also if the inode is reused and a copy has kept the file's time."""
     info = os.stat(os.path.join(folder, layout.STATE))
-    return info.st_ino, info.st_mtime_ns
+    return info.st_ino, info.st_mtime_ns, info.st_ctime_ns
 
 
 @lru_cache(4096)
