@@ -5,6 +5,7 @@ import pytest
 from sis_datasets import choose, report, select
 from sis_datasets.diagnose.report import clips, described, output_of
 from sis_datasets.diagnose.report.clip_log import measure_clips
+from sis_datasets.exports.journal import work_done
 from support import data
 
 GIVEN = dict.fromkeys(("name", "text", "speaker", "duration", "audio"))
@@ -56,3 +57,9 @@ def test_the_measures_of_other_rows_are_not_taken(tmp_path, out, run):
     options = {"concurrent": 2, "map_func": lambda row: {"wav": {"bytes": data.clip(1), "path": "a.wav"}}}
     other = run("webdataset", sorted(map(str, tmp_path.glob("*.tar"))), restart=True, **options)
     assert described(output_of(other), GIVEN, False, None, tmp_path / "logs")["hours"] == pytest.approx(201 / 3600)
+
+
+def test_measured_clips_count_as_progress(tmp_path, out):
+    """Or Sisyphus would give up on a task that needs several time limits."""
+    measure_clips(output_of(out), GIVEN, False, tmp_path / "logs")
+    assert work_done(tmp_path / "logs") == sum(log.stat().st_size for log in (tmp_path / "logs").iterdir()) > 0

@@ -21,7 +21,7 @@ class ClipLog:
 
     def __init__(self, folder: Path, part: ReportedPart, deep: bool) -> None:
         meant = repr((part.stored.fingerprint, part.columns["audio"], deep))
-        self._path = folder / f"{xxhash.xxh3_128_hexdigest(meant.encode())}.journal"
+        self._path = folder / f".{xxhash.xxh3_128_hexdigest(meant.encode())}.journal"  # as `work_done` counts them
         self._part, self._deep = part, deep
 
     def read(self) -> list[ClipMeasure]:
