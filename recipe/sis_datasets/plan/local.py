@@ -80,14 +80,12 @@ def each_file(folder: str, avoid: str | None) -> Iterator[str]:
     avoided = [os.stat(avoid)] if avoid and os.path.isdir(avoid) else []
 
     def below(path: str, above: list[os.stat_result]) -> Iterator[str]:
-        here, names, folders = os.stat(path), list[str](), list[str]()
+        here = os.stat(path)
         if path != folder and any(os.path.samestat(here, other) for other in above):
             return
-        with os.scandir(path) as entries:
-            for entry in entries:
-                (folders if entry.is_dir() else names).append(entry.name)
-        yield from (os.path.join(path, name) for name in sorted(names) if not is_litter(name))
-        for name in sorted(folders):
+        names, folders = _names_in(path)
+        yield from (os.path.join(path, name) for name in names if not is_litter(name))
+        for name in folders:
             if not is_litter(f"{name}/"):
                 yield from below(os.path.join(path, name), [*above, here])
 
@@ -95,6 +93,15 @@ def each_file(folder: str, avoid: str | None) -> Iterator[str]:
         yield from below(folder, avoided)
     except OSError as error:
         raise SourceError(f"{error.filename}: cannot be listed: {error.strerror}") from None
+
+
+def _names_in(path: str) -> tuple[list[str], list[str]]:
+    """Of a folder's files and of its folders, each sorted."""
+    names, folders = list[str](), list[str]()
+    with os.scandir(path) as entries:
+        for entry in entries:
+            (folders if entry.is_dir() else names).append(entry.name)
+    return sorted(names), sorted(folders)
 
 
 class _Walk:
@@ -108,12 +115,10 @@ class _Walk:
         # Neither a loop of links, nor our own output where it lies among the sources.
         if above and any(os.path.samestat(here, other) for other in (*above, *self._avoid)):
             return
-        start, matches, names, folders = os.path.join(path, ""), glob.matches, list[str](), list[str]()
-        with os.scandir(path) as entries:
-            for entry in entries:
-                (folders if entry.is_dir() else names).append(entry.name)
+        start, matches = os.path.join(path, ""), glob.matches
+        names, folders = _names_in(path)
         # In order, so that all later passes over the list go straight through memory.
-        yield from [start + name for name in sorted(names) if matches(prefix + name)]
-        for name in sorted(folders) if glob.depth is None or len(above) < glob.depth else ():
+        yield from [start + name for name in names if matches(prefix + name)]
+        for name in folders if glob.depth is None or len(above) < glob.depth else ():
             if glob.names_hidden or not name.startswith((".", "__")):
                 yield from self.folder(start + name, f"{prefix}{name}/", (*above, here))

@@ -33,9 +33,7 @@ class ClipLog:
         return found
 
     def complete(self) -> None:
-        done = 0
-        for first, measures in append_log.records(self._path):
-            done = max(done, first + len(measures)) if first <= done else done
+        done = len(self.read())
         if done == self._part.stored.rows:
             return
         column = self._part.columns["audio"]

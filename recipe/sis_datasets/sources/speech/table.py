@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import compress, groupby
 from typing import Any, BinaryIO, NamedTuple
 
 import msgpack
@@ -197,7 +197,7 @@ class TableWriter:
 
     def _append(self, window: EntryWindow, audios: list[_RunAudio]) -> None:
         fields, lengths = window.fields, [run.rows for run in window.runs]
-        for at in [at for at, problem in enumerate(fields["problem"]) if problem] if any(fields["problem"]) else ():
+        for at in compress(range(sum(lengths)), fields["problem"]):
             name = fields["id"][at]
             name = name.as_py() if isinstance(name, pa.Scalar) else name
             named = f"{name!r}: " if name else ""
